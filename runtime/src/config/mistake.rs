@@ -1,0 +1,40 @@
+//! Turns a parser's complaint into a message with the line and the nearest valid spelling.
+//!
+//! The line itself is never shown, since it may hold a password.
+
+use std::ops::Range;
+
+use crate::Error;
+
+pub(super) fn locate(error: Error, span: Option<Range<usize>>, text: &str, file: &str) -> Error {
+    match span.and_then(|span| text.get(..span.start)) {
+        Some(before) => error.context(format!("{file}, line {}", before.matches('\n').count() + 1)),
+        None => error.context(file),
+    }
+}
+
+pub(super) fn explain(message: &str) -> Error {
+    let words: Vec<_> = message.split('`').skip(1).step_by(2).collect();
+    match words.split_first() {
+        _ if message.starts_with("invalid type: string") => {
+            let expected = message.rsplit_once(", expected ").map_or("something else", |(_, expected)| expected);
+            Error::config(format!("expected {}, not a string", expected.replace("struct ", "a section: ")))
+        }
+        Some((given, valid)) if message.starts_with("unknown ") => {
+            let what = if message.starts_with("unknown field") { "key" } else { "value" };
+            let shown = if given.contains("://") { "…" } else { given };
+            Error::config(format!("unknown {what} `{shown}`")).help(suggest(given, valid))
+        }
+        Some((key, [])) if message.starts_with("missing field") => Error::config(format!("the key `{key}` is missing")),
+        _ => Error::config(message.trim()),
+    }
+}
+
+/// Names the nearest of the `valid` words, or all of them if none is near.
+pub fn suggest(given: &str, valid: &[&str]) -> String {
+    let likeness = |word: &str| strsim::normalized_damerau_levenshtein(&given.to_lowercase(), &word.to_lowercase());
+    match valid.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) if likeness(nearest) >= 0.5 => format!("did you mean `{nearest}`?"),
+        _ => format!("choose from: {}", valid.iter().take(30).copied().collect::<Vec<_>>().join(", ")),
+    }
+}

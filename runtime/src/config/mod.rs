@@ -1,0 +1,202 @@
+//! The configuration file. `docs/configuration.md` is its reference.
+
+mod mistake;
+mod pattern;
+mod scalar;
+mod sink;
+#[cfg(test)]
+mod tests;
+mod validate;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+pub use pattern::{Pattern, any_matches};
+pub use scalar::{Deferred, Period, Rate, Text};
+use scalar::{OneOrMany, choice};
+pub use sink::*;
+
+use crate::{Error, Result};
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pipeline: Spanned<Text>,
+    pub kafka: Option<KafkaConfig>,
+    pub source: SourceConfig,
+    #[serde(default, rename = "sink")]
+    pub sinks: OneOrMany<SinkConfig>,
+    topics: Option<Spanned<serde::de::IgnoredAny>>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KafkaConfig {
+    pub brokers: OneOrMany<Deferred>,
+    pub replication_factor: Option<i32>,
+    #[serde(default = "Period::week")]
+    pub retention: Period,
+    #[serde(default, deserialize_with = "scalar::properties")]
+    pub properties: BTreeMap<String, Deferred>,
+}
+
+choice!(Capture { Log = "log", Triggers = "triggers" });
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SourceConfig {
+    url: Spanned<Deferred>,
+    capture: Option<Spanned<Capture>>,
+    #[serde(default = "Pattern::everything")]
+    pub tables: OneOrMany<Pattern>,
+    #[serde(default)]
+    pub exclude: OneOrMany<Pattern>,
+    #[serde(default = "yes")]
+    pub load: bool,
+    pub load_rate: Option<Rate>,
+    start_position: Option<Spanned<Text>>,
+    #[serde(default = "yes")]
+    pub manage: bool,
+    slot: Option<Spanned<Text>>,
+    publication: Option<Spanned<Text>>,
+    record_user: Option<bool>,
+    #[serde(default)]
+    pub trust_username: bool,
+    #[serde(default)]
+    pub table: OneOrMany<TableConfig>,
+    rule: Option<Spanned<serde::de::IgnoredAny>>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TableConfig {
+    name: Spanned<Pattern>,
+    pub columns: Option<OneOrMany<Text>>,
+    #[serde(default)]
+    pub exclude_columns: OneOrMany<Text>,
+    #[serde(default)]
+    pub key: OneOrMany<Text>,
+}
+
+fn yes() -> bool {
+    true
+}
+
+/// A database's address. It may hold a password, so it has no way to be printed.
+pub enum Url {
+    Postgres(crate::postgres::Address),
+}
+
+impl Url {
+    fn parse(url: &str) -> Result<Self> {
+        match url.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase()).as_deref() {
+            Some("postgres" | "postgresql") => crate::postgres::Address::parse(url).map(Self::Postgres),
+            Some("mysql" | "mariadb" | "sqlite") => Err(Error::config("this version works with PostgreSQL only")),
+            _ => {
+                Err(Error::config("this is no database URL").help("write postgres://USER:PASSWORD@HOST:PORT/DATABASE"))
+            }
+        }
+    }
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = std::fs::read_to_string(path).map_err(|error| {
+            Error::config(format!("cannot read {}: {error}", path.display()))
+                .help("name a UTF-8 configuration file with --config")
+        })?;
+        Self::parse(&text, &path.display().to_string())
+    }
+
+    pub fn parse(text: &str, file: &str) -> Result<Self> {
+        let text = text.trim_start_matches('\u{feff}');
+        let config: Self = toml::from_str(text)
+            .map_err(|error| mistake::locate(mistake::explain(error.message()), error.span(), text, file))?;
+        config.validate().map_err(|(span, error)| mistake::locate(error, Some(span), text, file))?;
+        Ok(config)
+    }
+
+    pub fn pipeline(&self) -> &str {
+        self.pipeline.get_ref()
+    }
+
+    /// The sink of this name, or the only one.
+    pub fn sink(&self, name: Option<&str>) -> Result<&SinkConfig> {
+        let names: Vec<_> = self.sinks.iter().map(|sink| &*sink.name).collect();
+        match (name, &*self.sinks) {
+            (_, []) => Err(Error::config("the configuration has no [[sink]]")),
+            (None, [only]) => Ok(only),
+            (None, _) => Err(Error::config(format!("name one of the sinks: {}", names.join(", ")))),
+            (Some(name), sinks) => sinks.iter().find(|sink| &*sink.name == name).ok_or_else(|| {
+                Error::config(format!("there is no sink `{name}`")).help(mistake::suggest(name, &names))
+            }),
+        }
+    }
+
+    pub fn slot(&self) -> String {
+        self.name_in_source(&self.source.slot)
+    }
+
+    pub fn publication(&self) -> String {
+        self.name_in_source(&self.source.publication)
+    }
+
+    fn name_in_source(&self, chosen: &Option<Spanned<Text>>) -> String {
+        let plain = self.pipeline().to_ascii_lowercase().replace(['-', '.'], "_");
+        match chosen {
+            Some(name) => name.get_ref().to_string(),
+            None if plain == self.pipeline() => format!("txtrail_{plain}"),
+            // `a-b` and `a_b` must not share a slot.
+            None => format!("txtrail_{plain}_{}", &short_hash(self.pipeline())[..6]),
+        }
+    }
+
+    pub fn records_user(&self) -> bool {
+        self.source.record_user.unwrap_or_else(|| self.sinks.iter().any(|sink| sink.writes(Output::Acd)))
+    }
+
+    /// Whether some sink writes history for this table, and so needs whole old rows.
+    pub fn needs_old_rows(&self, table: &txtrail_schemas::TableName) -> bool {
+        // With no sink here, one may be configured elsewhere, and the default writes history.
+        self.sinks.is_empty()
+            || self
+                .sinks
+                .iter()
+                .any(|sink| (sink.writes(Output::Ct) || sink.writes(Output::Acd)) && any_matches(&sink.tables, table))
+    }
+}
+
+impl SourceConfig {
+    pub fn url(&self) -> Result<Url> {
+        Url::parse(&self.url.get_ref().resolve()?).map_err(|error| error.context("source.url"))
+    }
+
+    pub fn captures(&self, table: &txtrail_schemas::TableName) -> bool {
+        any_matches(&self.tables, table) && !any_matches(&self.exclude, table)
+    }
+
+    pub fn settings_of(&self, table: &txtrail_schemas::TableName) -> impl Iterator<Item = &TableConfig> {
+        self.table.iter().filter(move |settings| settings.name().matches(table))
+    }
+}
+
+impl TableConfig {
+    pub fn name(&self) -> &Pattern {
+        self.name.get_ref()
+    }
+
+    pub fn keeps(&self, column: &str) -> bool {
+        let lists = |names: &[Text]| names.iter().any(|name| &**name == column);
+        self.columns.as_deref().is_none_or(lists) && !lists(&self.exclude_columns)
+    }
+}
+
+/// Twelve hex digits that stand for a name, the same in every release.
+pub fn short_hash(name: &str) -> String {
+    uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, name.as_bytes()).simple().to_string()[..12].into()
+}
+
+pub use mistake::suggest;

@@ -1,0 +1,84 @@
+//! Names of tables, with wildcards.
+
+use serde::{Deserialize, Deserializer};
+use txtrail_schemas::TableName;
+
+use super::scalar::{OneOrMany, from_text};
+
+/// `orders` (in any schema), `sales.orders` or `sales.*`. Double quotes keep a dot or star as it is.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Pattern {
+    written: String,
+    schema: Option<Glob>,
+    name: Glob,
+}
+
+/// The literal pieces between stars.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Glob(Vec<String>);
+
+impl Glob {
+    fn matches(&self, text: &str) -> bool {
+        let [first, middle @ .., last] = &self.0[..] else { return self.0 == [text] };
+        let inside = text.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+        inside
+            .and_then(|inside| middle.iter().try_fold(inside, |rest, piece| Some(rest.split_once(piece)?.1)))
+            .is_some()
+    }
+}
+
+impl Pattern {
+    pub(super) fn everything() -> OneOrMany<Self> {
+        OneOrMany("*".parse().into_iter().collect())
+    }
+
+    pub fn matches(&self, table: &TableName) -> bool {
+        self.name.matches(&table.name) && self.schema.as_ref().is_none_or(|schema| schema.matches(&table.schema))
+    }
+
+    /// Whether it names a table outright, so that no match is probably a mistake.
+    pub fn is_exact(&self) -> bool {
+        self.name.0.len() == 1 && self.schema.as_ref().is_none_or(|schema| schema.0.len() == 1)
+    }
+}
+
+pub fn any_matches(patterns: &[Pattern], table: &TableName) -> bool {
+    patterns.iter().any(|pattern| pattern.matches(table))
+}
+
+impl std::str::FromStr for Pattern {
+    type Err = String;
+
+    fn from_str(written: &str) -> Result<Self, String> {
+        let (mut globs, mut pieces, mut piece, mut quoted) = (Vec::new(), Vec::new(), String::new(), false);
+        let mut characters = written.chars().chain(['.']).peekable();
+        while let Some(character) = characters.next() {
+            match character {
+                '"' if quoted && characters.next_if_eq(&'"').is_some() => piece.push('"'),
+                '"' => quoted = !quoted,
+                '*' | '.' if !quoted => pieces.push(std::mem::take(&mut piece)),
+                other => piece.push(other),
+            }
+            if character == '.' && !quoted {
+                globs.push(Glob(std::mem::take(&mut pieces)));
+            }
+        }
+        let valid = !quoted && globs.len() <= 2 && globs.iter().all(|glob| glob.0 != [""]);
+        match globs.pop() {
+            Some(name) if valid => Ok(Self { written: written.into(), name, schema: globs.pop() }),
+            _ => Err(format!("`{written}` is no table name such as orders, sales.orders or sales.*")),
+        }
+    }
+}
+
+impl std::fmt::Display for Pattern {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.written)
+    }
+}
+
+impl<'de> Deserialize<'de> for Pattern {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        from_text(deserializer, str::parse)
+    }
+}

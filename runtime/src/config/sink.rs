@@ -1,0 +1,124 @@
+//! The settings of one `[[sink]]`.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::scalar::{OneOrMany, choice};
+use super::{Deferred, Pattern, Text, Url};
+use crate::Result;
+
+// The first value of each is its default.
+choice!(Output { Replica = "replica", Ct = "ct", Acd = "acd" });
+choice!(Mode { Batch = "batch", Transactional = "transactional" });
+choice!(Constraints { Enforce = "enforce", Skip = "skip" });
+choice!(OnExistingRows { Stop = "stop", Replace = "replace", Merge = "merge" });
+choice!(OnTruncate { Truncate = "truncate", Ignore = "ignore" });
+choice!(OnDrop { Ignore = "ignore", Drop = "drop" });
+choice!(OnConflict { Repair = "repair", Error = "error" });
+choice!(OnError { Stop = "stop", Park = "park", Suspend = "suspend" });
+choice!(Ddl { Apply = "apply", Ignore = "ignore" });
+choice!(MaskOrder { Big = "big", Little = "little" });
+choice!(KeyUpdate { Change = "change", DeleteAdd = "delete_add" });
+choice!(AcdTruncate { Marker = "marker", Deletes = "deletes" });
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SinkConfig {
+    #[serde(default = "main")]
+    pub name: Text,
+    pub(super) url: Spanned<Deferred>,
+    #[serde(default = "replica_and_ct")]
+    pub(super) write: OneOrMany<Output>,
+    #[serde(default)]
+    pub mode: Mode,
+    #[serde(default = "Pattern::everything")]
+    pub tables: OneOrMany<Pattern>,
+    pub schema: Option<Text>,
+    #[serde(default)]
+    pub rename: BTreeMap<Pattern, Text>,
+    #[serde(default)]
+    pub constraints: Constraints,
+    #[serde(default)]
+    pub on_existing_rows: OnExistingRows,
+    #[serde(default)]
+    pub on_truncate: OnTruncate,
+    #[serde(default)]
+    pub on_drop: OnDrop,
+    #[serde(default)]
+    pub on_conflict: OnConflict,
+    #[serde(default)]
+    pub on_error: OnError,
+    pub(super) methods: Option<Spanned<Vec<Text>>>,
+    #[serde(default)]
+    pub ct: CtConfig,
+    #[serde(default)]
+    pub acd: AcdConfig,
+}
+
+fn main() -> Text {
+    "main".into()
+}
+
+fn replica_and_ct() -> OneOrMany<Output> {
+    OneOrMany(vec![Output::Replica, Output::Ct])
+}
+
+impl SinkConfig {
+    pub fn url(&self) -> Result<Url> {
+        Url::parse(&self.url.get_ref().resolve()?).map_err(|error| error.context("sink.url"))
+    }
+
+    pub fn writes(&self, output: Output) -> bool {
+        self.write.contains(&output)
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct CtConfig {
+    pub suffix: Text,
+    pub schema: Option<Text>,
+    pub header_prefix: Text,
+    pub before_images: bool,
+    pub user: bool,
+    pub ddl: Ddl,
+    pub mask_order: MaskOrder,
+}
+
+impl Default for CtConfig {
+    fn default() -> Self {
+        Self {
+            suffix: "__ct".into(),
+            schema: None,
+            header_prefix: "header__".into(),
+            before_images: true,
+            user: false,
+            ddl: Ddl::Apply,
+            mask_order: MaskOrder::Big,
+        }
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct AcdConfig {
+    pub suffix: Text,
+    pub schema: Option<Text>,
+    pub key_update: KeyUpdate,
+    pub truncate: AcdTruncate,
+    pub ddl: Ddl,
+}
+
+impl Default for AcdConfig {
+    fn default() -> Self {
+        Self {
+            suffix: "_CNX_ACD".into(),
+            schema: None,
+            key_update: KeyUpdate::Change,
+            truncate: AcdTruncate::Marker,
+            ddl: Ddl::Apply,
+        }
+    }
+}

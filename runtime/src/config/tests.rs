@@ -1,0 +1,56 @@
+use txtrail_schemas::TableName;
+
+use super::*;
+
+const LEAST: &str = "pipeline = \"shop\"\n[source]\nurl = \"postgres://a@b/c\"\n[[sink]]\nurl = \"postgres://a@b/d\"\n";
+
+fn mistake(text: &str) -> String {
+    Config::parse(text, "f.toml").err().expect("a mistake").to_string()
+}
+
+#[test]
+fn a_file_as_people_save_it_works() {
+    let text = format!("\u{feff}{}mode = \"Transactional\"\n", LEAST.replace("\"postgres", "\" postgres"));
+    let config = Config::parse(&text.replace("[[sink]]", "[sink]").replace('\n', "\r\n"), "f").unwrap();
+    assert_eq!(config.sink(None).unwrap().mode, Mode::Transactional);
+    assert!(config.source.url().is_ok());
+}
+
+#[test]
+fn a_mistake_gets_its_line_and_the_nearest_spelling() {
+    for (line, nearest) in [("mdoe = 1", "mode"), ("mode = \"bach\"", "batch"), ("write = [\"replcia\"]", "replica")] {
+        let message = mistake(&format!("{LEAST}{line}"));
+        assert!(message.contains("line 6") && message.contains(&format!("did you mean `{nearest}`")), "{message}");
+    }
+}
+
+#[test]
+fn no_mistake_shows_a_password() {
+    for line in ["ct = \"postgres://a:hunter2@b\"", "mode = \"postgres://a:hunter2@b\"", "x = postgres://a:hunter2@b"] {
+        assert!(!mistake(&format!("{LEAST}{line}")).contains("hunter2"));
+    }
+    assert!(!mistake(&LEAST.replace("a@b/c", "a:hunter2/x@b:port/c?x")).contains("hunter2"));
+}
+
+#[test]
+fn a_variable_is_read_only_when_needed() {
+    let config = Config::parse(&LEAST.replace("a@b/d", "${TXTRAIL_NOT_SET}"), "f").unwrap();
+    assert!(config.sinks[0].url().err().unwrap().to_string().contains("TXTRAIL_NOT_SET is not set"));
+}
+
+#[test]
+fn pipelines_whose_names_differ_never_share_a_slot() {
+    let slot = |name| Config::parse(&LEAST.replace("shop", name), "f").unwrap().slot();
+    assert_eq!(slot("a_b"), "txtrail_a_b");
+    assert!(slot("a-b") != slot("a.b") && slot("a-b") != slot("a_b") && slot("A_b") != slot("a_b"));
+}
+
+#[test]
+fn patterns_match_names() {
+    let matches =
+        |pattern: &str, schema, name| pattern.parse::<Pattern>().unwrap().matches(&TableName::new(schema, name));
+    assert!(matches("orders", "sales", "orders") && matches("sales.*", "sales", "x") && matches("*_a*z", "s", "x_az"));
+    assert!(matches(r#""a.b"."Or""d*""#, "a.b", "Or\"d*") && !matches(r#""*""#, "s", "x"));
+    assert!(!matches("orders", "s", "Orders") && !matches("sales.*", "sale", "x") && !matches("ab*ba", "s", "aba"));
+    assert!(["", "a.b.c", "a.", "\"a"].iter().all(|pattern| pattern.parse::<Pattern>().is_err()));
+}

@@ -1,0 +1,74 @@
+//! Mistakes that no single value shows.
+
+use std::ops::Range;
+
+use toml::Spanned;
+
+use super::{AcdTruncate, Capture, Config, Deferred, Output, SinkConfig, Url};
+use crate::Error;
+
+type Checked = Result<(), (Range<usize>, Error)>;
+
+fn require<T>(holds: bool, at: &Spanned<T>, message: &str) -> Checked {
+    if holds { Ok(()) } else { Err((at.span(), Error::config(message))) }
+}
+
+fn unsupported<T>(setting: Option<&Spanned<T>>, name: &str) -> Checked {
+    setting.map_or(Ok(()), |at| require(false, at, &format!("this version does not support {name}")))
+}
+
+fn is_name(name: &str, longest: usize) -> bool {
+    (1..=longest).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+}
+
+fn check_url(url: &Spanned<Deferred>) -> Checked {
+    if url.get_ref().is_literal() {
+        url.get_ref().resolve().and_then(|text| Url::parse(&text)).map_err(|error| (url.span(), error))?;
+    }
+    Ok(())
+}
+
+impl Config {
+    pub(super) fn validate(&self) -> Checked {
+        let source = &self.source;
+        require(is_name(self.pipeline(), 48), &self.pipeline, "pipeline takes 1 to 48 letters, digits, _ - or .")?;
+        check_url(&source.url)?;
+        unsupported(self.topics.as_ref(), "[topics]")?;
+        unsupported(source.rule.as_ref(), "[[source.rule]]")?;
+        unsupported(source.start_position.as_ref(), "start_position")?;
+        unsupported(source.capture.as_ref().filter(|at| *at.get_ref() == Capture::Triggers), "capture by triggers")?;
+        if let Some(slot) = &source.slot {
+            let plain = slot.get_ref().chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
+            require(plain && is_name(slot.get_ref(), 63), slot, "slot takes 1 to 63 lower-case letters, digits or _")?;
+        }
+        if let Some(name) = &source.publication {
+            require((1..=63).contains(&name.get_ref().len()), name, "publication takes 1 to 63 bytes")?;
+        }
+        for table in source.table.iter() {
+            let one_way = table.columns.is_none() || table.exclude_columns.is_empty();
+            require(one_way, &table.name, "give this table either columns or exclude_columns")?;
+            require(table.key.iter().all(|name| table.keeps(name)), &table.name, "this table's key is left out")?;
+        }
+        self.sinks.iter().enumerate().try_for_each(|(place, sink)| self.validate_sink(sink, &self.sinks[..place]))
+    }
+
+    fn validate_sink(&self, sink: &SinkConfig, earlier: &[SinkConfig]) -> Checked {
+        let at = &sink.url;
+        check_url(at)?;
+        unsupported(sink.methods.as_ref().filter(|methods| !methods.get_ref().is_empty()), "methods")?;
+        require(is_name(&sink.name, 48), at, "this sink's name takes 1 to 48 letters, digits, _ - or .")?;
+        require(earlier.iter().all(|other| other.name != sink.name), at, "give each sink a name of its own")?;
+        require(earlier.is_empty() || self.kafka.is_some(), at, "several sinks need a [kafka] section")?;
+        require(!sink.write.is_empty(), at, "this sink's write names none of replica, ct and acd")?;
+        let deletes = sink.writes(Output::Acd) && sink.acd.truncate == AcdTruncate::Deletes;
+        require(!deletes || sink.writes(Output::Replica), at, "truncate = \"deletes\" needs \"replica\" in write")?;
+        let names = [&sink.schema, &sink.ct.schema, &sink.acd.schema].into_iter().flatten().chain(sink.rename.values());
+        require(names.into_iter().all(|name| !name.is_empty()), at, "this sink has an empty schema or table name")?;
+        let onto_itself = sink.url == self.source.url && sink.schema.is_none() && sink.rename.is_empty();
+        require(
+            !onto_itself || !sink.writes(Output::Replica),
+            at,
+            "this sink would write its replica onto the source's own tables; give it another url, or a schema",
+        )
+    }
+}

@@ -1,0 +1,106 @@
+//! The one error type. Its kind decides whether to try again, and its help names the way out.
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// Bad usage or configuration.
+    Config,
+    /// A server is away or busy; the same step may work later.
+    Transient,
+    /// It will fail again until someone acts.
+    Stop,
+    /// A stop in which changes may be gone for good.
+    Lost,
+    /// Another copy of this process took over.
+    Superseded,
+    /// The target refuses a change.
+    Refused,
+    /// A duplicate insert, or a missing row.
+    Conflict,
+}
+
+#[derive(Clone, Debug)]
+pub struct Error(Box<Parts>);
+
+#[derive(Clone, Debug)]
+struct Parts {
+    kind: ErrorKind,
+    /// What happened first, then why.
+    lines: Vec<String>,
+    help: Option<String>,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Parts { kind, lines: vec![message.into()], help: None }))
+    }
+
+    pub fn config(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
+    pub fn transient(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Transient, message)
+    }
+
+    pub fn stop(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Stop, message)
+    }
+
+    /// The producer cannot go on from where it was.
+    pub fn lost(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Lost, message).help(
+            "run `txtrail reload --all --accept-gap`, then start again: every table is loaded anew from the source's \
+             present, and each target's `events` records the gap in its history",
+        )
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Whether the fault lies with a change, so that a search can find it.
+    pub fn is_about_data(&self) -> bool {
+        matches!(self.0.kind, ErrorKind::Refused | ErrorKind::Conflict)
+    }
+
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    pub fn help(mut self, help: impl Into<String>) -> Self {
+        self.0.help = Some(help.into());
+        self
+    }
+
+    /// Puts what was being done above the cause.
+    pub fn context(mut self, doing: impl Into<String>) -> Self {
+        self.0.lines.insert(0, doing.into());
+        self
+    }
+
+    pub fn detail(mut self, line: impl Into<String>) -> Self {
+        self.0.lines.push(line.into());
+        self
+    }
+
+    /// On one line, without the help.
+    pub fn summary(&self) -> String {
+        self.0.lines.join(": ")
+    }
+
+    pub fn advice(&self) -> Option<&str> {
+        self.0.help.as_deref()
+    }
+}
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0.lines.join("\n  "))?;
+        self.0.help.iter().try_for_each(|help| write!(f, "\nhelp: {help}"))
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,213 @@
+//! Settings and errors that every Kafka client shares.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
+
+use crate::config::KafkaConfig;
+use crate::{Error, Result};
+
+pub const TIMEOUT: Duration = Duration::from_secs(5);
+/// The broker ends a transaction that a dead producer left open after this, and looks every 10 s.
+pub const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// One pipeline's way to its brokers.
+#[derive(Clone)]
+pub struct Cluster {
+    pub pipeline: String,
+    pub log_topic: String,
+    pub state_topic: String,
+    brokers: String,
+    properties: Vec<(String, String)>,
+    pub complaints: Complaints,
+}
+
+impl Cluster {
+    pub fn new(pipeline: &str, config: &KafkaConfig) -> Result<Self> {
+        let brokers: Vec<_> = config.brokers.iter().map(|broker| broker.resolve()).collect::<Result<_>>()?;
+        let properties = config.properties.iter().map(|(key, value)| Ok((key.clone(), value.resolve()?)));
+        Ok(Self {
+            pipeline: pipeline.into(),
+            log_topic: format!("{pipeline}.log"),
+            state_topic: format!("{pipeline}.state"),
+            brokers: brokers.join(",").replace(' ', ""),
+            properties: properties.collect::<Result<_>>()?,
+            complaints: Complaints::default(),
+        })
+    }
+
+    /// A client with `defaults`, which the user's properties override.
+    pub fn client<C: ClientContext, T: FromClientConfigAndContext<C>>(
+        &self,
+        defaults: &[(&str, &str)],
+        context: C,
+    ) -> Result<T> {
+        let mut config = ClientConfig::new();
+        config.set_log_level(RDKafkaLogLevel::Error);
+        let shared = [
+            ("bootstrap.servers", self.brokers.as_str()),
+            ("client.id", &self.pipeline),
+            ("reconnect.backoff.max.ms", "1000"),
+            ("socket.keepalive.enable", "true"),
+            ("socket.nagle.disable", "true"),
+            ("allow.auto.create.topics", "false"),
+            ("enable.metrics.push", "false"),
+        ];
+        for (key, value) in shared.iter().chain(defaults) {
+            config.set(*key, *value);
+        }
+        for (key, value) in &self.properties {
+            config.set(key, value);
+        }
+        config.create_with_context(context).map_err(|error| match error {
+            // The error's own text has the value, which may be a password.
+            KafkaError::ClientConfig(_, reason, key, _) => Error::config(format!("kafka.properties, {key}: {reason}")),
+            other => Error::config(format!("kafka.properties: {other}")),
+        })
+    }
+
+    /// A reader of committed messages. It joins no group; `group` only names where offsets are committed.
+    pub fn reader(&self, group: &str) -> Result<Reader> {
+        let defaults = [
+            ("group.id", &*format!("{}.{group}", self.pipeline)),
+            ("isolation.level", "read_committed"),
+            ("check.crcs", "true"),
+            ("auto.offset.reset", "error"),
+            ("enable.auto.commit", "false"),
+            ("enable.auto.offset.store", "false"),
+            ("enable.partition.eof", "true"),
+            ("queued.max.messages.kbytes", "16384"),
+            ("queued.min.messages", "50000"),
+            ("fetch.max.bytes", "4194304"),
+            ("max.partition.fetch.bytes", "4194304"),
+            ("fetch.queue.backoff.ms", "10"),
+            ("fetch.error.backoff.ms", "100"),
+            ("socket.timeout.ms", "20000"),
+        ];
+        self.client(&defaults, self.complaints.clone())
+    }
+
+    /// The offsets of a topic's first message and after its last, once no transaction before that is open.
+    pub fn settled_bounds(&self, reader: &Reader, topic: &str) -> Result<(i64, i64)> {
+        // A reader of committed messages is told the last stable offset in place of the high watermark.
+        let uncommitted: Reader = self.client(&[("isolation.level", "read_uncommitted")], self.complaints.clone())?;
+        let (low, high) = self.bounds(&uncommitted, topic)?;
+        let deadline = Instant::now() + 2 * TRANSACTION_TIMEOUT;
+        while self.bounds(reader, topic)?.1 < high {
+            if Instant::now() > deadline {
+                return Err(Error::transient(format!("a transaction on {topic} stays open"))
+                    .help("find and abort it with kafka-transactions.sh"));
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Ok((low, high))
+    }
+
+    pub fn bounds(&self, reader: &Reader, topic: &str) -> Result<(i64, i64)> {
+        reader.fetch_watermarks(topic, 0, TIMEOUT).map_err(|error| {
+            self.hear_complaints(reader);
+            self.error(&format!("cannot read topic {topic}"), &error)
+        })
+    }
+
+    /// Serves the events of a reader that reads nothing yet, so that `error` can name the cause.
+    pub fn hear_complaints(&self, reader: &Reader) {
+        if reader.assignment().is_ok_and(|assignment| assignment.count() == 0) {
+            (0..50).for_each(|_| _ = reader.poll(Duration::ZERO));
+        }
+    }
+
+    pub fn seek(&self, reader: &Reader, topic: &str, offset: Offset) -> Result<()> {
+        let mut partitions = TopicPartitionList::new();
+        partitions
+            .add_partition_offset(topic, 0, offset)
+            .and_then(|()| reader.assign(&partitions))
+            .map_err(|error| self.error(&format!("cannot read topic {topic}"), &error))
+    }
+
+    pub fn error(&self, doing: &str, error: &KafkaError) -> Error {
+        let complaint = self.complaints.take();
+        let code = complaint.as_ref().map(|(code, _)| *code).filter(|code| is_login(*code));
+        let text = complaint.map_or_else(|| error.to_string(), |(_, reason)| format!("{error}; {reason}"));
+        match code.or(error.rdkafka_error_code()) {
+            Some(code) if is_login(code) => Error::stop(text)
+                .help("check security.protocol and the sasl.* and ssl.* settings in [kafka.properties]"),
+            Some(
+                Code::TopicAuthorizationFailed
+                | Code::GroupAuthorizationFailed
+                | Code::ClusterAuthorizationFailed
+                | Code::TransactionalIdAuthorizationFailed,
+            ) => Error::stop(text).help(format!(
+                "allow this user the topics, groups and transactional ids that start with \"{}\"",
+                self.pipeline
+            )),
+            Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => {
+                Error::stop(text).help("set the topic's max.message.bytes to 1048588 or more")
+            }
+            Some(Code::InvalidReplicationFactor | Code::PolicyViolation | Code::InvalidConfig) => {
+                Error::stop(text).help("change [kafka], or create the topics yourself")
+            }
+            Some(Code::UnknownTopicOrPartition | Code::UnknownPartition | Code::UnknownTopic) => {
+                Error::transient(text).help("start `txtrail produce`, which creates the topics")
+            }
+            _ => Error::transient(text)
+                .help(format!("check that Kafka runs at {}, and kafka.brokers and [kafka.properties]", self.brokers)),
+        }
+        .context(doing)
+    }
+}
+
+fn is_login(code: Code) -> bool {
+    matches!(code, Code::Authentication | Code::SaslAuthenticationFailed | Code::UnsupportedSASLMechanism)
+}
+
+pub type Reader = BaseConsumer<Complaints>;
+
+/// Keeps librdkafka's last word on a connection: a call that fails for it only says that time ran out.
+#[derive(Clone, Default)]
+pub struct Complaints(Arc<Mutex<Option<(Code, String)>>>);
+
+impl Complaints {
+    fn take(&self) -> Option<(Code, String)> {
+        self.0.lock().ok()?.take()
+    }
+}
+
+impl ClientContext for Complaints {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!("librdkafka: {facility} {message}");
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let Some(mut code) = error.rdkafka_error_code() else { return };
+        // A broker that goes away in the middle of a login is reported as a failed login.
+        if is_login(code) && (reason.contains("Broker transport failure") || reason.contains("Timed out")) {
+            code = Code::BrokerTransportFailure;
+        }
+        if let Ok(mut last) = self.0.lock()
+            && !matches!(code, Code::AllBrokersDown | Code::PartitionEOF)
+        {
+            *last = Some((code, reason.into()));
+        }
+    }
+}
+
+impl ConsumerContext for Complaints {}
+
+/// Runs a call that blocks on a thread of its own. Unlike the runtime's pool, that never holds up an exit.
+pub async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || _ = sender.send(work()));
+    receiver.await.map_err(|_| Error::stop("a Kafka client's thread ended unexpectedly"))?
+}
+
+/// Waits for a future on a thread that has no runtime.
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    thread_local!(static RUNTIME: tokio::runtime::Runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().build().expect("a runtime with no I/O"));
+    RUNTIME.with(|runtime| runtime.block_on(future))
+}

@@ -1,0 +1,23 @@
+//! What both processes need: configuration, connections, retries and shutdown.
+
+pub mod config;
+mod error;
+mod failpoint;
+pub mod kafka;
+pub mod link;
+pub mod logging;
+pub mod postgres;
+mod request;
+mod retry;
+mod shutdown;
+
+pub use error::{Error, ErrorKind, Result};
+pub use failpoint::failpoint;
+pub use request::ReloadRequest;
+pub use retry::Outage;
+pub use shutdown::Shutdown;
+
+/// The present, in microseconds since 1970.
+pub fn now_micros() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_micros() as i64)
+}

@@ -1,0 +1,136 @@
+//! Joins the producer to whatever keeps its log: Kafka's publisher, or the one sink of `run`.
+//!
+//! A link lasts until either end fails. The next one starts from what the log then holds.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
+use txtrail_schemas::{Head, Note};
+
+use crate::{Error, Result};
+
+const QUEUE_BYTES: usize = 16 << 20;
+
+/// The producer's state: every note of the log so far, and the requests that wait.
+pub type State = BTreeMap<String, String>;
+
+/// Where the log ends.
+#[derive(Default)]
+pub struct Recovered {
+    /// None before the first message.
+    pub head: Option<Head>,
+    pub state: State,
+    /// Why the stream cannot go on from there.
+    pub lost: Option<Error>,
+}
+
+/// Consecutive messages in one buffer.
+#[derive(Default)]
+pub struct Messages {
+    pub buffer: Vec<u8>,
+    pub ends: Vec<usize>,
+}
+
+impl Messages {
+    /// Marks the end of a message that was appended to the buffer.
+    pub fn close_one(&mut self) {
+        self.ends.push(self.buffer.len());
+    }
+
+    pub fn split(self) -> impl Iterator<Item = Bytes> {
+        let (buffer, mut start) = (Bytes::from(self.buffer), 0);
+        self.ends.into_iter().map(move |end| buffer.slice(std::mem::replace(&mut start, end)..end))
+    }
+}
+
+pub struct Parcel {
+    pub messages: Messages,
+    /// After the last of them.
+    pub head: Head,
+    /// Of the transactions that end among them.
+    pub notes: Vec<Note>,
+}
+
+/// A queue that is bounded in bytes.
+pub fn queue<T>() -> (QueueSender<T>, QueueReceiver<T>) {
+    let (sender, receiver) = mpsc::unbounded_channel();
+    let room = Arc::new(Semaphore::new(QUEUE_BYTES));
+    (QueueSender { sender, room: room.clone() }, QueueReceiver { receiver, room })
+}
+
+pub struct QueueSender<T> {
+    sender: mpsc::UnboundedSender<(T, OwnedSemaphorePermit)>,
+    room: Arc<Semaphore>,
+}
+
+impl<T> QueueSender<T> {
+    /// Waits for room. False if the receiver is gone.
+    pub async fn send(&self, item: T, bytes: usize) -> bool {
+        let room = self.room.clone().acquire_many_owned(bytes.clamp(1024, QUEUE_BYTES) as u32).await;
+        room.is_ok_and(|room| self.sender.send((item, room)).is_ok())
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.sender.is_closed()
+    }
+}
+
+pub struct QueueReceiver<T> {
+    receiver: mpsc::UnboundedReceiver<(T, OwnedSemaphorePermit)>,
+    room: Arc<Semaphore>,
+}
+
+impl<T> QueueReceiver<T> {
+    /// None once the sender is gone.
+    pub async fn next(&mut self) -> Option<T> {
+        self.receiver.recv().await.map(|(item, _)| item)
+    }
+
+    pub fn waiting(&mut self) -> Option<T> {
+        self.receiver.try_recv().ok().map(|(item, _)| item)
+    }
+}
+
+impl<T> Drop for QueueReceiver<T> {
+    fn drop(&mut self) {
+        self.room.close();
+    }
+}
+
+/// The producer's end.
+pub struct Outlet {
+    pub recovered: Recovered,
+    pub parcels: QueueSender<Parcel>,
+    /// The last message that is safe in the log, or why there will be no more. Closes once the other end is done.
+    pub durable: watch::Receiver<Result<Option<Head>>>,
+    /// Entries of the state that others wrote. One may come twice.
+    pub requests: mpsc::UnboundedReceiver<(String, String)>,
+}
+
+/// The log's end.
+pub struct Inlet {
+    pub parcels: QueueReceiver<Parcel>,
+    pub durable: watch::Sender<Result<Option<Head>>>,
+    pub requests: mpsc::UnboundedSender<(String, String)>,
+}
+
+pub fn link(recovered: Recovered) -> (Outlet, Inlet) {
+    let (parcels, durable, requests) = (queue(), watch::channel(Ok(None)), mpsc::unbounded_channel());
+    (
+        Outlet { recovered, parcels: parcels.0, durable: durable.1, requests: requests.1 },
+        Inlet { parcels: parcels.1, durable: durable.0, requests: requests.0 },
+    )
+}
+
+/// What a sink knows of a producer in its own process.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Sibling {
+    /// Requests that waited for it may not be in the log yet.
+    #[default]
+    Starting,
+    Running,
+    /// It is caught up, and this is its last message.
+    Finished(Head),
+}

@@ -1,0 +1,51 @@
+//! Sorts PostgreSQL's errors by what can be done about them.
+
+use sqlx::postgres::PgDatabaseError;
+
+use crate::{Error, ErrorKind};
+
+/// txtrail's own code for a statement that touched more or fewer rows than it had to.
+pub const MISMATCH_CODE: &str = "TX001";
+
+/// An error that the server sent, by its SQLSTATE.
+pub fn server_error(code: &str, message: String) -> Error {
+    match (code, code.get(..2).unwrap_or_default()) {
+        ("23505" | MISMATCH_CODE, _) => Error::new(ErrorKind::Conflict, message),
+        ("28P01", _) => Error::stop(message).help("check the user and password in the url"),
+        (_, "28") => Error::stop(message).help("check the user and sslmode in the url, and the server's pg_hba.conf"),
+        ("3D000", _) => Error::stop(message).help("create the database, or correct its name in the url"),
+        ("42501", _) => {
+            Error::stop(message).help("grant the url's user that privilege; docs/configuration.md lists all")
+        }
+        ("53400", _) => Error::stop(message).help("raise that limit on the server"),
+        ("08P01", _) => Error::stop(message),
+        ("55P03" | "55006" | "25006" | "25P03" | "25P04", _) | (_, "08" | "40" | "53" | "57" | "58") => {
+            Error::transient(message)
+        }
+        (_, "0A" | "25" | "2B" | "3F" | "42" | "55" | "XX") => Error::stop(message),
+        // A user's trigger may raise any code.
+        _ => Error::new(ErrorKind::Refused, message),
+    }
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        let tls = |text: String| Error::stop(format!("TLS: {text}")).help("check sslmode and sslrootcert in the url");
+        match &error {
+            sqlx::Error::Database(error) => match error.try_downcast_ref::<PgDatabaseError>() {
+                Some(error) => {
+                    // The detail of a broken constraint repeats the whole row.
+                    let detail = error.detail().filter(|detail| !detail.starts_with("Failing row"));
+                    let detail = detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
+                    server_error(error.code(), format!("{}{detail}", error.message()).chars().take(1000).collect())
+                }
+                None => Error::stop(error.to_string()),
+            },
+            sqlx::Error::Io(io) if io.kind() == std::io::ErrorKind::InvalidData => tls(io.to_string()),
+            sqlx::Error::Tls(reason) => tls(reason.to_string()),
+            sqlx::Error::Io(io) => Error::transient(format!("the connection failed: {io}")),
+            sqlx::Error::Protocol(_) => Error::transient(error.to_string()),
+            _ => Error::stop(error.to_string()),
+        }
+    }
+}

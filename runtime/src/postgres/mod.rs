@@ -1,0 +1,19 @@
+//! Connections to PostgreSQL, as a source or a target.
+
+mod address;
+mod error;
+mod quote;
+mod session;
+
+pub use address::{Address, Host, SslMode};
+pub use error::{MISMATCH_CODE, server_error};
+pub use quote::{identifier, literal, put_literal, qualified};
+pub use session::{Session, TextRow, VALUE_SETTINGS};
+
+/// The engine's name in a definition.
+pub const ENGINE: &str = "postgres";
+
+/// The comment on each table that a pipeline's sink creates, which keeps that pipeline from capturing it.
+pub fn own_table_comment(pipeline: &str) -> String {
+    format!("Written by txtrail pipeline {pipeline}")
+}

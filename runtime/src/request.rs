@@ -1,0 +1,22 @@
+//! What `txtrail reload` leaves in the producer's state, until the producer has planned the loads.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ReloadRequest {
+    /// Patterns, as in `source.tables`; none means every table.
+    pub tables: Vec<String>,
+    /// None means every sink.
+    pub sinks: Vec<String>,
+    pub accept_gap: bool,
+}
+
+impl ReloadRequest {
+    pub const KEY_PREFIX: &str = "request/";
+
+    /// A new entry of the state.
+    pub fn entry(&self) -> (String, String) {
+        let key = format!("{}{}", Self::KEY_PREFIX, uuid::Uuid::new_v4());
+        (key, serde_json::to_string(self).expect("plain data"))
+    }
+}
