@@ -1,0 +1,93 @@
+"""The backlogs that contenders drain. Each is the same on every run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Workload:
+    tables: list[str]
+    schema: str
+    seed: str
+    backlog: str
+    changes: int
+
+
+def transactions(count: int, body: str) -> str:
+    """Commits the body once for each `n`, inside the server, which builds a backlog faster than any client."""
+    return f"SET synchronous_commit = off; DO $$ BEGIN FOR n IN 1..{count} LOOP {body}; COMMIT; END LOOP; END $$;"
+
+
+def checkout(scale: float) -> Workload:
+    """Small transactions on narrow rows: an order, its line, the stock and the customer's total."""
+    count = max(1, round(100_000 * scale))
+    return Workload(
+        tables=["customer", "product", "purchase", "line"],
+        schema="""
+            CREATE TABLE customer (id int PRIMARY KEY, name text, spent numeric(12, 2));
+            CREATE TABLE product (id int PRIMARY KEY, name text, stock int);
+            CREATE TABLE purchase (id bigint PRIMARY KEY, customer int, placed timestamptz, status text);
+            CREATE TABLE line (purchase bigint, place int, product int, price numeric(8, 2),
+                               PRIMARY KEY (purchase, place));""",
+        seed="""
+            INSERT INTO customer SELECT n, 'customer ' || n, 0 FROM generate_series(0, 49999) n;
+            INSERT INTO product SELECT n, 'product ' || n, 1000000 FROM generate_series(0, 1999) n;""",
+        backlog=transactions(
+            count,
+            """INSERT INTO purchase VALUES (n, n * 7919::bigint % 50000, now(), 'placed');
+               INSERT INTO line VALUES (n, 1, n * 31 % 2000, n % 9000 / 100.0);
+               UPDATE product SET stock = stock - 1 WHERE id = n * 31 % 2000;
+               UPDATE customer SET spent = spent + n % 9000 / 100.0 WHERE id = n * 7919::bigint % 50000""",
+        ),
+        changes=4 * count,
+    )
+
+
+def profile_table(name: str) -> str:
+    return f"""CREATE TABLE {name} (id bigint PRIMARY KEY, token uuid, email text, visits int, credit numeric(10, 2),
+                                    score float8, active boolean, seen timestamptz, preferences jsonb, about text);"""
+
+
+def insert_profiles(name: str, count: int) -> str:
+    return f"""
+        INSERT INTO {name}
+        SELECT n, md5(n::text)::uuid, 'user' || n || '@example.com', n % 500, n % 100000 / 100.0, n / 7.0, n % 3 > 0,
+               timestamptz '2030-01-01Z' + n * interval '1.5 s', jsonb_build_object('theme', n % 4), md5((-n)::text)
+        FROM generate_series(1, {count}) n;"""
+
+
+def scatter(scale: float) -> Workload:
+    """One wide row a transaction, over 20 tables, and no row twice: nothing to net."""
+    rows = max(1, round(7_500 * scale))
+    tables = [f"profile_{number}" for number in range(20)]
+    updates = (f"UPDATE {table} SET visits = visits + 1, seen = now() WHERE id = n" for table in tables)
+    return Workload(
+        tables=tables,
+        schema="".join(map(profile_table, tables)),
+        seed="".join(insert_profiles(table, rows) for table in tables),
+        backlog=transactions(rows, "; COMMIT; ".join(updates)),
+        changes=rows * len(tables),
+    )
+
+
+def bulk(scale: float) -> Workload:
+    """One transaction that inserts wide rows, updates half of them and deletes a quarter."""
+    quarter = max(1, round(100_000 * scale))
+    return Workload(
+        tables=["profile"],
+        schema=profile_table("profile"),
+        seed="",
+        backlog=f"""BEGIN; {insert_profiles("profile", 4 * quarter)}
+                    UPDATE profile SET credit = credit + 1 WHERE id % 2 = 0;
+                    DELETE FROM profile WHERE id % 4 = 1; COMMIT;""",
+        changes=7 * quarter,
+    )
+
+
+def load(scale: float) -> Workload:
+    """No backlog: the first copy of one table of wide rows."""
+    rows = max(1, round(1_000_000 * scale))
+    return Workload(["profile"], profile_table("profile"), insert_profiles("profile", rows), backlog="", changes=rows)
+
+
+WORKLOADS: dict[str, Callable[[float], Workload]] = {it.__name__: it for it in (checkout, scatter, bulk, load)}

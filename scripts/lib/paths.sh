@@ -1,0 +1,33 @@
+# shellcheck shell=bash disable=SC2034
+# Where scripts/setup puts things, for the scripts that use them.
+
+project=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/txtrail
+venv=$cache/venv
+kafka_version=4.4.0
+kafka_jars=$cache/kafka-$kafka_version
+
+# PostgreSQL refuses to run as root, and the user `postgres` cannot enter root's home.
+if ((EUID == 0)); then
+    postgres_18=/var/cache/txtrail/postgresql-18
+else
+    postgres_18=$cache/postgresql-18
+fi
+
+die() {
+    echo "error: $1" >&2
+    if (($# > 1)); then echo "help: $2" >&2; fi
+    exit 1
+}
+
+# Prints the folder of PostgreSQL's server programs: PG_BIN, else Debian's newest, else the PATH's.
+postgres_bin() {
+    local initdb
+    if [[ -n ${PG_BIN:-} ]]; then
+        initdb=$PG_BIN/initdb
+    else
+        initdb=$(compgen -G '/usr/lib/postgresql/*/bin/initdb' | sort -V | tail -n 1) ||
+            initdb=$(command -v initdb) || return 1
+    fi
+    [[ -x $initdb ]] && dirname "$(realpath "$initdb")"
+}
