@@ -1,0 +1,69 @@
+use crate::harness::{Bank, Kafka, Pipeline, Postgres, Process, Random, Way, pause, test_each_way};
+
+test_each_way!(processes_killed_at_random_lose_and_repeat_nothing);
+fn processes_killed_at_random_lose_and_repeat_nothing(way: Way) {
+    let pipeline = Pipeline::going(way, Bank::SCHEMA).loaded();
+    let (stages, mut processes) = (pipeline.stages(), pipeline.spawn_stages());
+    let (bank, mut random) = (Bank::open(&pipeline), Random::seeded());
+    for round in 1..=15 {
+        pause(random.below(1200));
+        let victim = random.index(&stages);
+        processes.remove(victim).kill();
+        processes.insert(victim, pipeline.spawn(&stages[victim]));
+        if round % 5 == 0 {
+            Bank::await_progress(&pipeline);
+            pipeline.txtrail("reload account").succeeds();
+        }
+    }
+    drop((bank, processes));
+    pipeline.catch_up();
+    Bank::assert_exactly_once(&pipeline);
+}
+
+test_each_way!(running_processes_ride_out_a_crash_of_either_database);
+fn running_processes_ride_out_a_crash_of_either_database(way: Way) {
+    let (source, target) = (Postgres::start(&[]), Postgres::start(&[]));
+    let pipeline = Pipeline::between(source.database(Bank::SCHEMA), target.database(""), way);
+    // A lost connection must not be taken for a refused row.
+    pipeline.set_text("sink.on_error", "park");
+    pipeline.catch_up();
+    let (processes, bank) = (pipeline.spawn_stages(), Bank::open(&pipeline));
+    for postgres in [&source, &target] {
+        Bank::await_progress(&pipeline);
+        postgres.server.crash();
+        pause(2000);
+        postgres.server.start();
+    }
+    Bank::await_progress(&pipeline);
+    drop(bank);
+    pipeline.await_equal(Bank::TABLES);
+    for process in processes {
+        let log = process.log();
+        assert!(log.lines().count() < 60, "an outage is said once, not in a flood:\n{log}");
+        process.stop();
+    }
+    Bank::assert_exactly_once(&pipeline);
+}
+
+#[test]
+fn the_producer_keeps_its_connection_through_a_crash_of_the_broker() {
+    let (postgres, kafka) = (Postgres::start(&["wal_sender_timeout=5s"]), Kafka::start(1));
+    let pipeline = Pipeline::on(&postgres, Way::Batch, Bank::SCHEMA);
+    pipeline.set_text("kafka.brokers", &kafka.addresses);
+    pipeline.catch_up();
+    let (processes, bank) = (pipeline.spawn_stages(), Bank::open(&pipeline));
+    Bank::await_progress(&pipeline);
+
+    let sender = "SELECT pid FROM pg_stat_replication";
+    let before = pipeline.source.value(sender);
+    kafka.brokers[0].crash();
+    pause(8000);
+    assert_eq!(pipeline.source.rows(sender), [before]);
+    kafka.brokers[0].start();
+
+    Bank::await_progress(&pipeline);
+    drop(bank);
+    pipeline.await_equal(Bank::TABLES);
+    processes.into_iter().for_each(Process::stop);
+    Bank::assert_exactly_once(&pipeline);
+}

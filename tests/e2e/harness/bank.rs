@@ -1,0 +1,73 @@
+//! A workload in which a lost, repeated, reordered or torn transaction shows.
+//!
+//! A transfer updates two accounts and inserts a row. Balances always sum to zero, and one
+//! connection writes at a time, so transfers commit in the order of their ids.
+
+use super::{Background, Pipeline, Random};
+
+pub struct Bank;
+
+impl Bank {
+    pub const SCHEMA: &str = "
+        CREATE TABLE account (id int PRIMARY KEY, balance bigint NOT NULL);
+        CREATE TABLE transfer (id serial PRIMARY KEY, amount int, memo text);
+        INSERT INTO account SELECT n, 0 FROM generate_series(0, 199) n";
+    pub const TABLES: &[&str] = &["account", "transfer"];
+
+    /// Now and then a memo is too large for one Kafka message.
+    pub fn transfers(random: &mut Random, count: usize) -> String {
+        let transfer = |_| {
+            let (from, to, amount) = (random.below(200), random.below(200), 1 + random.below(99));
+            let memo_words = if random.below(150) == 0 { 250_000 } else { 2 };
+            format!(
+                "BEGIN;
+                 UPDATE account SET balance = balance - {amount} WHERE id = {from};
+                 INSERT INTO transfer (amount, memo) VALUES ({amount}, repeat('rent ', {memo_words}));
+                 UPDATE account SET balance = balance + {amount} WHERE id = {to};
+                 COMMIT;"
+            )
+        };
+        (0..count).map(transfer).collect()
+    }
+
+    /// Writes the source and audits the target of a loaded pipeline, whenever they are up.
+    pub fn open(pipeline: &Pipeline) -> Background {
+        const AUDIT: &str = "
+            SELECT (SELECT sum(balance) FROM account), (SELECT count(*) FROM account),
+                   (SELECT count(*) FROM account__ct) - 4 * (SELECT count(*) FROM transfer__ct)";
+        let (source, target) = (pipeline.source.clone(), pipeline.target.clone());
+        assert_eq!(target.rows(AUDIT), ["0|200|0"]);
+        let mut random = Random::seeded();
+        Background::repeat(move || {
+            let _ = source.try_rows(&Self::transfers(&mut random, 8));
+            if let Ok(audit) = target.try_rows(AUDIT) {
+                assert_eq!(audit, ["0|200|0"], "a reader saw part of a transaction");
+            }
+        })
+    }
+
+    /// Waits until a transfer that is not yet committed has reached the target's history.
+    #[track_caller]
+    pub fn await_progress(pipeline: &Pipeline) {
+        let newest = "SELECT coalesce(max(id), 0) FROM transfer";
+        let newest = pipeline.source.value(newest);
+        let arrived = format!("SELECT max(id) > {newest} FROM transfer__ct");
+        pipeline.target.await_value(&arrived, "t");
+    }
+
+    /// Asserts equal tables, and every transfer once and in order in both kinds of history.
+    #[track_caller]
+    pub fn assert_exactly_once(pipeline: &Pipeline) {
+        pipeline.assert_equal(Self::TABLES);
+        let (source, target) = (&pipeline.source, &pipeline.target);
+        let transfers = source.rows("SELECT id FROM transfer ORDER BY id");
+        assert!(!transfers.is_empty(), "the bank made no transfer");
+        let in_ct = "SELECT id FROM transfer__ct ORDER BY header__change_seq";
+        assert_eq!(target.rows(in_ct), transfers);
+        let in_acd = "SELECT id FROM transfer_cnx_acd
+                      JOIN txtrail.transactions ON txid = cnx_acd_txid ORDER BY change_seq";
+        assert_eq!(target.rows(in_acd), transfers);
+        assert_eq!(target.count("account__ct"), 4 * transfers.len() as u64);
+        assert_eq!(target.count("account_cnx_acd"), 4 * transfers.len() as u64);
+    }
+}

@@ -1,0 +1,145 @@
+//! Kafka clusters, and what an operator or a stranger can do to their topics.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::config::FromClientConfig;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+
+use super::background::wait_until;
+use super::servers::{Server, output_of, scratch_path, servers, unique_name};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub struct Kafka {
+    pub addresses: String,
+    pub brokers: Arc<[Server]>,
+    folder: PathBuf,
+}
+
+impl Kafka {
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<Kafka> = LazyLock::new(|| Kafka::start(1));
+        &SHARED
+    }
+
+    pub fn start(count: usize) -> Self {
+        let folder = scratch_path(&unique_name("kafka"));
+        let options = ["--tls", "--brokers", &count.to_string()];
+        let addresses = output_of(servers("kafka", &folder).args(options));
+        let brokers = (1..=count).map(|id| folder.join(id.to_string()));
+        let brokers = brokers.map(|folder| Server { folder }).collect();
+        Self { addresses, brokers, folder }
+    }
+
+    pub fn tls_addresses(&self) -> String {
+        let addresses = fs::read_to_string(self.folder.join("tls-brokers"));
+        addresses.unwrap().trim().to_owned()
+    }
+
+    pub fn authority(&self) -> PathBuf {
+        self.folder.join("ca.pem")
+    }
+
+    fn client<T: FromClientConfig>(&self, properties: &[(&str, &str)]) -> T {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.addresses);
+        for (key, value) in properties {
+            config.set(*key, *value);
+        }
+        config.create().unwrap()
+    }
+
+    fn admin(&self) -> AdminClient<DefaultClientContext> {
+        self.client(&[])
+    }
+
+    /// The id of the broker that leads the topic's first partition, if the topic exists.
+    fn leader_id(&self, topic: &str) -> Option<usize> {
+        let metadata = self.admin().inner().fetch_metadata(Some(topic), TIMEOUT);
+        let metadata = metadata.unwrap();
+        let partition = metadata.topics().first()?.partitions().first()?;
+        partition.leader().try_into().ok()
+    }
+
+    pub fn leader(&self, topic: &str) -> &Server {
+        &self.brokers[self.leader_id(topic).expect("the topic has a leader") - 1]
+    }
+
+    pub fn create_topic(&self, topic: &str, partitions: i32, cleanup_policy: &str) {
+        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(-1));
+        let new = new.set("cleanup.policy", cleanup_policy);
+        let results = block_on(self.admin().create_topics([&new], &AdminOptions::new()));
+        results.unwrap().remove(0).unwrap();
+        wait_until("the topic exists", || self.leader_id(topic).is_some());
+    }
+
+    pub fn delete_topic(&self, topic: &str) {
+        let results = block_on(self.admin().delete_topics(&[topic], &AdminOptions::new()));
+        results.unwrap().remove(0).unwrap();
+        wait_until("the topic is gone", || self.leader_id(topic).is_none());
+    }
+
+    /// Drops every message, as retention does in time.
+    pub fn expire(&self, topic: &str) {
+        let (end, options) = (first_partition(topic, Offset::End), AdminOptions::new());
+        let results = block_on(self.admin().delete_records(&end, &options)).unwrap();
+        results.elements()[0].error().unwrap();
+    }
+
+    pub fn append(&self, topic: &str, payload: &[u8]) {
+        let producer: BaseProducer = self.client(&[]);
+        let record = BaseRecord::<(), _>::to(topic).partition(0).payload(payload);
+        producer.send(record).map_err(|(error, _)| error).unwrap();
+        producer.flush(TIMEOUT).unwrap();
+    }
+
+    /// The committed messages of the topic's first partition.
+    pub fn messages(&self, topic: &str) -> Vec<Vec<u8>> {
+        let consumer: BaseConsumer = self.client(&[
+            ("group.id", "tests"),
+            ("enable.auto.commit", "false"),
+            ("enable.partition.eof", "true"),
+            ("fetch.wait.max.ms", "10"),
+        ]);
+        let start = first_partition(topic, Offset::Beginning);
+        consumer.assign(&start).unwrap();
+        let mut messages = Vec::new();
+        loop {
+            match consumer.poll(TIMEOUT).expect("the broker answers") {
+                Ok(message) => messages.push(message.payload().unwrap_or_default().to_vec()),
+                Err(KafkaError::PartitionEOF(_)) => return messages,
+                Err(error) => panic!("cannot read {topic}: {error}"),
+            }
+        }
+    }
+
+    pub fn holds_text(&self, topic: &str, text: &str) -> bool {
+        let holds = |message: &Vec<u8>| String::from_utf8_lossy(message).contains(text);
+        self.messages(topic).iter().any(holds)
+    }
+
+    #[track_caller]
+    pub fn await_text(&self, topic: &str, text: &str) {
+        wait_until("the text is published", || self.holds_text(topic, text));
+    }
+}
+
+fn first_partition(topic: &str, offset: Offset) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    list.add_partition_offset(topic, 0, offset).unwrap();
+    list
+}
+
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread().build();
+    runtime.unwrap().block_on(future)
+}

@@ -1,0 +1,10 @@
+//! Configuring, connecting, starting and stopping.
+
+mod access;
+mod configuration;
+mod message_format;
+mod processes;
+mod source_safety;
+mod unready_servers;
+
+const T: &str = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'loaded')";
