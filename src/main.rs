@@ -1,1 +1,78 @@
-fn main() {}
+//! The `txtrail` command.
+
+mod errors;
+mod process;
+mod produce;
+mod reload;
+mod report;
+mod run;
+mod sink;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use txtrail_runtime::config::Config;
+use txtrail_runtime::{ErrorKind, Result, logging};
+
+/// Change data capture through Kafka: whole transactions, exactly once, with every row's history.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    /// The configuration file
+    #[arg(short, long, global = true, env = "TXTRAIL_CONFIG", default_value = "txtrail.toml", value_name = "FILE")]
+    config: PathBuf,
+    /// How logs are written to standard error
+    #[arg(
+        long,
+        global = true,
+        env = "TXTRAIL_LOG_FORMAT",
+        default_value = "text",
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
+    log_format: LogFormat,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Produce(produce::Arguments),
+    Sink(sink::Arguments),
+    Run(run::Arguments),
+    Reload(reload::Arguments),
+    Errors(errors::Arguments),
+}
+
+fn main() -> ExitCode {
+    _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let cli = Cli::parse();
+    let json = cli.log_format == LogFormat::Json;
+    logging::start(json);
+    let Err(error) = process::block_on(execute(cli)) else { return ExitCode::SUCCESS };
+    if json {
+        tracing::error!(help = error.advice(), "{}", error.summary());
+    } else {
+        eprintln!("error: {error}");
+    }
+    ExitCode::from(if error.kind() == ErrorKind::Config { 2 } else { 1 })
+}
+
+async fn execute(cli: Cli) -> Result<()> {
+    let config = Arc::new(Config::read(&cli.config)?);
+    match cli.command {
+        Command::Produce(arguments) => arguments.execute(config).await,
+        Command::Sink(arguments) => arguments.execute(config).await,
+        Command::Run(arguments) => arguments.execute(config).await,
+        Command::Reload(arguments) => arguments.execute(&config).await,
+        Command::Errors(arguments) => arguments.execute(&config).await,
+    }
+}

@@ -1,1 +1,108 @@
+//! Publishes a database's committed transactions.
+//!
+//! Work goes on in sessions. Each starts from the log's last message and keeps nothing of the one
+//! before, so a failure of any kind, at any moment, is handled exactly as a crash is.
 
+mod kafka;
+mod loads;
+mod output;
+mod session;
+mod source;
+mod writer;
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, oneshot, watch};
+use txtrail_runtime::config::Config;
+use txtrail_runtime::kafka::Cluster;
+use txtrail_runtime::link::{Outlet, Sibling};
+use txtrail_runtime::{Error, ErrorKind, Outage, Result, Shutdown};
+
+pub use kafka::{read_state, submit_request};
+pub use output::captured_tables;
+use session::Session;
+
+/// What keeps the producer's messages.
+pub enum Log {
+    Kafka(Cluster),
+    /// A sink in this process, which answers each call with a link that starts at its checkpoint.
+    Direct(mpsc::Sender<oneshot::Sender<Outlet>>),
+}
+
+pub struct Producer {
+    pub config: Arc<Config>,
+    pub log: Log,
+    pub until_caught_up: bool,
+    pub shutdown: Shutdown,
+    /// Tells the sinks in this process how far the producer is.
+    pub sibling: watch::Sender<Sibling>,
+}
+
+impl Producer {
+    pub async fn run(self) -> Result<()> {
+        let mut outage = Outage::new(self.until_caught_up);
+        while let Err(error) = self.run_session(&mut outage).await {
+            if self.shutdown.is_requested() && error.kind() == ErrorKind::Transient {
+                break;
+            }
+            let fenced = error.kind() == ErrorKind::Superseded;
+            match &self.log {
+                Log::Kafka(cluster) if fenced => {
+                    tracing::warn!("{}; standing by until it stops", error.summary());
+                    self.shutdown.unless_requested(kafka::stand_by(cluster)).await;
+                }
+                // The sink went back to its checkpoint, and has said why.
+                Log::Direct(_) if fenced => {}
+                _ => outage.wait(error, &self.shutdown).await?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn run_session(&self, outage: &mut Outage) -> Result<()> {
+        let Some(session) = self.shutdown.unless_requested(self.open_session()).await else { return Ok(()) };
+        let mut session = session?;
+        let caught_up = self.shutdown.unless_requested(session.run(outage, &self.sibling)).await.transpose()?;
+        session.close().await;
+        if let Some(head) = caught_up {
+            tracing::info!("caught up");
+            self.sibling.send_replace(Sibling::Finished(head));
+        }
+        Ok(())
+    }
+
+    async fn open_session(&self) -> Result<Session> {
+        let mut lost_at = None;
+        loop {
+            let outlet = self.open_log().await?;
+            let head = outlet.recovered.head.clone();
+            // The source may be ahead only because another copy went on meanwhile, so look twice.
+            let second_look = lost_at.as_ref() == Some(&head);
+            match Session::open(self.config.clone(), outlet, self.until_caught_up, second_look).await {
+                Err(error) if error.kind() == ErrorKind::Lost && !second_look => lost_at = Some(head),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn open_log(&self) -> Result<Outlet> {
+        match &self.log {
+            Log::Kafka(cluster) => kafka::open(cluster, self.until_caught_up).await,
+            Log::Direct(sink) => {
+                let (answer, outlet) = oneshot::channel();
+                _ = sink.send(answer).await;
+                if sink.is_closed() {
+                    // The sink has ended, which ends the process.
+                    std::future::pending::<()>().await;
+                }
+                outlet.await.map_err(|_| Error::new(ErrorKind::Superseded, "the sink starts again"))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -16,8 +16,10 @@ pub enum ErrorKind {
     Superseded,
     /// The target refuses a change.
     Refused,
-    /// A duplicate insert, or a missing row.
-    Conflict,
+    /// The target has the row that a change adds.
+    Duplicate,
+    /// The target lacks the row that a change names.
+    Missing,
 }
 
 #[derive(Clone, Debug)]
@@ -29,11 +31,13 @@ struct Parts {
     /// What happened first, then why.
     lines: Vec<String>,
     help: Option<String>,
+    /// The server's own, such as an SQLSTATE.
+    code: Option<String>,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Parts { kind, lines: vec![message.into()], help: None }))
+        Self(Box::new(Parts { kind, lines: vec![message.into()], help: None, code: None }))
     }
 
     pub fn config(message: impl Into<String>) -> Self {
@@ -62,12 +66,21 @@ impl Error {
 
     /// Whether the fault lies with a change, so that a search can find it.
     pub fn is_about_data(&self) -> bool {
-        matches!(self.0.kind, ErrorKind::Refused | ErrorKind::Conflict)
+        matches!(self.0.kind, ErrorKind::Refused | ErrorKind::Duplicate | ErrorKind::Missing)
     }
 
     pub fn with_kind(mut self, kind: ErrorKind) -> Self {
         self.0.kind = kind;
         self
+    }
+
+    pub fn with_code(mut self, code: &str) -> Self {
+        self.0.code = Some(code.into());
+        self
+    }
+
+    pub fn has_code(&self, codes: &[&str]) -> bool {
+        self.0.code.as_deref().is_some_and(|code| codes.contains(&code))
     }
 
     pub fn help(mut self, help: impl Into<String>) -> Self {

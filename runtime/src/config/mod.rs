@@ -144,6 +144,11 @@ impl Config {
         self.name_in_source(&self.source.publication)
     }
 
+    /// Whether the publication has the pipeline's name, and so serves nothing else.
+    pub fn publication_is_own(&self) -> bool {
+        self.publication() == self.name_in_source(&None)
+    }
+
     fn name_in_source(&self, chosen: &Option<Spanned<Text>>) -> String {
         let plain = self.pipeline().to_ascii_lowercase().replace(['-', '.'], "_");
         match chosen {
@@ -177,10 +182,6 @@ impl SourceConfig {
     pub fn captures(&self, table: &txtrail_schemas::TableName) -> bool {
         any_matches(&self.tables, table) && !any_matches(&self.exclude, table)
     }
-
-    pub fn settings_of(&self, table: &txtrail_schemas::TableName) -> impl Iterator<Item = &TableConfig> {
-        self.table.iter().filter(move |settings| settings.name().matches(table))
-    }
 }
 
 impl TableConfig {
@@ -188,9 +189,15 @@ impl TableConfig {
         self.name.get_ref()
     }
 
-    pub fn keeps(&self, column: &str) -> bool {
-        let lists = |names: &[Text]| names.iter().any(|name| &**name == column);
+    /// Whether a column that has or had these names is captured.
+    pub fn keeps(&self, names: &[&str]) -> bool {
+        let lists = |listed: &[Text]| listed.iter().any(|name| names.contains(&&**name));
         self.columns.as_deref().is_none_or(lists) && !lists(&self.exclude_columns)
+    }
+
+    pub fn named_columns(&self) -> impl Iterator<Item = &str> {
+        let kept = self.columns.as_deref().unwrap_or_default();
+        kept.iter().chain(&*self.exclude_columns).chain(&*self.key).map(|name| &**name)
     }
 }
 

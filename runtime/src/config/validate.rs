@@ -47,7 +47,7 @@ impl Config {
         for table in source.table.iter() {
             let one_way = table.columns.is_none() || table.exclude_columns.is_empty();
             require(one_way, &table.name, "give this table either columns or exclude_columns")?;
-            require(table.key.iter().all(|name| table.keeps(name)), &table.name, "this table's key is left out")?;
+            require(table.key.iter().all(|name| table.keeps(&[name])), &table.name, "this table's key is left out")?;
         }
         self.sinks.iter().enumerate().try_for_each(|(place, sink)| self.validate_sink(sink, &self.sinks[..place]))
     }

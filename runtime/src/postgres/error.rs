@@ -7,15 +7,21 @@ use crate::{Error, ErrorKind};
 /// txtrail's own code for a statement that touched more or fewer rows than it had to.
 pub const MISMATCH_CODE: &str = "TX001";
 
+/// A lock timeout or a deadlock.
+pub const BUSY_CODES: [&str; 2] = ["55P03", "40P01"];
+/// No such table or schema.
+pub const MISSING_CODES: [&str; 2] = ["42P01", "3F000"];
+
 /// An error that the server sent, by its SQLSTATE.
 pub fn server_error(code: &str, message: String) -> Error {
     match (code, code.get(..2).unwrap_or_default()) {
-        ("23505" | MISMATCH_CODE, _) => Error::new(ErrorKind::Conflict, message),
+        ("23505", _) => Error::new(ErrorKind::Duplicate, message),
+        (MISMATCH_CODE, _) => Error::new(ErrorKind::Missing, message),
         ("28P01", _) => Error::stop(message).help("check the user and password in the url"),
         (_, "28") => Error::stop(message).help("check the user and sslmode in the url, and the server's pg_hba.conf"),
         ("3D000", _) => Error::stop(message).help("create the database, or correct its name in the url"),
         ("42501", _) => {
-            Error::stop(message).help("grant the url's user that privilege; docs/configuration.md lists all")
+            Error::stop(message).help("GRANT that privilege to the url's user; docs/configuration.md lists all")
         }
         ("53400", _) => Error::stop(message).help("raise that limit on the server"),
         ("08P01", _) => Error::stop(message),
@@ -26,6 +32,7 @@ pub fn server_error(code: &str, message: String) -> Error {
         // A user's trigger may raise any code.
         _ => Error::new(ErrorKind::Refused, message),
     }
+    .with_code(code)
 }
 
 impl From<sqlx::Error> for Error {

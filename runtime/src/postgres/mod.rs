@@ -6,7 +6,7 @@ mod quote;
 mod session;
 
 pub use address::{Address, Host, SslMode};
-pub use error::{MISMATCH_CODE, server_error};
+pub use error::{BUSY_CODES, MISMATCH_CODE, MISSING_CODES, server_error};
 pub use quote::{identifier, literal, put_literal, qualified};
 pub use session::{Session, TextRow, VALUE_SETTINGS};
 

@@ -1,0 +1,48 @@
+//! Keeps the log and the state in Kafka.
+
+mod publisher;
+mod recovery;
+mod state;
+mod topics;
+mod transactions;
+
+use std::time::{Duration, Instant};
+
+use txtrail_runtime::Result;
+use txtrail_runtime::kafka::{Cluster, on_thread};
+use txtrail_runtime::link::{Outlet, link};
+
+pub use state::{read_state, submit_request};
+
+use crate::session::HEARTBEAT;
+use publisher::Publisher;
+
+/// Fences any older copy, finds the log's end, and starts publishing after it.
+pub async fn open(cluster: &Cluster, gives_up: bool) -> Result<Outlet> {
+    let cluster = cluster.clone();
+    on_thread(move || {
+        topics::ensure(&cluster)?;
+        let (publisher, recovered) = Publisher::open(cluster)?;
+        let (outlet, inlet) = link(recovered);
+        std::thread::spawn(move || publisher.run(inlet, gives_up));
+        Ok(outlet)
+    })
+    .await
+}
+
+/// Returns once no other copy has written to the log for longer than its heartbeats would allow.
+pub async fn stand_by(cluster: &Cluster) {
+    let cluster = cluster.clone();
+    let watch = move || {
+        let (reader, mut last) = (cluster.reader("producer")?, (0, Instant::now()));
+        while last.1.elapsed() < 2 * HEARTBEAT + Duration::from_secs(2) {
+            std::thread::sleep(Duration::from_secs(1));
+            let (_, end) = cluster.bounds(&reader, &cluster.log_topic)?;
+            if end != last.0 {
+                last = (end, Instant::now());
+            }
+        }
+        Ok(())
+    };
+    _ = on_thread(watch).await;
+}

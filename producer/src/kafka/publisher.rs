@@ -1,0 +1,178 @@
+//! Commits whatever has gathered to the log, on a thread of its own.
+//!
+//! Messages are kept until their commit is certain. After any failure the publisher fences again and
+//! looks at the log's end to learn what is still to send, so the source's connection outlasts an outage.
+
+use std::time::{Duration, Instant};
+
+use txtrail_runtime::kafka::{Cluster, Reader, block_on};
+use txtrail_runtime::link::{Inlet, Parcel, Recovered};
+use txtrail_runtime::{Error, ErrorKind, Outage, Result, Shutdown, failpoint};
+use txtrail_schemas::Note;
+
+use super::recovery::{Ledger, STREAM_KEY, recover};
+use super::transactions::Transactions;
+use super::{state, topics};
+
+const MAX_TRANSACTION_BYTES: usize = 8 << 20;
+/// A commit costs the broker far more than a message, so a transaction stays open for this long for
+/// each kilobyte in it, while more keeps coming.
+const OPEN_PER_KILOBYTE: Duration = Duration::from_micros(250);
+const LONGEST_OPEN: Duration = Duration::from_millis(100);
+const LULL: Duration = Duration::from_millis(10);
+const LEAST_INTERVAL: Duration = Duration::from_millis(3);
+const COPY_INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct Publisher {
+    cluster: Cluster,
+    transactions: Transactions,
+    state_reader: Reader,
+    ledger: Ledger,
+    /// Sent, but not known to be committed.
+    pending: Vec<Parcel>,
+    /// Since when the state topic has been behind the log.
+    copy_owed: Option<Instant>,
+    began: Instant,
+}
+
+impl Publisher {
+    pub fn open(cluster: Cluster) -> Result<(Self, Recovered)> {
+        let (transactions, state_reader) = (Transactions::fence(&cluster)?, cluster.reader("producer")?);
+        let (ledger, recovered) = recover(&cluster, &state_reader)?;
+        let began = Instant::now();
+        Ok((
+            Self { cluster, transactions, state_reader, ledger, pending: Vec::new(), copy_owed: None, began },
+            recovered,
+        ))
+    }
+
+    pub fn run(mut self, mut inlet: Inlet, gives_up: bool) {
+        let mut outage = Outage::new(gives_up);
+        outage.over();
+        while let Err(mut error) = self.publish(&mut inlet, &mut outage) {
+            let mended = loop {
+                // A session that has ended must not fence the one after it.
+                if error.kind() == ErrorKind::Superseded || inlet.durable.is_closed() {
+                    break Err(error);
+                }
+                match block_on(outage.wait(error, &Shutdown::default())).map(|()| self.reopen(&inlet)) {
+                    Ok(Err(again)) => error = again,
+                    outcome => break outcome.flatten(),
+                }
+            };
+            if let Err(error) = mended {
+                _ = inlet.durable.send(Err(error));
+                break;
+            }
+        }
+        // Before the clients, which are slow to close.
+        drop(inlet);
+    }
+
+    /// Returns once the producer has no more to say.
+    fn publish(&mut self, inlet: &mut Inlet, outage: &mut Outage) -> Result<()> {
+        loop {
+            let mut ended = false;
+            if self.pending.is_empty() {
+                match block_on(async { tokio::time::timeout(COPY_INTERVAL, inlet.parcels.next()).await }) {
+                    Ok(Some(parcel)) => self.pending.push(parcel),
+                    Ok(None) => ended = true,
+                    Err(_) => {}
+                }
+            }
+            if inlet.durable.is_closed() {
+                return Ok(());
+            }
+            state::new_requests(&self.state_reader).into_iter().for_each(|request| _ = inlet.requests.send(request));
+            if !self.pending.is_empty() || self.copy_owed.is_some() {
+                self.commit(inlet)?;
+                outage.over();
+            }
+            if ended {
+                return Ok(());
+            }
+        }
+    }
+
+    fn commit(&mut self, inlet: &mut Inlet) -> Result<()> {
+        self.announce_new_stream()?;
+        std::thread::sleep(LEAST_INTERVAL.saturating_sub(self.began.elapsed()));
+        failpoint("producer.before_send");
+        self.began = Instant::now();
+        self.transactions.begin()?;
+        let copies = self.copy_owed.is_some_and(|since| self.pending.is_empty() || since.elapsed() >= COPY_INTERVAL);
+        if copies {
+            self.ledger.copy().iter().try_for_each(|note| self.transactions.send_to_state(note))?;
+        }
+        self.send_parcels(inlet)?;
+        let offset = self.transactions.commit()?;
+        failpoint("producer.after_commit");
+        if copies {
+            self.ledger.copied();
+            self.copy_owed = None;
+        }
+        for parcel in self.pending.drain(..) {
+            self.ledger.apply(parcel.notes);
+            (self.ledger.head, self.ledger.offset) = (Some(parcel.head), offset);
+            self.copy_owed.get_or_insert_with(Instant::now);
+        }
+        _ = inlet.durable.send(Ok(self.ledger.head.clone()));
+        Ok(())
+    }
+
+    fn announce_new_stream(&self) -> Result<()> {
+        let stream = self.pending.first().map(|parcel| parcel.head.stream);
+        if let Some(stream) = stream.filter(|&stream| Some(stream) != self.ledger.head.as_ref().map(|head| head.stream))
+        {
+            self.transactions.begin()?;
+            self.transactions.send_to_state(&Note { key: STREAM_KEY.into(), value: Some(stream.to_string()) })?;
+            self.transactions.commit()?;
+        }
+        Ok(())
+    }
+
+    fn send_parcels(&mut self, inlet: &mut Inlet) -> Result<()> {
+        let (mut sent, mut bytes) = (0, 0);
+        while let Some(parcel) = self.pending.get(sent) {
+            let mut start = 0;
+            for &end in &parcel.messages.ends {
+                self.transactions.send_to_log(&parcel.messages.buffer[std::mem::replace(&mut start, end)..end])?;
+            }
+            (sent, bytes) = (sent + 1, bytes + start);
+            if sent == self.pending.len() && bytes < MAX_TRANSACTION_BYTES && self.began.elapsed() < LONGEST_OPEN {
+                let wait = (OPEN_PER_KILOBYTE * (bytes >> 10) as u32).saturating_sub(self.began.elapsed()).min(LULL);
+                let mut next = inlet.parcels.waiting();
+                if next.is_none() && wait >= Duration::from_millis(1) {
+                    next = block_on(async { tokio::time::timeout(wait, inlet.parcels.next()).await }).ok().flatten();
+                }
+                self.pending.extend(next);
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps of the pending parcels those that the log turns out to lack.
+    fn reopen(&mut self, inlet: &Inlet) -> Result<()> {
+        topics::ensure(&self.cluster)?;
+        if inlet.durable.is_closed() {
+            return Err(Error::transient("the session has ended"));
+        }
+        let (mut fresh, recovered) = Self::open(self.cluster.clone())?;
+        let committed = self.pending.iter().position(|parcel| Some(&parcel.head) == recovered.head.as_ref());
+        match (recovered.lost, committed) {
+            (Some(error), _) => return Err(error),
+            (None, Some(last)) => fresh.pending = self.pending.split_off(last + 1),
+            (None, None) if recovered.head == self.ledger.head => fresh.pending = std::mem::take(&mut self.pending),
+            (None, None) => {
+                return Err(Error::new(ErrorKind::Superseded, "the log does not end where this producer left it"));
+            }
+        }
+        let requests =
+            recovered.state.into_iter().filter(|(key, _)| key.starts_with(txtrail_runtime::ReloadRequest::KEY_PREFIX));
+        requests.for_each(|request| _ = inlet.requests.send(request));
+        fresh.copy_owed = Some(Instant::now());
+        let old = std::mem::replace(self, fresh);
+        std::thread::spawn(move || drop(old));
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! A transactional Kafka producer, and what its errors mean.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, Instant};
+
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
+use rdkafka::{ClientContext, Message};
+use txtrail_runtime::kafka::{Cluster, Complaints, TIMEOUT, TRANSACTION_TIMEOUT};
+use txtrail_runtime::{Error, ErrorKind, Result};
+use txtrail_schemas::Note;
+
+pub struct Transactions {
+    cluster: Cluster,
+    producer: BaseProducer<Deliveries>,
+}
+
+struct Deliveries {
+    complaints: Complaints,
+    log_offset: AtomicI64,
+    failure: Mutex<Option<KafkaError>>,
+}
+
+/// A record's opaque value, for one whose offset is wanted.
+const IN_LOG: usize = 1;
+
+impl ClientContext for Deliveries {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.complaints.log(level, facility, message);
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.complaints.error(error, reason);
+    }
+}
+
+impl ProducerContext for Deliveries {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult, opaque: usize) {
+        match result {
+            Ok(message) if opaque == IN_LOG => self.log_offset.store(message.offset(), Ordering::Relaxed),
+            Ok(_) => {}
+            Err((error, _)) => _ = self.failure.lock().map(|mut first| _ = first.get_or_insert_with(|| error.clone())),
+        }
+    }
+}
+
+impl Transactions {
+    /// Ends the open transaction of any older copy, and keeps that copy from writing again.
+    pub fn fence(cluster: &Cluster) -> Result<Self> {
+        let settings = [
+            ("transactional.id", &*cluster.pipeline),
+            ("transaction.timeout.ms", &TRANSACTION_TIMEOUT.as_millis().to_string()),
+            ("linger.ms", "0.2"),
+            ("batch.num.messages", "100000"),
+            ("queue.buffering.max.kbytes", "32768"),
+            ("retry.backoff.ms", "10"),
+        ];
+        let deliveries = Deliveries {
+            complaints: cluster.complaints.clone(),
+            log_offset: AtomicI64::new(0),
+            failure: Mutex::default(),
+        };
+        let this = Self { cluster: cluster.clone(), producer: cluster.client(&settings, deliveries)? };
+        // Without a connection, the search for the coordinator is tried again only after half a second.
+        _ = this.producer.client().fetch_metadata(Some(&cluster.log_topic), TIMEOUT);
+        this.checked(this.producer.init_transactions(2 * TIMEOUT))?;
+        Ok(this)
+    }
+
+    pub fn begin(&self) -> Result<()> {
+        self.checked(self.producer.begin_transaction())
+    }
+
+    pub fn send_to_log(&self, message: &[u8]) -> Result<()> {
+        self.send(BaseRecord::with_opaque_to(&self.cluster.log_topic, IN_LOG).payload(message))
+    }
+
+    pub fn send_to_state(&self, note: &Note) -> Result<()> {
+        let mut record = BaseRecord::with_opaque_to(&self.cluster.state_topic, 0).key(note.key.as_bytes());
+        record.payload = note.value.as_deref().map(str::as_bytes);
+        self.send(record)
+    }
+
+    fn send(&self, record: BaseRecord<[u8], [u8], usize>) -> Result<()> {
+        match self.producer.send(record.partition(0)) {
+            Err((KafkaError::MessageProduction(Code::QueueFull), record)) => {
+                self.flush()?;
+                self.checked(self.producer.send(record).map_err(|(error, _)| error))
+            }
+            sent => self.checked(sent.map_err(|(error, _)| error)),
+        }
+    }
+
+    /// The library's own flush waits in steps of 100 ms.
+    fn flush(&self) -> Result<()> {
+        let started = Instant::now();
+        while self.producer.in_flight_count() > 0 {
+            if started.elapsed() > 2 * TIMEOUT {
+                return self.checked(Err(KafkaError::Flush(Code::OperationTimedOut)));
+            }
+            let before = self.producer.in_flight_count();
+            self.producer.poll(Duration::ZERO);
+            if self.producer.in_flight_count() == before {
+                std::thread::sleep(
+                    (started.elapsed() / 8).clamp(Duration::from_micros(100), Duration::from_millis(20)),
+                );
+            }
+        }
+        self.checked(self.producer.context().failure.lock().ok().and_then(|mut first| first.take()).map_or(Ok(()), Err))
+    }
+
+    /// Returns the offset of the last message that was sent to the log.
+    pub fn commit(&self) -> Result<i64> {
+        self.flush()?;
+        txtrail_runtime::failpoint("producer.before_commit");
+        self.checked(self.producer.commit_transaction(2 * TIMEOUT))?;
+        Ok(self.producer.context().log_offset.load(Ordering::Relaxed))
+    }
+
+    fn checked(&self, outcome: KafkaResult<()>) -> Result<()> {
+        outcome.map_err(|error| {
+            (0..50).for_each(|_| self.producer.poll(Duration::ZERO));
+            let code = if let KafkaError::Transaction(error) = &error {
+                Some(error.code())
+            } else {
+                error.rdkafka_error_code()
+            };
+            let code = self.producer.client().fatal_error().map(|(code, _)| code).or(code);
+            match code {
+                Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch) => {
+                    Error::new(ErrorKind::Superseded, "another producer of this pipeline has taken over")
+                }
+                _ => self.cluster.error("cannot publish to Kafka", &code.map_or(error, KafkaError::MessageProduction)),
+            }
+        })
+    }
+}

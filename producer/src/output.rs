@@ -1,0 +1,266 @@
+//! Where a source puts what it reads: one stream of changes, definitions and load rows.
+//!
+//! Every change to the producer's state is a note in the transaction that caused it, so the state
+//! is always exactly what the log says.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+use txtrail_runtime::config::Rate;
+use txtrail_runtime::link::{Parcel, QueueSender, State};
+use txtrail_runtime::{Error, Result, now_micros};
+use txtrail_schemas::{
+    Audience, ChangeKind, Define, Definition, Head, MAX_ROW_BYTES, Mark, Note, Operation, Row, Step, TableId,
+    put_change,
+};
+
+use crate::writer::{Transaction, Writer};
+
+const TABLE_KEY: &str = "table/";
+const LOAD_KEY: &str = "load/";
+/// Past this many keys to read again, starting over is cheaper.
+const MAX_REREAD_KEYS: usize = 2000;
+
+/// A key's values, as canonical text.
+pub type Key = Vec<String>;
+
+/// How far a table's load is.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Load {
+    pub started: bool,
+    /// The last key that was read.
+    pub after: Option<Key>,
+    pub rows: u64,
+    /// Every chunk is out; the load ends once the stream has passed them.
+    pub read: bool,
+    /// Rows that changed their key while some of their values were not sent.
+    pub reread: Vec<Key>,
+    /// Of a table that was read in one chunk: tells the source which changes that chunk holds.
+    pub snapshot: Option<String>,
+    /// Lasts for one session, as the source's markers do.
+    #[serde(skip)]
+    pub end: Option<u64>,
+}
+
+pub struct Output {
+    writer: Writer,
+    parcels: QueueSender<Parcel>,
+    /// Ahead of the head's while the source has nothing to publish.
+    bookmark: String,
+    definitions: BTreeMap<TableId, Definition>,
+    loads: BTreeMap<TableId, Load>,
+    changed_loads: BTreeSet<TableId>,
+    rate: Option<Rate>,
+    /// When `load_rate` allows the next row.
+    load_due: Instant,
+}
+
+/// Reads the entries of the state whose keys are `prefix` and a table's id.
+pub fn entries<T: DeserializeOwned>(state: &State, prefix: &str) -> Result<BTreeMap<TableId, T>> {
+    let read = |(key, value): (&String, &String)| {
+        let id = key.strip_prefix(prefix)?.parse().ok()?;
+        Some(parse_entry(key, value).map(|entry| (id, entry)))
+    };
+    state.iter().filter_map(read).collect()
+}
+
+/// The tables that a producer's state has definitions of.
+pub fn captured_tables(state: &State) -> Result<Vec<txtrail_schemas::TableName>> {
+    Ok(entries(state, TABLE_KEY)?.values().map(Definition::table_name).collect())
+}
+
+pub fn parse_entry<T: DeserializeOwned>(key: &str, value: &str) -> Result<T> {
+    serde_json::from_str(value).map_err(|error| Error::lost(format!("the state's entry {key} is damaged: {error}")))
+}
+
+impl Output {
+    pub fn new(head: Head, state: &State, parcels: QueueSender<Parcel>, rate: Option<Rate>) -> Result<Self> {
+        Ok(Self {
+            bookmark: head.bookmark.clone(),
+            writer: Writer::new(head),
+            parcels,
+            definitions: entries(state, TABLE_KEY)?,
+            loads: entries(state, LOAD_KEY)?,
+            changed_loads: BTreeSet::new(),
+            rate,
+            load_due: Instant::now(),
+        })
+    }
+
+    pub fn head(&self) -> &Head {
+        self.writer.head()
+    }
+
+    pub fn definitions(&self) -> &BTreeMap<TableId, Definition> {
+        &self.definitions
+    }
+
+    pub fn loads(&self) -> &BTreeMap<TableId, Load> {
+        &self.loads
+    }
+
+    pub fn load_due(&self) -> Instant {
+        self.load_due
+    }
+
+    pub fn in_transaction(&self) -> bool {
+        self.writer.is_open()
+    }
+
+    pub fn begin(&mut self, transaction: Transaction) {
+        self.writer.begin(transaction);
+    }
+
+    /// Begins a transaction of txtrail's own, between two of the source's.
+    pub fn begin_own(&mut self) {
+        self.begin(Transaction { committed_micros: now_micros(), ..Transaction::default() });
+    }
+
+    /// Whether the open transaction has nothing to publish so far.
+    pub fn is_blank(&self) -> bool {
+        self.writer.is_blank() && self.changed_loads.is_empty()
+    }
+
+    /// Where the source would go on, as of the open transaction's end or of now.
+    pub fn bookmark_mut(&mut self) -> &mut String {
+        &mut self.bookmark
+    }
+
+    /// Whether the source has moved on without the log knowing.
+    pub fn has_idle_progress(&self) -> bool {
+        self.bookmark != self.head().bookmark
+    }
+
+    pub fn commit(&mut self) {
+        while let Some(table) = self.changed_loads.pop_first() {
+            let load = self.loads.get(&table).cloned();
+            self.note(format!("{LOAD_KEY}{table}"), load.as_ref());
+        }
+        if self.writer.is_blank() { self.writer.abandon() } else { self.writer.commit(&self.bookmark) }
+    }
+
+    pub fn heartbeat(&mut self) {
+        self.begin_own();
+        self.writer.commit(&self.bookmark);
+    }
+
+    pub fn put(&mut self, operation: Operation) {
+        self.writer.put(operation);
+    }
+
+    pub fn note<T: Serialize>(&mut self, key: String, value: Option<&T>) {
+        let value = value.map(|value| serde_json::to_string(value).expect("plain data"));
+        self.put(Operation::Note(Note { key, value }));
+    }
+
+    pub fn forget(&mut self, key: String) {
+        self.put(Operation::Note(Note { key, value: None }));
+    }
+
+    /// Publishes a change. Its rows are values as `Value::put` writes them, `width` each.
+    pub fn change(
+        &mut self,
+        table: TableId,
+        kind: ChangeKind,
+        in_load: bool,
+        width: usize,
+        rows: [&[u8]; 2],
+    ) -> Result<()> {
+        if let Some(row) = rows.iter().find(|row| row.len() > MAX_ROW_BYTES)
+            && let Some(definition) = self.definitions.get(&table)
+        {
+            let (name, key) = (definition.table_name(), definition.describe_key(&Row::from_encoded(row.to_vec())));
+            return Err(Error::stop(format!("a row of {name} ({key}) is larger than the limit of 256 MiB"))
+                .help("leave its large column out with exclude_columns"));
+        }
+        self.writer.put_encoded(kind != ChangeKind::Load, |out| put_change(out, table, kind, in_load, width, rows));
+        Ok(())
+    }
+
+    /// Publishes a definition. A load follows if one is asked for, or was open under the old one.
+    pub fn define(&mut self, definition: Definition, load: Option<Audience>) {
+        let table = definition.id;
+        if load.is_some() || self.loads.contains_key(&table) {
+            self.set_load(table, Some(Load::default()));
+        }
+        self.note(format!("{TABLE_KEY}{table}"), Some(&definition));
+        self.put(Operation::Define(Box::new(Define { definition: definition.clone(), load })));
+        self.definitions.insert(table, definition);
+    }
+
+    pub fn reload(&mut self, table: TableId, audience: Audience) {
+        if let Some(definition) = self.definitions.get(&table) {
+            self.define(definition.clone(), Some(audience));
+        }
+    }
+
+    pub fn retire(&mut self, table: TableId, step: Step) {
+        self.definitions.remove(&table);
+        self.set_load(table, None);
+        self.forget(format!("{TABLE_KEY}{table}"));
+        self.put(Operation::Mark(Mark { table, step }));
+    }
+
+    pub fn set_load(&mut self, table: TableId, load: Option<Load>) {
+        self.changed_loads.insert(table);
+        match load {
+            Some(load) => self.loads.insert(table, load),
+            None => self.loads.remove(&table),
+        };
+    }
+
+    pub fn end_load_at(&mut self, table: TableId, marker: u64) {
+        self.loads.entry(table).and_modify(|load| load.end = Some(marker));
+    }
+
+    /// A row took this key while some of its values were not sent, so no chunk may have them.
+    pub fn reread(&mut self, table: TableId, key: Key) {
+        let Some(load) = self.loads.get_mut(&table).filter(|load| load.started && load.snapshot.is_none()) else {
+            return;
+        };
+        load.reread.push(key);
+        load.end = None;
+        if load.reread.len() > MAX_REREAD_KEYS {
+            *load = Load::default();
+        }
+        self.changed_loads.insert(table);
+    }
+
+    /// Begins a chunk's transaction, once the source is sure that it can read it.
+    pub fn begin_chunk(&mut self, table: TableId) {
+        self.begin_own();
+        self.load_due = self.load_due.max(Instant::now());
+        if self.loads.get(&table).is_some_and(|load| !load.started) {
+            self.put(Operation::Mark(Mark { table, step: Step::LoadStart }));
+        }
+    }
+
+    pub async fn load_row(&mut self, table: TableId, width: usize, row: &[u8]) -> Result<()> {
+        self.change(table, ChangeKind::Load, false, width, [&[], row])?;
+        if let Some(rate) = self.rate {
+            self.load_due += Duration::from_secs_f64(row.len() as f64 / rate.bytes_per_second);
+            // Most waiting is done between chunks, while the stream flows.
+            if self.load_due > Instant::now() + Duration::from_secs(2) {
+                tokio::time::sleep_until(self.load_due).await;
+            }
+        }
+        self.send().await
+    }
+
+    /// Hands on the messages that are cut, and waits while the log is behind.
+    pub async fn send(&mut self) -> Result<()> {
+        if !self.writer.has_messages() {
+            return Ok(());
+        }
+        let parcel = self.writer.take();
+        let bytes = parcel.messages.buffer.capacity();
+        if self.parcels.send(parcel, bytes).await { Ok(()) } else { Err(Error::transient("the log takes no more")) }
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.parcels.is_closed()
+    }
+}

@@ -1,0 +1,244 @@
+//! One stretch of work between a source and the log, from the log's last message on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep_until, timeout};
+use txtrail_runtime::config::{Config, Pattern};
+use txtrail_runtime::link::{Outlet, Recovered, Sibling};
+use txtrail_runtime::{Error, ErrorKind, Outage, ReloadRequest, Result, failpoint};
+use txtrail_schemas::{Audience, Head, Operation, Resync};
+use uuid::Uuid;
+
+use crate::loads::Loader;
+use crate::output::Output;
+use crate::source::{self, Source, Start};
+
+pub const HEARTBEAT: Duration = Duration::from_secs(5);
+/// While the source's log grows with nothing to publish, heartbeats come sooner, to let it forget.
+const BUSY_HEARTBEAT: Duration = Duration::from_secs(1);
+const LULL: Duration = Duration::from_millis(3);
+const TURN: Duration = Duration::from_millis(50);
+const IDLE_TURN: Duration = Duration::from_millis(500);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// Time for the stream, which it gives up early if it is silent for `lull`.
+struct Turn {
+    ends: Instant,
+    lull: Duration,
+}
+
+impl Turn {
+    fn new(length: Duration, lull: Duration) -> Self {
+        Self { ends: Instant::now() + length, lull }
+    }
+
+    fn is_over(&self) -> bool {
+        Instant::now() >= self.ends
+    }
+}
+
+pub struct Session {
+    source: Box<dyn Source>,
+    output: Output,
+    loader: Loader,
+    durable: watch::Receiver<Result<Option<Head>>>,
+    requests: mpsc::UnboundedReceiver<(String, String)>,
+    waiting_requests: BTreeMap<String, String>,
+    served_requests: BTreeSet<String>,
+    /// With `--until-caught-up`, the marker to pass.
+    goal: Option<u64>,
+    /// The last message, and when it was noticed.
+    published: (u64, Instant),
+}
+
+impl Session {
+    /// With `may_accept_gap`, a lost position gives way to a new stream if a request allows that.
+    pub async fn open(
+        config: Arc<Config>,
+        outlet: Outlet,
+        until_caught_up: bool,
+        may_accept_gap: bool,
+    ) -> Result<Self> {
+        let Recovered { head, state, lost } = outlet.recovered;
+        let (mut requests, mut state): (BTreeMap<_, _>, _) =
+            state.into_iter().partition(|(key, _)| key.starts_with(ReloadRequest::KEY_PREFIX));
+        let accepts_gap = requests.values().any(|request| parse_request(request).is_some_and(|it| it.accept_gap));
+        let start = head.as_ref().map_or(Start::First, |head| Start::After(&head.bookmark, &state));
+        let opened = match lost {
+            Some(error) => Err(error),
+            None => source::open(config.clone(), start).await,
+        };
+        let (mut source, head, void) = match opened {
+            Err(error) if error.kind() == ErrorKind::Lost && may_accept_gap && accepts_gap => {
+                tracing::warn!("{}; going on from the source's present, as asked", error.summary());
+                let head = Head { stream: Uuid::new_v4(), sequence: 0, ..head.unwrap_or_default() };
+                state.append(&mut requests);
+                (source::open(config.clone(), Start::AfterGap).await?, head, Some(std::mem::take(&mut state)))
+            }
+            opened => (opened?, head.unwrap_or(Head { stream: Uuid::new_v4(), ..Head::default() }), None),
+        };
+
+        let mut output = Output::new(head, &state, outlet.parcels, config.source.load_rate)?;
+        output.begin_own();
+        if let Some(void) = void {
+            output.put(Operation::Resync(Resync { sinks: Vec::new() }));
+            void.into_keys().for_each(|key| output.forget(key));
+        }
+        source.begin(&mut output)?;
+        output.commit();
+        Ok(Self {
+            goal: if until_caught_up { Some(source.mark().await?) } else { None },
+            source,
+            output,
+            loader: Loader::new(config.source.load_rate),
+            durable: outlet.durable,
+            requests: outlet.requests,
+            waiting_requests: requests,
+            served_requests: BTreeSet::new(),
+            published: (0, Instant::now()),
+        })
+    }
+
+    /// Returns only once caught up, with the last message, which is then safe in the log.
+    pub async fn run(&mut self, outage: &mut Outage, sibling: &watch::Sender<Sibling>) -> Result<Head> {
+        let outcome = self.stream(outage, sibling).await;
+        if outcome.is_err() && self.output.is_cut_off() {
+            return Err(self.why_cut_off().await);
+        }
+        outcome
+    }
+
+    async fn stream(&mut self, outage: &mut Outage, sibling: &watch::Sender<Sibling>) -> Result<Head> {
+        self.serve_requests();
+        self.output.heartbeat();
+        let (opening, mut turn) = (self.output.head().sequence, Turn::new(Duration::ZERO, LULL));
+        loop {
+            if !self.output.in_transaction() && turn.is_over() {
+                let Some(next) = self.between_transactions().await? else { return self.finish().await };
+                turn = next;
+            }
+            self.output.send().await?;
+            tokio::select! {
+                biased;
+                _ = self.durable.changed() => if self.acknowledge().await? >= opening {
+                    outage.over();
+                    sibling.send_if_modified(|state| std::mem::replace(state, Sibling::Running) != Sibling::Running);
+                },
+                Some((key, request)) = self.requests.recv() => drop(self.waiting_requests.insert(key, request)),
+                ready = self.source.receive() => {
+                    ready?;
+                    self.source.publish(&mut self.output, turn.is_over()).await?;
+                }
+                () = sleep_until(turn.ends.min(Instant::now() + turn.lull)), if !self.output.in_transaction() => {
+                    turn.ends = Instant::now();
+                }
+            }
+        }
+    }
+
+    /// Does all that is not streaming. Returns the stream's next turn, or None once caught up.
+    async fn between_transactions(&mut self) -> Result<Option<Turn>> {
+        let started = Instant::now();
+        self.serve_requests();
+        let settled = self.source.survey(&mut self.output).await?;
+        Loader::end_passed_loads(&*self.source, &mut self.output);
+        let mut loading = false;
+        while started.elapsed() < TURN && self.loader.step(&mut *self.source, &mut self.output).await? {
+            loading = true;
+        }
+        self.beat();
+        let busy = !settled || !self.output.loads().is_empty();
+        Ok(match self.goal {
+            Some(marker) if !busy && self.source.has_passed(marker) => None,
+            // Under a backlog, the stream gets as much time as the load took.
+            _ if loading => Some(Turn::new(started.elapsed(), LULL)),
+            goal if busy || goal.is_some() => Some(Turn::new(TURN, LULL * 3)),
+            _ => Some(Turn::new(IDLE_TURN, IDLE_TURN)),
+        })
+    }
+
+    fn beat(&mut self) {
+        let interval = if self.output.has_idle_progress() { BUSY_HEARTBEAT } else { HEARTBEAT };
+        if self.published.0 == self.output.head().sequence && self.published.1.elapsed() >= interval {
+            self.output.heartbeat();
+        }
+        if self.published.0 != self.output.head().sequence {
+            self.published = (self.output.head().sequence, Instant::now());
+        }
+    }
+
+    fn serve_requests(&mut self) {
+        while let Some((key, request)) = self.waiting_requests.pop_first() {
+            if !self.served_requests.insert(key.clone()) {
+                continue;
+            }
+            self.output.begin_own();
+            match parse_request(&request) {
+                Some(request) => self.plan_reload(request),
+                None => tracing::warn!("ignoring {key}, which is no request that this version knows"),
+            }
+            self.output.forget(key);
+            self.output.commit();
+        }
+    }
+
+    fn plan_reload(&mut self, request: ReloadRequest) {
+        let audience = Audience { sinks: request.sinks };
+        if request.tables.is_empty() {
+            self.output.put(Operation::Resync(Resync { sinks: audience.sinks.clone() }));
+        }
+        let patterns: Vec<Pattern> = request.tables.iter().filter_map(|pattern| pattern.parse().ok()).collect();
+        let wanted = self.output.definitions().values().filter(|definition| {
+            request.tables.is_empty() || patterns.iter().any(|pattern| pattern.matches(&definition.table_name()))
+        });
+        for (table, name) in wanted.map(|definition| (definition.id, definition.table_name())).collect::<Vec<_>>() {
+            tracing::info!("{name} will be loaded again, as asked");
+            // One table a transaction, since a target can lock only so many at once. The request goes with the last.
+            self.output.commit();
+            self.output.begin_own();
+            self.output.reload(table, audience.clone());
+        }
+    }
+
+    async fn finish(&mut self) -> Result<Head> {
+        self.output.heartbeat();
+        self.output.send().await?;
+        while self.acknowledge().await? < self.output.head().sequence {
+            _ = self.durable.changed().await;
+        }
+        Ok(self.output.head().clone())
+    }
+
+    /// Lets the source forget what is safe in the log, and returns that sequence number.
+    async fn acknowledge(&mut self) -> Result<u64> {
+        if self.durable.has_changed().is_err() {
+            return Err(self.why_cut_off().await);
+        }
+        let Some(head) = self.durable.borrow_and_update().clone()? else { return Ok(0) };
+        self.source.acknowledge(&head.bookmark).await?;
+        failpoint("producer.after_acknowledge");
+        Ok(head.sequence)
+    }
+
+    async fn why_cut_off(&mut self) -> Error {
+        while self.durable.changed().await.is_ok() {}
+        let reason = self.durable.borrow().clone().err();
+        reason.unwrap_or_else(|| Error::new(ErrorKind::Superseded, "the log was closed"))
+    }
+
+    /// Lets the log take what it was given, and tells the source. Nothing is lost if this is cut short.
+    pub async fn close(self) {
+        let Self { mut source, output, mut durable, .. } = self;
+        drop(output);
+        _ = timeout(CLOSE_TIMEOUT, async { while durable.changed().await.is_ok() {} }).await;
+        let last = durable.borrow().clone();
+        _ = timeout(CLOSE_TIMEOUT / 4, source.close(last.ok().flatten().as_ref().map(|head| &*head.bookmark))).await;
+    }
+}
+
+fn parse_request(json: &str) -> Option<ReloadRequest> {
+    serde_json::from_str(json).ok()
+}

@@ -1,0 +1,79 @@
+//! What the producer needs of a database.
+
+mod postgres;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use txtrail_runtime::Result;
+use txtrail_runtime::config::{Config, Url};
+use txtrail_runtime::link::State;
+use txtrail_schemas::TableId;
+
+use crate::output::{Key, Output};
+
+#[derive(Clone, Copy)]
+pub enum Start<'a> {
+    /// The log is empty.
+    First,
+    /// The log's last bookmark, and the state as of there.
+    After(&'a str, &'a State),
+    /// The position is lost, and the user has accepted that.
+    AfterGap,
+}
+
+/// Fails with `ErrorKind::Lost` if the source cannot go on exactly from `start`.
+pub async fn open(config: Arc<Config>, start: Start<'_>) -> Result<Box<dyn Source>> {
+    match config.source.url()? {
+        Url::Postgres(address) => Ok(Box::new(postgres::Postgres::open(config, address, start).await?)),
+    }
+}
+
+pub enum Range<'a> {
+    /// The next `rows` rows in key order; or the whole table, if it has no key to go by.
+    After {
+        key: Option<&'a Key>,
+        rows: u64,
+    },
+    Keys(&'a [Key]),
+}
+
+#[derive(Default)]
+pub struct Chunk {
+    pub rows: u64,
+    pub bytes: u64,
+    pub last_key: Option<Key>,
+    /// Set if this was the whole table. From then on the source marks the changes that it holds as `in_load`.
+    pub snapshot: Option<String>,
+    pub estimated_rows: u64,
+}
+
+#[async_trait(?Send)]
+pub trait Source {
+    /// Writes into a session's first transaction: its bookmark, and what differs from the last session.
+    fn begin(&mut self, output: &mut Output) -> Result<()>;
+
+    /// Waits until there is something to publish. May be cancelled.
+    async fn receive(&mut self) -> Result<()>;
+
+    /// Publishes what was received; with `pause`, no further than the next end of a transaction.
+    async fn publish(&mut self, output: &mut Output, pause: bool) -> Result<()>;
+
+    /// Lets the source forget everything up to a bookmark.
+    async fn acknowledge(&mut self, bookmark: &str) -> Result<()>;
+
+    /// Commits a marker, which the stream passes after all that was committed before.
+    async fn mark(&mut self) -> Result<u64>;
+
+    fn has_passed(&self, marker: u64) -> bool;
+
+    /// Looks, when due, for what the stream does not tell: new, dropped and altered tables.
+    /// True if the definitions were those of the catalog at the last look. Only between transactions.
+    async fn survey(&mut self, output: &mut Output) -> Result<bool>;
+
+    /// Publishes a chunk, from `Output::begin_chunk` on, under a snapshot that sees all that is published.
+    /// None, and nothing published, if that is not possible yet. Only between transactions.
+    async fn read_chunk(&mut self, table: TableId, range: Range<'_>, output: &mut Output) -> Result<Option<Chunk>>;
+
+    async fn close(&mut self, bookmark: Option<&str>);
+}

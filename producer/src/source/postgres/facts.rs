@@ -1,0 +1,84 @@
+//! What PostgreSQL's catalog says of a table, whether read now or written into the log by the event trigger.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use txtrail_runtime::Result;
+use txtrail_runtime::postgres::Session;
+use txtrail_schemas::TableName;
+
+use super::pgoutput::{Oid, Relation};
+
+pub const DESCRIBE: &str = include_str!("describe.sql");
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Facts {
+    pub oid: Oid,
+    pub schema: String,
+    pub name: String,
+    pub partitioned: bool,
+    /// The highest column number ever used.
+    pub last_number: i16,
+    /// Of the table, or of each partition. A rewrite or truncate changes one.
+    pub filenodes: BTreeMap<Oid, u32>,
+    pub attributes: Vec<Attribute>,
+    pub key: Option<Index>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Attribute {
+    pub number: i16,
+    pub name: String,
+    pub type_oid: Oid,
+    pub modifier: i32,
+    /// The version of its catalog row, which `ALTER … TYPE` changes even if the type stays.
+    pub stamp: String,
+    pub expression: Option<String>,
+    pub is_virtual: bool,
+    /// What rows older than the column hold; partitions may differ. Never stored, as the column may be left out.
+    #[serde(default, skip_serializing)]
+    pub missing: Vec<Option<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Index {
+    pub numbers: Vec<i16>,
+    pub primary: bool,
+    pub deferrable: bool,
+}
+
+impl Attribute {
+    /// `with_generated`: whether the publication sends stored generated columns.
+    pub fn is_sent(&self, with_generated: bool) -> bool {
+        self.expression.is_none() || with_generated && !self.is_virtual
+    }
+}
+
+impl Facts {
+    pub async fn read(session: &mut Session, tables: &[Oid]) -> Result<Vec<Self>> {
+        let oids = tables.iter().map(Oid::to_string).collect::<Vec<_>>().join(",");
+        session.records(&DESCRIBE.replace("(wanted)", &format!("('{{{oids}}}'::oid[])"))).await
+    }
+
+    pub fn table_name(&self) -> TableName {
+        TableName::new(&self.schema, &self.name)
+    }
+
+    pub fn attribute(&self, number: i16) -> Option<&Attribute> {
+        self.attributes.binary_search_by_key(&number, |attribute| attribute.number).ok().map(|at| &self.attributes[at])
+    }
+
+    pub fn sent(&self, with_generated: bool) -> impl Iterator<Item = &Attribute> {
+        self.attributes.iter().filter(move |attribute| attribute.is_sent(with_generated))
+    }
+
+    pub fn has_columns_of(&self, relation: &Relation, with_generated: bool) -> bool {
+        let sent = self.sent(with_generated).map(|it| (&it.name, it.type_oid, it.modifier));
+        sent.eq(relation.columns.iter().map(|it| (&it.name, it.type_oid, it.modifier)))
+    }
+
+    /// Whether the default replica identity finds a row.
+    pub fn has_plain_primary_key(&self) -> bool {
+        self.key.as_ref().is_some_and(|key| key.primary && !key.deferrable)
+    }
+}

@@ -1,0 +1,14 @@
+-- Changes whenever the survey could find something new, and costs far less than the survey.
+SELECT concat_ws(' ', count(*), sum(hashtext(version))) FROM (
+    SELECT xmin::text || oid AS version FROM pg_class WHERE relpersistence <> 't'
+    UNION ALL SELECT a.xmin::text || attnum FROM pg_attribute a JOIN pg_class c ON c.oid = attrelid
+        WHERE attnum > 0 AND relkind IN ('r', 'p', 'c') AND relpersistence <> 't'
+    UNION ALL SELECT i.xmin::text FROM pg_index i JOIN pg_class c ON c.oid = indrelid WHERE relpersistence <> 't'
+    UNION ALL SELECT xmin::text FROM pg_namespace WHERE nspname !~ '^pg_'
+    UNION ALL SELECT xmin::text FROM pg_type WHERE typtype IN ('d', 'e')
+    UNION ALL SELECT xmin::text FROM pg_enum
+    UNION ALL SELECT xmin::text FROM pg_trigger
+    UNION ALL SELECT xmin::text FROM pg_event_trigger
+    UNION ALL SELECT xmin::text FROM pg_publication
+    UNION ALL SELECT xmin::text FROM pg_publication_rel
+) versions

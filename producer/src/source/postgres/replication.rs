@@ -1,0 +1,122 @@
+//! The running stream: reads it in large gulps, and reports to the server from a task of its own,
+//! so that the connection lives while the log pushes back.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep_until, timeout};
+use txtrail_runtime::{Error, ErrorKind, Result};
+
+use super::position::Lsn;
+use super::wire::{Frames, SILENCE, Socket, Wire, parse_error};
+
+const STATUS_INTERVAL: Duration = Duration::from_secs(1);
+/// The server makes a system call for each message, and wakes a waiting reader for each. Behind a
+/// backlog, a reader that pauses after a small read saves it most of that.
+const GULP_BYTES: usize = 64 << 10;
+const GULP_PAUSE: Duration = Duration::from_millis(1);
+
+#[derive(Default)]
+struct Status {
+    acknowledged: AtomicU64,
+    closing: AtomicBool,
+    wanted: Notify,
+}
+
+pub struct Replication {
+    socket: ReadHalf<Box<dyn Socket>>,
+    frames: Frames,
+    status: Arc<Status>,
+    reporter: JoinHandle<()>,
+    pub behind: bool,
+    last_read: (Instant, usize),
+    /// Time spent waiting since the last read, which a cancelled wait must not reset.
+    waiting_since: Option<Instant>,
+}
+
+impl Replication {
+    pub fn new(wire: Wire) -> Self {
+        let ((socket, writer), status) = (tokio::io::split(wire.socket), Arc::<Status>::default());
+        let reporter = tokio::spawn(report(writer, status.clone()));
+        let last_read = (Instant::now(), 0);
+        Self { socket, frames: wire.frames, status, reporter, behind: false, last_read, waiting_since: None }
+    }
+
+    /// Waits for a whole message. May be cancelled.
+    pub async fn receive(&mut self) -> Result<()> {
+        while !self.frames.has_whole() {
+            if self.behind && self.last_read.1 < GULP_BYTES {
+                sleep_until(self.last_read.0 + GULP_PAUSE).await;
+            }
+            let deadline = *self.waiting_since.get_or_insert_with(Instant::now) + SILENCE;
+            let filled = tokio::time::timeout_at(deadline, self.frames.fill(&mut self.socket)).await;
+            let bytes = filled.map_err(|_| Error::transient("the replication connection hangs"))??;
+            (self.last_read, self.waiting_since) = ((Instant::now(), bytes), None);
+        }
+        Ok(())
+    }
+
+    /// The next message of the stream that has been received.
+    pub fn take(&mut self) -> Result<Option<Bytes>> {
+        loop {
+            match self.frames.take() {
+                None => return Ok(None),
+                Some((b'd', body)) => return Ok(Some(body)),
+                Some((b'E', body)) => {
+                    let error = parse_error(&body);
+                    return Err(match error.kind() {
+                        ErrorKind::Transient => error,
+                        // The publication was gone at this place in the log, or the log itself is.
+                        _ if error.has_code(&["42704", "55000"]) => Error::lost(error.summary()),
+                        _ => error.with_kind(ErrorKind::Stop),
+                    }
+                    .context("the source ended the stream"));
+                }
+                Some((b'c' | b'C', _)) => return Err(Error::transient("the source ended the stream")),
+                Some(_) => {}
+            }
+        }
+    }
+
+    pub fn acknowledge(&self, position: Lsn) {
+        self.status.acknowledged.fetch_max(position.0, Ordering::Relaxed);
+    }
+
+    pub fn report_now(&self) {
+        self.status.wanted.notify_one();
+    }
+
+    /// Returns once the server has taken the last acknowledgement and let go of the slot.
+    pub async fn close(&mut self) {
+        self.status.closing.store(true, Ordering::Relaxed);
+        self.report_now();
+        _ = tokio::io::copy(&mut self.socket, &mut tokio::io::sink()).await;
+    }
+}
+
+impl Drop for Replication {
+    fn drop(&mut self) {
+        self.reporter.abort();
+    }
+}
+
+async fn report(mut socket: WriteHalf<Box<dyn Socket>>, status: Arc<Status>) {
+    loop {
+        let asks_for_reply = timeout(STATUS_INTERVAL, status.wanted.notified()).await.is_err();
+        let position = status.acknowledged.load(Ordering::Relaxed).to_be_bytes();
+        let clock = (txtrail_runtime::now_micros() - super::pgoutput::EPOCH_MICROS).to_be_bytes();
+        let mut message =
+            [&b"d\0\0\0\x26r"[..], &position, &position, &position, &clock, &[asks_for_reply.into()]].concat();
+        if status.closing.load(Ordering::Relaxed) {
+            message.extend_from_slice(b"X\0\0\0\x04");
+        }
+        if socket.write_all(&message).await.and(socket.flush().await).is_err() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Starts the stream exactly at the bookmark, or names the reason why it cannot.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use txtrail_runtime::postgres::{Session, VALUE_SETTINGS, identifier, literal};
+use txtrail_runtime::{Error, Result};
+
+use super::position::{Bookmark, Lsn};
+use super::wire::Wire;
+
+/// The server that a stream's positions belong to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lineage {
+    system: String,
+    timeline: u32,
+}
+
+#[derive(Deserialize)]
+pub struct Slot {
+    plugin: Option<String>,
+    database: Option<String>,
+    active_pid: Option<i32>,
+    confirmed_flush_lsn: Option<String>,
+    wal_status: Option<String>,
+    /// From PostgreSQL 17 on.
+    invalidation_reason: Option<String>,
+}
+
+impl Slot {
+    pub async fn find(session: &mut Session, name: &str) -> Result<Option<Self>> {
+        let query = format!("SELECT * FROM pg_replication_slots WHERE slot_name = {}", literal(name));
+        let slot: Option<Self> = session.records(&query).await?.pop();
+        let ours = |slot: &Self| {
+            slot.plugin.as_deref() == Some("pgoutput")
+                && slot.database.as_ref() == Some(&session.backend.address.database)
+        };
+        match slot {
+            // One that is being created has no plugin yet.
+            Some(slot) if !ours(&slot) && slot.active_pid.is_none() => {
+                Err(Error::stop(format!("the slot {name} belongs to another database or plugin"))
+                    .help("choose another name with source.slot"))
+            }
+            slot => Ok(slot),
+        }
+    }
+
+    /// Waits while another process has it.
+    pub async fn when_free(session: &mut Session, name: &str) -> Result<Option<Self>> {
+        let mut tries = 0u64;
+        loop {
+            let slot = Self::find(session, name).await?;
+            let Some(pid) = slot.as_ref().and_then(|slot| slot.active_pid) else { return Ok(slot) };
+            tries += 1;
+            if tries == 20 {
+                tracing::warn!("the slot {name} is in use by process {pid} of the source; waiting for it");
+            }
+            tokio::time::sleep(Duration::from_millis((5 * tries).min(500))).await;
+        }
+    }
+
+    pub fn is_invalid(&self) -> bool {
+        self.wal_status.as_deref() == Some("lost") || self.invalidation_reason.is_some()
+    }
+
+    pub fn confirmed(&self) -> Lsn {
+        self.confirmed_flush_lsn.as_deref().and_then(Lsn::parse).unwrap_or_default()
+    }
+}
+
+pub fn create_statement(name: &str, version: u32) -> String {
+    let failover = if version >= 170_000 { ", failover => true" } else { "" };
+    format!("SELECT pg_create_logical_replication_slot({}, 'pgoutput'{failover})", literal(name))
+}
+
+/// A replication connection, the server behind it, and the end of that server's log.
+pub async fn connect(session: &Session) -> Result<(Wire, Lineage, Lsn)> {
+    let address = &session.backend.address;
+    let mut wire = Wire::open(address, &session.backend.host).await.map_err(|error| {
+        let refused = error.has_code(&["42501"]);
+        let error = error.context("cannot open a replication connection to the source");
+        if refused { error.help(format!("ALTER ROLE {} REPLICATION", identifier(&address.user))) } else { error }
+    })?;
+    // A frozen producer holds its slot until the sender's timeout.
+    wire.query(&format!("{VALUE_SETTINGS} SET search_path = pg_catalog; SET wal_sender_timeout = '20s'")).await?;
+    let row = wire.query("IDENTIFY_SYSTEM").await?.pop().unwrap_or_default();
+    if let [Some(system), Some(timeline), Some(end), ..] = &row[..]
+        && let (Ok(timeline), Some(end)) = (timeline.parse(), Lsn::parse(end))
+    {
+        return Ok((wire, Lineage { system: system.clone(), timeline }, end));
+    }
+    Err(Error::stop("the source did not identify itself"))
+}
+
+/// Checks that the log of the server `now`, which ends at `end`, is the one that `then` had up to `position`.
+pub async fn check_lineage(wire: &mut Wire, then: &Lineage, now: &Lineage, position: Lsn, end: Lsn) -> Result<()> {
+    if then.system != now.system {
+        return Err(Error::lost(format!(
+            "the source was replaced: its system id is {}, not {}",
+            now.system, then.system
+        )));
+    }
+    let mut shared_until = Some(end);
+    if then.timeline != now.timeline {
+        let row = if now.timeline > then.timeline {
+            wire.query(&format!("TIMELINE_HISTORY {}", now.timeline)).await?.pop()
+        } else {
+            None
+        };
+        let history = row.and_then(|mut row| row.pop().flatten()).unwrap_or_default();
+        shared_until = history.lines().find_map(|line| {
+            let mut words = line.split_whitespace();
+            (words.next()?.parse() == Ok(then.timeline)).then(|| Lsn::parse(words.next()?))?
+        });
+    }
+    if shared_until.is_none_or(|shared| shared < position) {
+        return Err(restored(position));
+    }
+    Ok(())
+}
+
+pub fn restored(position: Lsn) -> Error {
+    Error::lost(format!(
+        "the source's log no longer has what was published up to {position}: the source was restored from a backup, \
+         or failed over to a standby whose timeline forked before that"
+    ))
+}
+
+/// Starts streaming. True if the stream must begin with the bookmark's last transaction, as proof that it is the same log.
+pub async fn start(
+    wire: &mut Wire,
+    session: &mut Session,
+    name: &str,
+    publication: &str,
+    from: Bookmark,
+) -> Result<bool> {
+    let ahead = |slot: &Slot| {
+        let confirmed = slot.confirmed();
+        let error = format!(
+            "the slot {name} was advanced or made again by someone else: it is at {confirmed}, the log at {}",
+            from.position
+        );
+        if confirmed > from.position { Err(Error::lost(error)) } else { Ok(confirmed) }
+    };
+    let dropped =
+        || Error::lost(format!("the slot {name} is missing: it was dropped, or did not follow a failover or restore"));
+    let slot = Slot::when_free(session, name).await?.ok_or_else(dropped)?;
+    if slot.is_invalid() {
+        return Err(Error::lost(format!(
+            "the slot {name} was invalidated: the source no longer has the WAL that it needs"
+        )));
+    }
+    let confirmed = ahead(&slot)?;
+    let proof = from.last.map(|(commit, _)| commit).filter(|&commit| commit >= confirmed);
+    wire.query(&format!(
+        "START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names {})",
+        identifier(name),
+        proof.unwrap_or(from.position),
+        literal(&identifier(publication))
+    ))
+    .await?;
+    // Only now can no one else move it, and the server skips ahead without a word.
+    if ahead(&Slot::find(session, name).await?.ok_or_else(dropped)?)? != confirmed {
+        return Err(Error::transient(format!("the slot {name} moved while the stream started")));
+    }
+    Ok(proof.is_some())
+}

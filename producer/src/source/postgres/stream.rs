@@ -1,0 +1,275 @@
+//! Publishes the stream's events.
+
+use serde::Deserialize;
+use txtrail_runtime::{Error, Result};
+use txtrail_schemas::{Audience, ChangeKind, Operation, Row, Statement, TableId, TableName};
+
+use super::facts::Facts;
+use super::infer::infer;
+use super::layout::Layout;
+use super::pgoutput::{self, Datum, Event, Oid, Old, Relation, Tuple};
+use super::position::Lsn;
+use super::tracked::{Tracked, Witness};
+use super::types::Types;
+use super::{Postgres, slot};
+use crate::output::Output;
+use crate::writer::Transaction;
+
+/// A transaction that is sent this long after its commit is part of a backlog.
+const BEHIND_MICROS: i64 = 20_000;
+const NOTE_VERSION: &str = "1";
+
+#[derive(Default)]
+pub struct Open {
+    commit: Lsn,
+    xid: u64,
+    committed_micros: i64,
+    /// It is in the log already.
+    repeated: bool,
+    /// Waits for a change of a captured table.
+    statement: Option<Statement>,
+    rewritten: Vec<Oid>,
+    /// The relation message just before this event.
+    previous_relation: Option<Oid>,
+}
+
+#[derive(Deserialize)]
+struct Described {
+    tag: String,
+    facts: Facts,
+}
+
+impl Postgres {
+    pub(super) async fn publish_received(&mut self, output: &mut Output, pause: bool) -> Result<()> {
+        while let Some(message) = self.replication.take()? {
+            let (event, sent_micros) = pgoutput::parse(&message)?;
+            let previous_relation = self.open.previous_relation.take();
+            match event {
+                Event::Keepalive { position, wants_reply } => self.keepalive(position, wants_reply, output)?,
+                Event::Begin { commit, committed_micros, xid } => {
+                    self.begin_transaction(commit, committed_micros, xid, output)?
+                }
+                Event::Commit { end } => {
+                    self.replication.behind = sent_micros - self.open.committed_micros > BEHIND_MICROS;
+                    self.commit_transaction(end, output);
+                    if pause {
+                        break;
+                    }
+                }
+                Event::Relation(relation) => self.relation(relation, previous_relation),
+                Event::Aside => self.open.previous_relation = previous_relation,
+                _ if self.open.repeated => {}
+                _ if !output.in_transaction() => {
+                    return Err(Error::stop("the source sent a change outside a transaction"));
+                }
+                Event::Insert { table, new } if Some(table) == self.notes_table => {
+                    Box::pin(self.note(new, output)).await?
+                }
+                Event::Insert { table, new } => self.change(table, ChangeKind::Insert, None, Some(new), output).await?,
+                Event::Update { table, old, new } => {
+                    self.change(table, ChangeKind::Update, old, Some(new), output).await?
+                }
+                Event::Delete { table, old } => self.change(table, ChangeKind::Delete, Some(old), None, output).await?,
+                Event::Truncate { tables } => {
+                    for table in tables {
+                        self.change(table, ChangeKind::Truncate, None, None, output).await?;
+                    }
+                }
+            }
+            if output.in_transaction() {
+                self.replication.behind = sent_micros - self.open.committed_micros > BEHIND_MICROS;
+            }
+        }
+        Ok(())
+    }
+
+    fn keepalive(&mut self, position: Lsn, wants_reply: bool, output: &mut Output) -> Result<()> {
+        if wants_reply {
+            self.replication.report_now();
+        }
+        if self.awaits_proof && position >= self.bookmark.position {
+            return Err(slot::restored(self.bookmark.position));
+        }
+        if !output.in_transaction() && position > self.bookmark.position {
+            self.bookmark.position = position;
+            self.bookmark.print(output.bookmark_mut());
+        }
+        Ok(())
+    }
+
+    fn begin_transaction(&mut self, commit: Lsn, committed_micros: i64, xid: u32, output: &mut Output) -> Result<()> {
+        let xid = self.snapshot.widen(xid);
+        if self.awaits_proof && self.bookmark.last != Some((commit, xid)) {
+            return Err(slot::restored(self.bookmark.position));
+        }
+        self.awaits_proof = false;
+        self.open =
+            Open { commit, xid, committed_micros, repeated: commit < self.bookmark.position, ..Open::default() };
+        output.begin(Transaction { id: xid.to_string(), position: commit.to_string(), committed_micros });
+        Ok(())
+    }
+
+    fn commit_transaction(&mut self, end: Lsn, output: &mut Output) {
+        self.unseen.push(self.open.xid);
+        if !output.is_blank() {
+            self.bookmark.last = Some((self.open.commit, self.open.xid));
+        }
+        self.bookmark.position = self.bookmark.position.max(end);
+        self.bookmark.print(output.bookmark_mut());
+        output.commit();
+    }
+
+    fn relation(&mut self, relation: Relation, previous: Option<Oid>) {
+        let oid = relation.oid;
+        // A partition's message follows its root's, and only that says whether its old rows are whole.
+        let root = previous.filter(|root| self.tables.tracked.get(root).is_some_and(|it| it.facts.partitioned));
+        match root.filter(|_| !relation.full_identity && !self.tables.tracked.contains_key(&oid)) {
+            Some(root) => self.keyed_partitions.insert(oid, root),
+            None => self.keyed_partitions.remove(&oid),
+        };
+        if relation.schema == "txtrail" && relation.name == "notes" {
+            self.notes_table = Some(oid);
+        }
+        self.open.previous_relation = Some(oid);
+        self.tables.layouts.remove(&oid);
+        self.relations.insert(oid, relation);
+    }
+
+    async fn change(
+        &mut self,
+        table: Oid,
+        kind: ChangeKind,
+        old: Option<Old<'_>>,
+        new: Option<Tuple<'_>>,
+        output: &mut Output,
+    ) -> Result<()> {
+        let layout = loop {
+            match self.tables.layouts.get(&table) {
+                None => Box::pin(self.lay_out(table, output)).await?,
+                Some(None) => return Ok(()),
+                Some(Some(layout)) => {
+                    match old.iter().map(|old| old.tuple).chain(new).find_map(|it| layout.unknown_label(it)) {
+                        Some((column, label)) => Box::pin(self.learn_label(table, column, label, output)).await?,
+                        None => break layout,
+                    }
+                }
+            }
+        };
+        let id = TableId::from(table);
+        self.rows.iter_mut().for_each(|row| {
+            row.clear();
+            row.shrink_to(1 << 20);
+        });
+        if kind != ChangeKind::Truncate {
+            let trusts_nulls =
+                self.keyed_partitions.is_empty() || self.keyed_partitions.values().all(|&root| root != table);
+            let gaps = layout.encode(old, new, kind == ChangeKind::Insert, trusts_nulls, &mut self.rows)?;
+            if gaps.unidentified && output.loads().get(&id).is_none_or(|load| load.started) {
+                tracing::warn!(
+                    "{} will be loaded again: its replica identity lacks its key",
+                    self.tables.tracked[&table].facts.table_name()
+                );
+                output.reload(id, Audience::default());
+            } else if gaps.moved_partial && output.loads().contains_key(&id) {
+                let (definition, row) = (&output.definitions()[&id], Row::from_encoded(self.rows[1].clone()));
+                output.reread(id, super::chunk::key_of(definition, &row));
+            }
+        }
+        if let Some(statement) = self.open.statement.take() {
+            output.put(Operation::Statement(statement));
+        }
+        let in_load = output.loads().get(&id).and_then(|load| load.snapshot.as_deref()).is_some_and(|snapshot| {
+            super::position::Snapshot::parse(snapshot).is_some_and(|snapshot| snapshot.sees(self.open.xid))
+        });
+        output.change(id, kind, in_load, layout.width, [&self.rows[0], &self.rows[1]])
+    }
+
+    /// Brings the table's definition to that of its last relation message.
+    async fn lay_out(&mut self, table: Oid, output: &mut Output) -> Result<()> {
+        let relation = self
+            .relations
+            .get(&table)
+            .cloned()
+            .ok_or_else(|| Error::stop("the source sent rows of an unknown table"))?;
+        let name = TableName::new(&relation.schema, &relation.name);
+        let is_current =
+            |it: &Tracked| it.facts.table_name() == name && it.facts.has_columns_of(&relation, it.with_generated);
+        let wanted = self
+            .tables
+            .tracked
+            .get(&table)
+            .map_or(name.schema != "txtrail" && self.config.source.captures(&name), |it| !is_current(it));
+        if wanted {
+            self.follow_relation(&relation, output).await?;
+        }
+        let known = self.tables.tracked.get(&table).zip(output.definitions().get(&table.into()));
+        let layout = known.map(|(tracked, definition)| Layout::new(tracked, definition, &relation));
+        self.tables.layouts.insert(table, layout);
+        Ok(())
+    }
+
+    async fn follow_relation(&mut self, relation: &Relation, output: &mut Output) -> Result<()> {
+        let catalog = Facts::read(&mut self.session, &[relation.oid]).await?.pop();
+        if !self.tables.tracked.contains_key(&relation.oid) && self.is_own_table(relation.oid).await? {
+            return Ok(());
+        }
+        let old = self.tables.tracked.get(&relation.oid);
+        let fits = |flag: &bool| old.is_some_and(|old| old.facts.has_columns_of(relation, *flag));
+        let usual = self.with_generated;
+        let with_generated = [usual, !usual].into_iter().find(fits).unwrap_or(usual);
+        let (facts, certain) = infer(old.map(|old| &old.facts), relation, catalog.as_ref(), with_generated);
+        let types = Types::read(&mut self.session, facts.attributes.iter()).await?;
+        let new = Tracked { with_generated, ..old.cloned().unwrap_or_default().with(facts, &types) };
+        let doubt = (!certain && old.is_some_and(|old| !old.facts.has_columns_of(relation, with_generated)))
+            .then_some("its columns changed in a way that the log does not explain");
+        self.tables.observe(new, Witness::Catalog, doubt, output)
+    }
+
+    /// A label that is new, or that a row still has under a name that it has lost since.
+    async fn learn_label(&mut self, table: Oid, column: i32, label: String, output: &mut Output) -> Result<()> {
+        let old = &self.tables.tracked[&table];
+        let types = Types::read(&mut self.session, old.facts.attributes.iter()).await?;
+        let mut new = old.clone();
+        for (attribute, its_type) in new.facts.attributes.iter().zip(&mut new.types) {
+            let Some(known) = its_type.data_type.enumeration.as_mut().filter(|_| column == i32::from(attribute.number))
+            else {
+                continue;
+            };
+            let now = types.of(attribute).and_then(|it| it.data_type.enumeration.clone());
+            let mut labels = now.map(|it| it.labels).unwrap_or_default();
+            let lost: Vec<_> = known.labels.iter().chain([&label]).filter(|it| !labels.contains(it)).cloned().collect();
+            labels.extend(lost);
+            known.labels = labels;
+        }
+        self.tables.observe(new, Witness::Catalog, None, output)
+    }
+
+    /// A row of `txtrail.notes`, which only txtrail's own functions can write.
+    async fn note(&mut self, row: Tuple<'_>, output: &mut Output) -> Result<()> {
+        let text = |datum| if let Datum::Text(text) = datum { String::from_utf8_lossy(text) } else { "".into() };
+        let fields: Vec<_> = row.datums().map(text).collect();
+        let unknown = || Error::stop("txtrail.notes in the source has a row of a newer format").help("upgrade txtrail");
+        let [version, kind, login, username, micros, body] = &fields[..] else { return Err(unknown()) };
+        match &**kind {
+            _ if version != NOTE_VERSION => return Err(unknown()),
+            "statement" if self.config.records_user() => {
+                let user = if self.config.source.trust_username && !username.is_empty() { username } else { login };
+                self.open.statement =
+                    Some(Statement { user: user.to_string(), time_micros: micros.parse().map_err(|_| unknown())? });
+            }
+            "rewrite" => self.open.rewritten.extend(body.parse::<Oid>()),
+            "definition" => {
+                let Described { tag, facts } = serde_json::from_str(body).map_err(|_| unknown())?;
+                let Some(old) = self.tables.tracked.get(&facts.oid) else { return Ok(()) };
+                let witness = Witness::Trigger {
+                    rewrote: self.open.rewritten.contains(&facts.oid),
+                    created_table: tag == "CREATE TABLE",
+                };
+                let types = Types::read(&mut self.session, facts.attributes.iter()).await?;
+                self.tables.observe(old.with(facts, &types), witness, None, output)?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

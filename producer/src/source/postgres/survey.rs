@@ -1,0 +1,186 @@
+//! Polls the catalog for what the stream does not tell, and prepares new tables for capture.
+//!
+//! The catalog is ahead of the stream, so a finding waits until the stream has passed a marker that
+//! was written after it. If the stream has changed that table meanwhile, the finding is read again.
+
+use std::time::{Duration, Instant};
+
+use txtrail_runtime::config::Config;
+use txtrail_runtime::postgres::{MISSING_CODES, Session};
+use txtrail_runtime::{Error, Result};
+use txtrail_schemas::Step;
+
+use super::inventory::Inventory;
+use super::pgoutput::Oid;
+use super::position::Snapshot;
+use super::setup::{Hands, plan};
+use super::tracked::{Tracked, Witness};
+use super::types::Types;
+use super::{Postgres, is_lock_timeout};
+use crate::output::Output;
+use crate::source::Source;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// The survey takes at most about one part in this many of the stream's time.
+const SHARE: u32 = 20;
+
+#[derive(Default)]
+pub struct Survey {
+    due: Option<Instant>,
+    /// The snapshot and the catalog's fingerprint at a look that found nothing to do.
+    settled: Option<(String, String)>,
+    pending: Option<(u64, Findings)>,
+}
+
+impl Survey {
+    pub fn has_findings(&self) -> bool {
+        self.pending.is_some()
+    }
+
+    pub fn hurry(&mut self) {
+        if self.settled.take().is_some() {
+            self.due = None;
+        }
+    }
+}
+
+#[derive(Default)]
+struct Findings {
+    retired: Vec<(Oid, Step)>,
+    /// Known tables first, so that a rename frees its old name before a new table takes it.
+    changed: Vec<Tracked>,
+}
+
+/// Gives the source what capture needs. The flag is false if a table's lock was not to be had.
+pub async fn prepare(
+    session: &mut Session,
+    config: &Config,
+    slot_statement: Option<&str>,
+) -> Result<(Inventory, bool)> {
+    let inventory = Inventory::read(session, config).await?;
+    if !config.source.manage {
+        if plan(config, &inventory, Hands::Nobody)?.is_empty() && slot_statement.is_none() {
+            return Ok((inventory, true));
+        }
+        let script = plan(config, &inventory, Hands::Administrator)?.script()
+            + &slot_statement.map(|it| format!("{it};\n")).unwrap_or_default();
+        return Err(Error::stop(
+            "the source lacks the publication, slot or replica identities that capture needs, and manage = false",
+        )
+        .help(format!("have a superuser run this, in this database:\n-- begin\n{script}-- end")));
+    }
+    let plan = plan(config, &inventory, Hands::Own)?;
+    if plan.is_empty() {
+        return Ok((inventory, true));
+    }
+    let shared = Some(("the source".to_string(), plan.shared)).filter(|(_, statements)| !statements.is_empty());
+    let mut whole = true;
+    for (what, statements) in
+        shared.into_iter().chain(plan.tables.into_iter().map(|(table, it)| (table.to_string(), it)))
+    {
+        // The lock keeps two pipelines from installing the same objects at once.
+        let script = format!("SELECT pg_advisory_xact_lock(hashtext('txtrail setup')); {}", statements.join(";\n"));
+        match session.run(script).await {
+            Ok(_) => {}
+            // The application may also have dropped or renamed the table meanwhile.
+            Err(error) if what != "the source" && (is_lock_timeout(&error) || error.has_code(&MISSING_CODES)) => {
+                tracing::debug!("{what} is busy: {}", error.summary());
+                whole = false;
+            }
+            Err(error) => return Err(error.context(format!("cannot prepare {what} for capture"))),
+        }
+    }
+    Ok((Inventory::read(session, config).await?, whole))
+}
+
+impl Postgres {
+    pub(super) async fn survey_when_due(&mut self, output: &mut Output) -> Result<bool> {
+        let position = self.bookmark.position;
+        if let Some((_, findings)) = self.survey.pending.take_if(|(marker, _)| position.0 >= *marker) {
+            self.publish_findings(findings, output)?;
+            self.survey.due = None;
+        }
+        if !self.tables.touched.is_empty() {
+            self.survey.hurry();
+        }
+        let started = Instant::now();
+        if self.survey.due.is_none_or(|due| due <= started) {
+            match self.look().await {
+                Err(error) if !is_lock_timeout(&error) => return Err(error),
+                _ => {
+                    self.survey.due = Some(Instant::now() + (started.elapsed() * SHARE).clamp(INTERVAL, 10 * INTERVAL))
+                }
+            }
+        }
+        Ok(self.survey.settled.is_some())
+    }
+
+    async fn look(&mut self) -> Result<()> {
+        let snapshot = self.session.value("SELECT pg_current_snapshot()").await?.unwrap_or_default();
+        self.see(Snapshot::parse(&snapshot));
+        if self.survey.pending.is_some() || self.survey.settled.as_ref().is_some_and(|(then, _)| *then == snapshot) {
+            return Ok(());
+        }
+        let fingerprint = self.session.value(include_str!("fingerprint.sql")).await?.unwrap_or_default();
+        if self.survey.settled.take().is_some_and(|(_, then)| then == fingerprint) {
+            self.survey.settled = Some((snapshot, fingerprint));
+            return Ok(());
+        }
+        self.tables.touched.clear();
+        let (inventory, whole) = prepare(&mut self.session, &self.config, None).await?;
+        if !whole && !std::mem::replace(&mut self.reported_lock, true) {
+            tracing::warn!("a table cannot be prepared for capture while the application holds its lock; trying again");
+        }
+        let findings = self.compare(inventory).await?;
+        if !findings.retired.is_empty() || !findings.changed.is_empty() {
+            self.survey.pending = Some((self.mark().await?, findings));
+        } else if whole {
+            self.survey.settled = Some((snapshot, fingerprint));
+        }
+        Ok(())
+    }
+
+    async fn compare(&mut self, inventory: Inventory) -> Result<Findings> {
+        self.with_generated = inventory.server.with_generated();
+        let types =
+            Types::read(&mut self.session, inventory.captured.iter().flat_map(|(_, facts)| &facts.attributes)).await?;
+        let mut findings = Findings::default();
+        let mut gone: Vec<_> = self.tables.tracked.keys().copied().collect();
+        gone.retain(|oid| inventory.captured.binary_search_by_key(oid, |(candidate, _)| candidate.oid).is_err());
+        let existing = super::facts::Facts::read(&mut self.session, &gone).await?;
+        for oid in gone {
+            findings.retired.push((
+                oid,
+                if existing.iter().any(|facts| facts.oid == oid) { Step::Released } else { Step::Dropped },
+            ));
+        }
+        for (candidate, facts) in inventory.captured.into_iter().filter(|(candidate, _)| candidate.membership.is_some())
+        {
+            let old = self.tables.tracked.get(&candidate.oid);
+            let new = old.cloned().unwrap_or_default().with(facts, &types);
+            let new = Tracked { with_generated: self.with_generated, membership: candidate.membership, ..new };
+            if old.is_none_or(|old| !new.is_stored_as(old)) {
+                findings.changed.push(new);
+            }
+        }
+        findings.changed.sort_by_key(|new| !self.tables.tracked.contains_key(&new.facts.oid));
+        Ok(findings)
+    }
+
+    /// One table a transaction, since a target can lock only so many at once.
+    fn publish_findings(&mut self, findings: Findings, output: &mut Output) -> Result<()> {
+        let stale = std::mem::take(&mut self.tables.touched);
+        for (oid, step) in findings.retired.into_iter().filter(|(oid, _)| !stale.contains(oid)) {
+            output.begin_own();
+            self.tables.retire(oid, step, output);
+            output.commit();
+        }
+        for new in findings.changed.into_iter().filter(|new| !stale.contains(&new.facts.oid)) {
+            self.writers.remove(&new.facts.oid);
+            output.begin_own();
+            self.tables.observe(new, Witness::Catalog, None, output)?;
+            output.commit();
+        }
+        Ok(())
+    }
+}

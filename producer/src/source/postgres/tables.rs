@@ -1,0 +1,105 @@
+//! The captured tables, and the one way in which new facts about them reach the log.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use txtrail_runtime::Result;
+use txtrail_runtime::config::Config;
+use txtrail_runtime::link::State;
+use txtrail_schemas::{Audience, Definition, Step};
+
+use super::layout::Layout;
+use super::pgoutput::Oid;
+use super::tracked::{Tracked, Witness, reason_to_reload};
+use crate::output::{Output, entries};
+
+const KEY: &str = "postgres/table/";
+
+pub struct Tables {
+    config: Arc<Config>,
+    pub tracked: HashMap<Oid, Tracked>,
+    /// Made at a table's first change after each relation message; None for a table that is not captured.
+    pub layouts: HashMap<Oid, Option<Layout>>,
+    /// Tables whose facts changed since the survey last read the catalog.
+    pub touched: HashSet<Oid>,
+    /// With `load = false`, the tables that existed at the first start. Later ones may have rows from before they were noticed.
+    pub unloaded_up_to: Oid,
+}
+
+impl Tables {
+    pub fn new(config: Arc<Config>, state: &State, unloaded_up_to: Oid) -> Result<Self> {
+        let tracked = entries(state, KEY)?.into_iter().map(|(oid, tracked)| (oid as Oid, tracked)).collect();
+        Ok(Self { config, tracked, layouts: HashMap::default(), touched: HashSet::new(), unloaded_up_to })
+    }
+
+    /// Applies the configuration, which may have changed since the last session.
+    pub fn reconfigure(&mut self, output: &mut Output) -> Result<()> {
+        let mut tables: Vec<_> = self.tracked.values().cloned().collect();
+        tables.sort_by_key(|tracked| tracked.facts.oid);
+        tables.into_iter().try_for_each(|tracked| self.observe(tracked, Witness::Catalog, None, output))
+    }
+
+    /// What `new` would publish: its definition, and why it needs a reload, if it does.
+    pub fn compare(&self, new: &Tracked, witness: Witness, output: &Output) -> Result<Verdict> {
+        let mut definition = new.definition(&self.config.source)?;
+        let Some(old) = self.tracked.get(&new.facts.oid).zip(output.definitions().get(&definition.id)) else {
+            return Ok(Verdict::New(definition));
+        };
+        let reason = reason_to_reload(old, (new, &definition), witness);
+        let mut unfilled = old.1.clone();
+        unfilled.columns.iter_mut().for_each(|column| column.fill = None);
+        if reason.is_none() && unfilled == definition {
+            return Ok(Verdict::Same);
+        }
+        new.add_fills(old.0, &mut definition);
+        Ok(Verdict::Changed(definition, reason))
+    }
+
+    /// Takes new facts, inside a transaction. `doubt` forces a reload.
+    pub fn observe(&mut self, new: Tracked, witness: Witness, doubt: Option<&str>, output: &mut Output) -> Result<()> {
+        let (oid, name) = (new.facts.oid, new.facts.table_name());
+        if !self.config.source.captures(&name) {
+            self.retire(oid, Step::Released, output);
+            return Ok(());
+        }
+        match self.compare(&new, witness, output)? {
+            Verdict::New(definition) => {
+                tracing::info!("capturing {name}");
+                let loads = self.config.source.load || oid > self.unloaded_up_to;
+                output.define(definition, loads.then(Audience::default));
+            }
+            Verdict::Changed(definition, reason) => {
+                let reason = reason.or(doubt);
+                let sequel = reason.map(|reason| format!(", and will be loaded again: {reason}")).unwrap_or_default();
+                tracing::info!("{name} has changed{sequel}");
+                output.define(definition, reason.map(|_| Audience::default()));
+            }
+            Verdict::Same if doubt.is_some() => output.reload(oid.into(), Audience::default()),
+            Verdict::Same if self.tracked.get(&oid).is_some_and(|old| new.is_stored_as(old)) => return Ok(()),
+            Verdict::Same => {}
+        }
+        output.note(format!("{KEY}{oid}"), Some(&new));
+        self.tracked.insert(oid, new);
+        self.layouts.remove(&oid);
+        self.touched.insert(oid);
+        Ok(())
+    }
+
+    pub fn retire(&mut self, oid: Oid, step: Step, output: &mut Output) {
+        if let Some(tracked) = self.tracked.remove(&oid) {
+            let what = if step == Step::Dropped { "was dropped" } else { "is no longer captured" };
+            tracing::info!("{} {what}", tracked.facts.table_name());
+            output.forget(format!("{KEY}{oid}"));
+            output.retire(oid.into(), step);
+            self.layouts.remove(&oid);
+            self.touched.insert(oid);
+        }
+    }
+}
+
+pub enum Verdict {
+    New(Definition),
+    Changed(Definition, Option<&'static str>),
+    Same,
+}

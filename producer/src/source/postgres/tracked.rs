@@ -1,0 +1,196 @@
+//! A captured table as the stream has reached it: its definition, and whether a change to it needs a reload.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use txtrail_runtime::config::{SourceConfig, TableConfig};
+use txtrail_runtime::postgres::ENGINE;
+use txtrail_runtime::{Error, Result};
+use txtrail_schemas::{Column, Definition, TableName};
+
+use super::facts::{Attribute, Facts};
+use super::pgoutput::Oid;
+use super::types::{Type, Types};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tracked {
+    pub facts: Facts,
+    /// One for each attribute.
+    pub types: Vec<Type>,
+    pub with_generated: bool,
+    /// The table's row in the publication. A new one means that it was out for a while.
+    pub membership: Option<Oid>,
+    /// Settings go on applying after a rename, so that no column that was left out slips in.
+    pub former_names: BTreeSet<TableName>,
+    pub former_column_names: BTreeSet<(i16, String)>,
+}
+
+/// Where new facts come from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Witness {
+    /// The event trigger, right after one command.
+    Trigger { rewrote: bool, created_table: bool },
+    /// The catalog, after any number of commands.
+    Catalog,
+}
+
+impl Tracked {
+    /// This table with new facts.
+    pub fn with(&self, facts: Facts, types: &Types) -> Self {
+        let type_of = |attribute: &Attribute| {
+            let same =
+                |(old, _): &(&Attribute, _)| (old.type_oid, old.modifier) == (attribute.type_oid, attribute.modifier);
+            types.of(attribute).or_else(|| Some(self.typed().find(same)?.1)).cloned().unwrap_or_else(Type::text)
+        };
+        let mut next = Self { types: facts.attributes.iter().map(type_of).collect(), facts, ..self.clone() };
+        if self.facts.oid != 0 && self.facts.table_name() != next.facts.table_name() {
+            next.former_names.insert(self.facts.table_name());
+        }
+        let gone = self
+            .facts
+            .attributes
+            .iter()
+            .filter(|old| next.facts.attribute(old.number).is_none_or(|new| new.name != old.name));
+        next.former_column_names.extend(gone.map(|old| (old.number, old.name.clone())).collect::<Vec<_>>());
+        next
+    }
+
+    /// Whether the state has all this already.
+    pub fn is_stored_as(&self, stored: &Self) -> bool {
+        serde_json::to_string(self).ok() == serde_json::to_string(stored).ok()
+    }
+
+    pub fn typed(&self) -> impl Iterator<Item = (&Attribute, &Type)> {
+        self.facts.attributes.iter().zip(&self.types)
+    }
+
+    fn settings<'a>(&self, config: &'a SourceConfig) -> Vec<&'a TableConfig> {
+        config.table.iter().filter(|settings| self.names().any(|name| settings.name().matches(&name))).collect()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = TableName> {
+        self.former_names.iter().cloned().chain([self.facts.table_name()])
+    }
+
+    fn names_of<'a>(&'a self, attribute: &'a Attribute) -> Vec<&'a str> {
+        let former = self.former_column_names.iter().filter(|(number, _)| *number == attribute.number);
+        former.map(|(_, name)| &**name).chain([&*attribute.name]).collect()
+    }
+
+    /// The columns that the configuration names as the key, if the table has none and has them all.
+    fn configured_key(&self, settings: &[&TableConfig]) -> Option<Vec<i16>> {
+        let names = &settings.iter().find(|settings| !settings.key.is_empty())?.key;
+        let find = |name: &str| {
+            let sent = || self.facts.sent(self.with_generated);
+            sent().find(|it| it.name == name).or_else(|| sent().find(|it| self.names_of(it).contains(&name)))
+        };
+        names.iter().map(|name| Some(find(name)?.number)).collect()
+    }
+
+    /// With no fills.
+    pub fn definition(&self, config: &SourceConfig) -> Result<Definition> {
+        let (facts, settings) = (&self.facts, self.settings(config));
+        let (mut columns, mut computed) = (Vec::new(), Vec::new());
+        for (attribute, Type { data_type, .. }) in self.typed() {
+            if settings.iter().all(|settings| settings.keeps(&self.names_of(attribute))) {
+                let sent = attribute.is_sent(self.with_generated);
+                let expression = attribute.expression.clone().filter(|_| !sent);
+                let (id, name) = (attribute.number.into(), attribute.name.clone());
+                let column = Column { id, name, data_type: data_type.clone(), fill: None, expression };
+                if sent { columns.push(column) } else { computed.push(column) }
+            }
+        }
+        let numbers = facts.key.as_ref().map(|key| key.numbers.clone()).or_else(|| self.configured_key(&settings));
+        let place =
+            |number: i16| columns.iter().position(|column| column.id == i32::from(number)).map(|place| place as i32);
+        let key = numbers.unwrap_or_default().into_iter().map(place).collect::<Option<_>>().ok_or_else(|| {
+            Error::config(format!("a column of the key of {} is left out", facts.table_name()))
+                .help("keep the key's columns in its [[source.table]], or exclude the table")
+        })?;
+        Ok(Definition {
+            id: facts.oid.into(),
+            engine: ENGINE.into(),
+            schema: facts.schema.clone(),
+            name: facts.name.clone(),
+            columns,
+            computed,
+            key,
+            key_deferrable: facts.key.as_ref().is_some_and(|key| key.deferrable),
+        })
+    }
+
+    /// Gives the columns that are newer than `old` the value that earlier rows hold.
+    pub fn add_fills(&self, old: &Self, definition: &mut Definition) {
+        for column in definition.columns.iter_mut().filter(|column| column.id > old.facts.last_number.into()) {
+            column.fill = self.facts.attribute(column.id as i16).and_then(|it| it.missing.first()?.clone());
+        }
+    }
+
+    /// Whether an index leads a load through the table in chunks.
+    pub fn has_chunk_key(&self) -> bool {
+        let plain = |number: &i16| self.typed().any(|(it, its_type)| it.number == *number && its_type.plain_order);
+        self.facts.key.as_ref().is_some_and(|key| !key.deferrable && key.numbers.iter().all(plain))
+    }
+}
+
+/// Why the rows that the sinks have may no longer be the source's, if they may.
+pub fn reason_to_reload(
+    old: (&Tracked, &Definition),
+    new: (&Tracked, &Definition),
+    witness: Witness,
+) -> Option<&'static str> {
+    let key = |definition: &Definition| {
+        (definition.key_columns().map(|it| it.id).collect::<Vec<_>>(), definition.key_deferrable)
+    };
+    if key(old.1) != key(new.1) {
+        return Some("its key changed");
+    }
+    if old.0.membership.zip(new.0.membership).is_some_and(|(old, new)| old != new) {
+        return Some("it was out of the publication for a while");
+    }
+    storage_reason(&old.0.facts, &new.0.facts, witness).or_else(|| column_reason(old, new, witness))
+}
+
+fn storage_reason(old: &Facts, new: &Facts, witness: Witness) -> Option<&'static str> {
+    let kept = |(oid, filenode): (&Oid, &u32)| new.filenodes.get(oid) == Some(filenode);
+    if new.partitioned {
+        let created = matches!(witness, Witness::Trigger { created_table: true, .. });
+        let attached = new.filenodes.len() > old.filenodes.len() + usize::from(created);
+        return (attached || !old.filenodes.iter().all(kept))
+            .then_some("a partition was attached, removed or rewritten");
+    }
+    // TRUNCATE and VACUUM FULL also make a new file, but leave the columns alone.
+    let touched = new.attributes.iter().any(|attribute| match old.attribute(attribute.number) {
+        Some(before) => before.stamp != attribute.stamp,
+        None => !matches!(witness, Witness::Trigger { rewrote: false, .. }),
+    });
+    (touched && !old.filenodes.iter().all(kept)).then_some("it was rewritten")
+}
+
+fn column_reason(old: (&Tracked, &Definition), new: (&Tracked, &Definition), witness: Witness) -> Option<&'static str> {
+    let (before, after) = (&old.0.facts, &new.0.facts);
+    let added = (after.last_number - before.last_number).max(0) as usize;
+    if witness == Witness::Catalog && added > 0 && after.attributes.len() < before.attributes.len() + added {
+        return Some("columns were both dropped and added, in an order that is not known");
+    }
+    let old_types: BTreeMap<_, _> = old.0.typed().map(|(attribute, its_type)| (attribute.number, its_type)).collect();
+    let computed = |definition: &Definition, id| definition.computed.iter().any(|column| column.id == id);
+    new.0.typed().find_map(|(attribute, new_type)| {
+        let id = attribute.number.into();
+        let was_there = attribute.number <= before.last_number;
+        if computed(new.1, id) {
+            return (was_there && !computed(old.1, id)).then_some("a column that was left out is captured now");
+        }
+        new.1.column(id)?;
+        match old_types.get(&attribute.number).filter(|_| old.1.column(id).is_some()) {
+            Some(old_type) => (!keeps_values(old_type, new_type)).then_some("a column's type changed"),
+            None if was_there => Some("a column that was left out is captured now"),
+            None => (attribute.missing.len() > 1).then_some("its partitions got different values in a new column"),
+        }
+    })
+}
+
+fn keeps_values(old: &Type, new: &Type) -> bool {
+    let labels = |it: &Type| it.data_type.enumeration.iter().flat_map(|it| it.labels.clone()).collect::<BTreeSet<_>>();
+    new.data_type.holds(&old.data_type) && old.fields == new.fields && labels(old).is_subset(&labels(new))
+}

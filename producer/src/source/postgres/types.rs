@@ -1,0 +1,111 @@
+//! Maps PostgreSQL's types to those of a definition.
+
+use std::collections::{BTreeSet, HashMap};
+
+use serde::{Deserialize, Serialize};
+use txtrail_runtime::Result;
+use txtrail_runtime::postgres::Session;
+use txtrail_schemas::{DataType, Enumeration, Kind};
+
+use super::facts::Attribute;
+use super::pgoutput::Oid;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Type {
+    pub data_type: DataType,
+    /// Of a composite type. When they change, so does every value's text.
+    pub fields: Option<Vec<i16>>,
+    /// Its `>` is in `pg_catalog`, and so agrees with `ORDER BY` whatever the search path.
+    pub plain_order: bool,
+}
+
+impl Type {
+    /// For a type that has no counterpart elsewhere, or is gone by now.
+    pub fn text() -> Self {
+        let data_type =
+            DataType { kind: Kind::Text, native: "text".into(), size: None, scale: None, enumeration: None };
+        Self { data_type, fields: None, plain_order: false }
+    }
+}
+
+#[derive(Default)]
+pub struct Types(HashMap<(Oid, i32), Type>);
+
+impl Types {
+    pub async fn read(session: &mut Session, attributes: impl Iterator<Item = &Attribute>) -> Result<Self> {
+        let asked: BTreeSet<_> = attributes.map(|it| format!("({}::oid, {})", it.type_oid, it.modifier)).collect();
+        if asked.is_empty() {
+            return Ok(Self::default());
+        }
+        let values = asked.into_iter().collect::<Vec<_>>().join(",");
+        let query = format!(
+            "WITH asked (oid, modifier) AS (VALUES {values}) SELECT * FROM (\n{}) t",
+            include_str!("types.sql")
+        );
+        let found: Vec<Found> = session.records(&query).await?;
+        Ok(Self(found.into_iter().map(|found| ((found.asked, found.asked_modifier), found.into_type())).collect()))
+    }
+
+    pub fn of(&self, attribute: &Attribute) -> Option<&Type> {
+        self.0.get(&(attribute.type_oid, attribute.modifier))
+    }
+}
+
+#[derive(Deserialize)]
+struct Found {
+    asked: Oid,
+    asked_modifier: i32,
+    modifier: i32,
+    arrays: u32,
+    spelling: String,
+    schema: String,
+    name: String,
+    labels: Option<Vec<String>>,
+    fields: Option<Vec<i16>>,
+}
+
+impl Found {
+    fn into_type(self) -> Type {
+        let built_in = self.schema == "pg_catalog";
+        // A `regclass` or its like names an object that only the source has.
+        if self.fields.is_some() || self.arrays > 1 || built_in && self.name.starts_with("reg") {
+            return Type { fields: self.fields, ..Type::text() };
+        }
+        let (kind, size, scale) = match self.labels {
+            _ if self.arrays == 1 => (Kind::Array, None, None),
+            Some(_) => (Kind::Enum, None, None),
+            None if built_in => built_in_kind(&self.name, self.modifier),
+            None => (Kind::Other, None, None),
+        };
+        let plain_order = kind == Kind::Enum || built_in;
+        let native = if kind == Kind::Array { format!("{}[]", self.spelling) } else { self.spelling };
+        let enumeration = self.labels.map(|labels| Enumeration { schema: self.schema, name: self.name, labels });
+        Type { data_type: DataType { kind, native, size, scale, enumeration }, fields: None, plain_order }
+    }
+}
+
+fn built_in_kind(name: &str, modifier: i32) -> (Kind, Option<i32>, Option<i32>) {
+    // A length or precision is stored with 4 added.
+    let limit = (modifier >= 4).then_some(modifier - 4);
+    let fraction = Some(if modifier < 0 { 6 } else { modifier });
+    match name {
+        "varchar" => (Kind::Text, limit, None),
+        "bpchar" => (Kind::Char, limit, None),
+        "numeric" => (Kind::Decimal, limit.map(|bits| bits >> 16), limit.map(|bits| ((bits & 0x7ff) ^ 1024) - 1024)),
+        "time" => (Kind::Time, None, fraction),
+        "timestamp" => (Kind::Timestamp, None, fraction),
+        "timestamptz" => (Kind::Instant, None, fraction),
+        "bool" => (Kind::Boolean, None, None),
+        "int2" => (Kind::Int16, None, None),
+        "int4" => (Kind::Int32, None, None),
+        "int8" => (Kind::Int64, None, None),
+        "float4" => (Kind::Float32, None, None),
+        "float8" => (Kind::Float64, None, None),
+        "text" => (Kind::Text, None, None),
+        "bytea" => (Kind::Bytes, None, None),
+        "date" => (Kind::Date, None, None),
+        "uuid" => (Kind::Uuid, None, None),
+        "json" | "jsonb" => (Kind::Json, None, None),
+        _ => (Kind::Other, None, None),
+    }
+}

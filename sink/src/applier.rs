@@ -1,0 +1,258 @@
+//! Writes changes inside one target transaction, and knows what the target holds.
+
+use foldhash::HashMap;
+use txtrail_runtime::config::{AcdTruncate, OnTruncate, SinkConfig};
+use txtrail_runtime::{Error, Result, failpoint};
+use txtrail_schemas::{ChangeKind, Definition, TableId, cells};
+
+use crate::batch::Entry;
+use crate::history::acd;
+use crate::parking::Parking;
+use crate::replica::{Layout, Planner};
+use crate::schema::{Record, State, Table};
+use crate::store::{Checkpoint, Store, lost_race};
+use crate::target::{self, Target, Write, attempt};
+
+pub struct Applier {
+    pub config: SinkConfig,
+    pub target: Box<dyn Target>,
+    pub store: Store,
+    pub parking: Parking,
+    pub records: HashMap<TableId, Record>,
+    /// Those that are open.
+    pub tables: HashMap<TableId, Table>,
+    /// As committed, and its stored text.
+    pub checkpoint: (Checkpoint, String),
+    pub in_transaction: bool,
+    /// Constraints that allow it wait for the commit.
+    pub defers: bool,
+    /// To txtrail's own tables, sent with the checkpoint.
+    pub own_writes: Vec<Write>,
+    /// The clock and change number that events are at.
+    pub place: (i64, u64),
+    /// Marks this session's checkpoints.
+    pub writer: uuid::Uuid,
+}
+
+impl Applier {
+    pub async fn connect(pipeline: &str, config: &SinkConfig) -> Result<Self> {
+        let mut target = target::open(pipeline, config).await?;
+        let store = Store::open(&mut *target, pipeline, &config.name).await?;
+        let parking = Parking::open(&mut *target, pipeline, &config.name).await?;
+        Ok(Self {
+            config: config.clone(),
+            target,
+            store,
+            parking,
+            records: HashMap::default(),
+            tables: HashMap::default(),
+            checkpoint: Default::default(),
+            in_transaction: false,
+            defers: true,
+            own_writes: Vec::new(),
+            place: (0, 0),
+            writer: uuid::Uuid::new_v4(),
+        })
+    }
+
+    /// Whatever is read after the checkpoint is void if that has moved, which `begin` finds out.
+    pub async fn read_position(&mut self) -> Result<()> {
+        self.checkpoint = self.store.read_checkpoint(&mut *self.target).await?;
+        self.read_records().await
+    }
+
+    pub async fn read_records(&mut self) -> Result<()> {
+        self.tables.clear();
+        self.records =
+            self.store.read_records(&mut *self.target).await?.into_iter().map(|it| (it.definition.id, it)).collect();
+        self.parking.read_pointers(&mut *self.target).await
+    }
+
+    /// Opens a transaction, unless one is open, that holds the checkpoint: a second copy waits here, and then loses.
+    pub async fn begin(&mut self) -> Result<()> {
+        if !self.in_transaction {
+            self.target.begin(self.defers).await?;
+            self.in_transaction = true;
+            let hold = self.store.checkpoint_write(&self.checkpoint.1, &self.checkpoint.1);
+            self.target.write(&[hold]).await.map_err(lost_race)?;
+            failpoint("sink.after_begin");
+        }
+        Ok(())
+    }
+
+    pub async fn rollback(&mut self) -> Result<()> {
+        self.own_writes.clear();
+        if std::mem::take(&mut self.in_transaction) {
+            self.target.rollback().await?;
+            self.read_records().await?;
+        }
+        Ok(())
+    }
+
+    pub fn event(&mut self, kind: &str, definition: &Definition, detail: &str) {
+        self.store.add_event(&mut self.own_writes, kind, Some(&definition.table_name()), self.place, detail);
+    }
+
+    pub fn reload_advice(&self, tables: &str) -> String {
+        format!("run `txtrail reload {tables} --sink {}`", &*self.config.name)
+    }
+
+    /// Opens the entries' tables, and checks that their rows fit.
+    pub async fn open_for(&mut self, entries: &[Entry]) -> Result<()> {
+        // Opening one table may close others that it is linked to.
+        'again: loop {
+            let mut changed = false;
+            for Entry { change, .. } in entries {
+                let table = match self.tables.get(&change.table) {
+                    Some(table) if !table.unindexed || change.kind == ChangeKind::Load => table,
+                    found => {
+                        if found.is_some() {
+                            Box::pin(self.index_shadow(change.table)).await?;
+                        }
+                        Box::pin(self.open(change.table)).await?;
+                        changed = true;
+                        continue;
+                    }
+                };
+                let has_old = matches!(change.kind, ChangeKind::Update | ChangeKind::Delete);
+                let has_new = !matches!(change.kind, ChangeKind::Delete | ChangeKind::Truncate);
+                if (change.old.width(), change.new.width())
+                    != (table.width * usize::from(has_old), table.width * usize::from(has_new))
+                {
+                    let name = self.record(change.table)?.definition.table_name();
+                    return Err(Error::stop(format!("the log has a row of {name} that does not fit its definition")));
+                }
+            }
+            if !changed {
+                break 'again Ok(());
+            }
+        }
+    }
+
+    /// Where the change goes, unless only to the history.
+    pub fn layout_for(&self, entry: &Entry) -> Option<&Layout> {
+        let (change, layout) = (&entry.change, self.tables.get(&entry.change.table)?.rows.as_ref()?);
+        let loads =
+            || layout.loading && self.records.get(&change.table).is_some_and(|record| record.state == State::Loading);
+        match change.kind {
+            ChangeKind::Load => loads().then_some(layout),
+            _ => (!change.in_load || !loads()).then_some(layout),
+        }
+    }
+
+    pub fn plan_rows(&self, entries: &[Entry]) -> Vec<Write> {
+        let mut planner = Planner::default();
+        for entry in entries {
+            if let Some(layout) = self.layout_for(entry) {
+                planner.add(layout, &entry.change);
+            }
+        }
+        planner.finish()
+    }
+
+    pub fn plan_history(&self, entries: &[Entry]) -> Vec<Write> {
+        let (mut lanes, mut mask, mut events) = (HashMap::default(), Vec::new(), Vec::new());
+        for entry in entries.iter().filter(|entry| entry.change.kind != ChangeKind::Load) {
+            let change = &entry.change;
+            let Some(Table { ct, acd, .. }) =
+                self.tables.get(&change.table).filter(|it| it.ct.is_some() || it.acd.is_some())
+            else {
+                continue;
+            };
+            let (ct_rows, acd_rows, reported) = lanes.entry(change.table).or_insert_with(|| {
+                (
+                    ct.as_ref().map(|it| Write::new(&it.layout.insert)),
+                    acd.as_ref().map(|it| Write::new(&it.layout.insert)),
+                    false,
+                )
+            });
+            ct.iter().zip(ct_rows).for_each(|(table, write)| table.add(entry, write, &mut mask));
+            acd.iter().zip(acd_rows).for_each(|(table, write)| table.add(entry, write));
+            if (change.new.is_partial() || ct.is_some() && change.old.is_partial())
+                && !std::mem::replace(reported, true)
+            {
+                let name = self.records.get(&change.table).map(|record| record.definition.table_name());
+                let detail = "the source did not log whole rows here, as its replica identity was not FULL; what it left out is NULL";
+                self.store.add_event(&mut events, "gap", name.as_ref(), entry.place(), detail);
+            }
+        }
+        let rows = lanes.into_values().flat_map(|(ct, acd, _)| ct.into_iter().chain(acd));
+        rows.filter(|write| write.rows > 0).chain(events).collect()
+    }
+
+    /// Writes changes other than truncates to replicas and history, and deals with those that the target refuses.
+    pub async fn apply(&mut self, entries: &[Entry]) -> Result<()> {
+        self.begin().await?;
+        if entries.is_empty() {
+            return Ok(());
+        }
+        self.open_for(entries).await?;
+        if !entries.iter().any(|entry| self.meets_parked(entry)) {
+            let mut writes = self.plan_rows(entries);
+            writes.append(&mut self.plan_history(entries));
+            match attempt(&mut *self.target, async |target| target.write(&writes).await).await? {
+                Err(error) if !error.is_about_data() => return Err(error.context("cannot write to the target")),
+                // Someone may have altered the tables.
+                Err(_) => self.tables.retain(|table, _| entries.iter().all(|entry| entry.change.table != *table)),
+                Ok(()) => return Ok(()),
+            }
+        }
+        Box::pin(self.search(entries)).await
+    }
+
+    /// Applies the tables of one TRUNCATE together.
+    pub async fn truncate(&mut self, entries: &[Entry]) -> Result<()> {
+        self.begin().await?;
+        self.open_for(entries).await?;
+        let (mut marked, mut names, mut row_by_row) = (Vec::new(), Vec::new(), false);
+        for entry in entries {
+            self.place = entry.place();
+            let layout = self.layout_for(entry).filter(|_| self.config.on_truncate == OnTruncate::Truncate);
+            let Some((name, plain, loading)) = layout.map(|it| (it.insert.table.clone(), it.plain, it.loading)) else {
+                marked.push(entry.clone());
+                continue;
+            };
+            if loading || self.config.acd.truncate == AcdTruncate::Marker || !self.write_deletes(entry).await? {
+                marked.push(entry.clone());
+            }
+            self.discard_parked(&self.record(entry.change.table)?.definition, "a truncate").await?;
+            names.push(name);
+            row_by_row |= !plain;
+        }
+        let mut writes = self.plan_history(entries);
+        writes.retain(|write| self.is_ct(write));
+        writes.extend(self.plan_history(&marked).into_iter().filter(|write| !self.is_ct(write)));
+        self.target.write(&writes).await?;
+        if names.is_empty() {
+            return Ok(());
+        }
+        match attempt(&mut *self.target, async |target| target.truncate(&names, row_by_row).await).await? {
+            Err(error) => self.refuse_truncate(entries, error).await,
+            done => done,
+        }
+    }
+
+    fn is_ct(&self, write: &Write) -> bool {
+        self.tables
+            .values()
+            .filter_map(|table| table.ct.as_ref())
+            .any(|ct| std::rc::Rc::ptr_eq(&ct.layout.insert, &write.statement))
+    }
+
+    /// Writes a `D` row into the ACD table for each row of the replica. False if there is no such table.
+    async fn write_deletes(&mut self, entry: &Entry) -> Result<bool> {
+        let table = entry.change.table;
+        let Some(Table { rows: Some(replica), acd: Some(acd), .. }) = self.tables.get(&table) else { return Ok(false) };
+        let (mut headers, insert) = (Vec::new(), &acd.layout.insert);
+        acd::put_headers(entry, "D", &mut headers);
+        let constants: Vec<_> = insert.set.iter().zip(cells(&headers).map(|(value, _)| value)).collect();
+        let stored = (0..acd.layout.positions.len()).filter(|&place| acd.layout.positions[place].is_some());
+        let named = insert.set[constants.len()..]
+            .iter()
+            .zip(stored)
+            .filter(|(_, place)| acd.naming_places().any(|it| it == *place));
+        let columns: Vec<_> =
+            named.map(|(field, place)| (field, &*self.records[&table].definition.columns[place].name)).collect();
+        self.target.copy_rows(&replica.insert.table, &insert.table, &constants, &columns).await.map(|()| true)
+    }
+}

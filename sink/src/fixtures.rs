@@ -1,0 +1,161 @@
+//! A source and a target in memory, with one table `(id, small, large)`, for property tests.
+
+use proptest::prelude::*;
+use txtrail_schemas::{Change, ChangeKind, Column, Definition, Kind, Row, Value, cells};
+
+use crate::replica::{Layout, Planner};
+use crate::target::{Action, Existing, Expect, Structure, own_column};
+
+pub fn seeded(cases: u32) -> ProptestConfig {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    ProptestConfig { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}
+
+const NAMES: [&str; 3] = ["id", "small", "large"];
+
+pub fn definition(columns: Vec<Column>, key: Vec<i32>) -> Definition {
+    let (engine, schema, name) = ("postgres".into(), "public".into(), "t".into());
+    Definition { id: 1, engine, schema, name, columns, computed: Vec::new(), key, key_deferrable: false }
+}
+
+pub fn structure<'a>(names: impl IntoIterator<Item = &'a str>) -> Structure {
+    let columns = names.into_iter().map(|name| Existing { name: name.into(), ..Existing::default() }).collect();
+    Structure { columns, ..Structure::default() }
+}
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    id: i64,
+    /// None deletes the row.
+    to: Option<[i64; 3]>,
+    moves: bool,
+    touches_large: bool,
+}
+
+pub fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let step = (0..6i64, prop::option::weighted(0.8, [0..6i64, 0..3, 0..100]), any::<bool>(), any::<bool>());
+    prop::collection::vec(step.prop_map(|(id, to, moves, touches_large)| Step { id, to, moves, touches_large }), 0..12)
+}
+
+pub struct Source {
+    keyed: bool,
+    rows: Vec<[i64; 3]>,
+}
+
+fn row(values: [i64; 3]) -> Row {
+    Row::new(values.map(Value::Integer))
+}
+
+fn change(kind: ChangeKind, old: Row, new: Row) -> Change {
+    Change { table: 1, kind, in_load: false, old, new }
+}
+
+impl Source {
+    pub fn new(keyed: bool) -> Self {
+        Self { keyed, rows: Vec::new() }
+    }
+
+    pub fn layout(&self, loading: Option<bool>, in_order: bool) -> Layout {
+        let columns = NAMES.map(|name| own_column(name.into(), Kind::Int64, None)).into();
+        let definition = definition(columns, self.keyed.then_some(0).into_iter().collect());
+        let unique_keys = self.keyed.then(|| vec!["id".into()]).into_iter().collect();
+        Layout::new(
+            &definition.table_name(),
+            &definition,
+            &Structure { unique_keys, ..structure(NAMES) },
+            loading,
+            in_order,
+        )
+        .unwrap()
+    }
+
+    /// With a key, old rows have only that, and new ones lack a large value that was not touched.
+    pub fn step(&mut self, step: &Step) -> Option<Change> {
+        let Some(at) = self.rows.iter().position(|row| row[0] == step.id) else {
+            let new = step.to.map(|[_, small, large]| [step.id, small, large])?;
+            self.rows.push(new);
+            return Some(change(ChangeKind::Insert, Row::default(), row(new)));
+        };
+        let was = self.rows[at];
+        let old =
+            if self.keyed { Row::new([Value::Integer(was[0]), Value::Unchanged, Value::Unchanged]) } else { row(was) };
+        let Some([id, small, large]) = step.to else {
+            self.rows.remove(at);
+            return Some(change(ChangeKind::Delete, old, Row::default()));
+        };
+        let moves = step.moves && !(self.keyed && self.rows.iter().any(|row| row[0] == id));
+        self.rows[at] = [if moves { id } else { was[0] }, small, if step.touches_large { large } else { was[2] }];
+        let mut new = self.rows[at].map(Value::Integer);
+        if self.keyed && !step.touches_large {
+            new[2] = Value::Unchanged;
+        }
+        Some(change(ChangeKind::Update, old, Row::new(new)))
+    }
+
+    pub fn rows(&self) -> Vec<[i64; 3]> {
+        Model::new(self).rows()
+    }
+
+    pub fn key(row: &Row) -> i64 {
+        let Some(Value::Integer(id)) = row.values().next() else { panic!("no key") };
+        id
+    }
+
+    pub fn chunk(&self, wanted: impl Fn(i64) -> bool, rows: usize) -> Vec<Change> {
+        self.rows()
+            .into_iter()
+            .filter(|it| wanted(it[0]))
+            .take(rows)
+            .map(|it| change(ChangeKind::Load, Row::default(), row(it)))
+            .collect()
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Model(Vec<[i64; 3]>);
+
+impl Model {
+    pub fn new(source: &Source) -> Self {
+        Self(source.rows.clone())
+    }
+
+    pub fn rows(&self) -> Vec<[i64; 3]> {
+        let mut rows = self.0.clone();
+        rows.sort_unstable();
+        rows
+    }
+
+    /// Plans the changes and runs the statements. False at a conflict.
+    pub fn apply(&mut self, layout: &Layout, changes: &[Change]) -> bool {
+        let mut planner = Planner::default();
+        changes.iter().for_each(|change| planner.add(layout, change));
+        planner.finish().iter().all(|write| {
+            let place =
+                |field: &crate::target::Field| NAMES.iter().position(|name| *name == field.column.name).unwrap();
+            let values = cells(&write.values)
+                .map(|(value, _)| if let Value::Integer(it) = value { it } else { panic!("{value:?}") });
+            let pairs: Vec<_> = write.statement.fields().map(place).cycle().zip(values).collect();
+            pairs.chunks(pairs.len() / write.rows).all(|row| {
+                let (by, set) = row.split_at(write.statement.by.len());
+                self.run(write.statement.action, by, set)
+                    && (!layout.keyed || self.rows().windows(2).all(|two| two[0][0] != two[1][0]))
+            })
+        })
+    }
+
+    fn run(&mut self, action: Action, by: &[(usize, i64)], set: &[(usize, i64)]) -> bool {
+        let by = if action == Action::Upsert { &set[..1] } else { by };
+        let found = self.0.iter().position(|row| by.iter().all(|&(place, value)| row[place] == value));
+        let row = match (action, found) {
+            (Action::Insert, _) | (Action::Upsert, None) => self.0.push_mut([0; 3]),
+            (Action::Update(expect) | Action::Delete(expect), None) => return expect != Expect::One,
+            (Action::Delete(expect), Some(at)) => {
+                self.0.remove(at);
+                return expect != Expect::None;
+            }
+            (_, Some(at)) => &mut self.0[at],
+        };
+        set.iter().for_each(|&(place, value)| row[place] = value);
+        true
+    }
+}

@@ -1,0 +1,180 @@
+//! Reads and decodes the log on a thread of its own, while the batch before is being written.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{Message, Offset, TopicPartitionList};
+use tokio::sync::{oneshot, watch};
+use txtrail_runtime::kafka::{Cluster, Reader, block_on, on_thread};
+use txtrail_runtime::link::{Messages, QueueSender, Sibling, queue};
+use txtrail_runtime::{Error, Result};
+use txtrail_schemas::Operation;
+
+use super::follower::{Arrival, Follower, Received};
+use super::{Delivery, Feed};
+use crate::session::Ending;
+
+const DELIVERY_BYTES: usize = 512 << 10;
+const POLL: Duration = Duration::from_millis(100);
+
+struct LogReader {
+    cluster: Cluster,
+    reader: Reader,
+    follower: Follower,
+    deliveries: QueueSender<Delivery>,
+    sibling: Option<watch::Receiver<Sibling>>,
+    /// With `--until-caught-up`, the offset after the last message to read.
+    end: Option<i64>,
+    /// Since the follower broke off, the log is being searched to its end for a reload.
+    searching: bool,
+    durable: watch::Receiver<Option<i64>>,
+    reported: (Option<i64>, Instant),
+}
+
+/// `offset` is that of the checkpoint's message, which is read again to make sure that it is the same log.
+pub async fn start(
+    cluster: Cluster,
+    mut follower: Follower,
+    offset: Option<i64>,
+    stops_at_end: bool,
+    sibling: Option<watch::Receiver<Sibling>>,
+) -> Result<Feed> {
+    on_thread(move || {
+        let (reader, topic) = (cluster.reader(&follower.sink)?, &cluster.log_topic);
+        if let Some(mut sibling) = sibling.clone().filter(|_| offset.is_none()) {
+            // The producer is about to create the topic.
+            _ = block_on(sibling.wait_for(|state| *state != Sibling::Starting));
+        }
+        let (low, high) =
+            if stops_at_end { cluster.settled_bounds(&reader, topic)? } else { cluster.bounds(&reader, topic)? };
+        match offset {
+            Some(offset) if offset >= high => {
+                follower.break_off(format!("topic {topic} was deleted and created again"))
+            }
+            // Only the checkpoint's own message and its commit marker may be gone unseen.
+            Some(offset) if low == high && low > offset + 2 && stops_at_end => {
+                follower.break_off(format!("retention has cut topic {topic} past this sink's position"));
+            }
+            _ => {}
+        }
+        cluster.seek(&reader, topic, Offset::Offset(offset.filter(|&it| it < high).unwrap_or(low).max(low)))?;
+        let (deliveries, durable, closed) = (queue(), watch::channel(None), oneshot::channel());
+        let (end, reported) = (stops_at_end.then_some(high), (None, Instant::now()));
+        let log = LogReader {
+            cluster,
+            reader,
+            follower,
+            deliveries: deliveries.0,
+            sibling,
+            end,
+            searching: false,
+            durable: durable.1,
+            reported,
+        };
+        std::thread::spawn(move || log.run(closed.0));
+        Ok(Feed::Kafka { deliveries: deliveries.1, durable: durable.0, closed: closed.1 })
+    })
+    .await
+}
+
+impl LogReader {
+    fn run(mut self, closed: oneshot::Sender<()>) {
+        let outcome = self.read();
+        block_on(self.deliveries.send(Delivery::End(outcome.map(|()| Ending::Done)), 0));
+        while block_on(self.durable.changed()).is_ok() {}
+        self.report(CommitMode::Sync);
+        drop(closed);
+    }
+
+    fn read(&mut self) -> Result<()> {
+        while !self.deliveries.is_closed() {
+            let (mut messages, mut offsets, mut at_end, mut failure) = (Messages::default(), Vec::new(), false, None);
+            while messages.buffer.len() < DELIVERY_BYTES && !at_end && failure.is_none() {
+                match self.reader.poll(if offsets.is_empty() { POLL } else { Duration::ZERO }) {
+                    None => break,
+                    Some(Ok(message)) => {
+                        messages.buffer.extend_from_slice(message.payload().unwrap_or_default());
+                        messages.close_one();
+                        offsets.push(message.offset());
+                    }
+                    Some(Err(KafkaError::PartitionEOF(_))) => at_end = true,
+                    Some(Err(error)) => failure = Some(self.failure(&error)),
+                }
+            }
+            let (was_started, last) = (self.follower.has_started(), offsets.last().copied());
+            let broke_at = self.deliver(messages, offsets);
+            if let Some(error) = failure {
+                return Err(error);
+            }
+            if self.follower.is_broken() && !self.searching {
+                // If not even the first message fits, this is another log, and a reload may be anywhere in it.
+                self.search(broke_at.filter(|_| was_started || self.follower.has_started()))?;
+            } else if let Some(stop) = self.follower.stop() {
+                if at_end {
+                    return Err(stop);
+                }
+            } else if self.end.is_some_and(|end| at_end || last >= Some(end)) {
+                break;
+            }
+            if self.reported.1.elapsed() >= 2 * POLL {
+                self.report(CommitMode::Async);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the offset at which the follower broke off, if it did here.
+    fn deliver(&mut self, messages: Messages, offsets: Vec<i64>) -> Option<i64> {
+        let (mut received, mut bytes, mut broke_at) = (Received::default(), messages.buffer.capacity(), None);
+        for (message, offset) in messages.split().zip(offsets) {
+            self.follower.read(message, Some(offset), &mut received);
+            self.searching &= self.follower.is_broken();
+            broke_at = broke_at.or(Some(offset)).filter(|_| self.follower.is_broken());
+        }
+        if !received.messages.is_empty() {
+            // A row that came in fragments is larger than these messages.
+            let rows = received.operations.iter().map(|it| match it {
+                Operation::Change(change) => change.old.encoded().len() + change.new.encoded().len(),
+                _ => 0,
+            });
+            bytes = bytes.max(rows.sum());
+            bytes += received.operations.capacity() * size_of::<Operation>()
+                + received.messages.capacity() * size_of::<Arrival>();
+            block_on(self.deliveries.send(Delivery::Messages(received), bytes));
+        }
+        broke_at
+    }
+
+    /// Reads on from `offset` or the start, once every reload that was asked for can be in the log.
+    fn search(&mut self, offset: Option<i64>) -> Result<()> {
+        if let Some(sibling) = &mut self.sibling {
+            _ = block_on(sibling.wait_for(|state| *state != Sibling::Starting));
+        }
+        let topic = &self.cluster.log_topic;
+        let (low, high) = self.cluster.settled_bounds(&self.reader, topic)?;
+        (self.end, self.searching) = (self.end.map(|_| high), true);
+        self.cluster.seek(&self.reader, topic, Offset::Offset(offset.unwrap_or(low).max(low)))
+    }
+
+    fn failure(&self, error: &KafkaError) -> Error {
+        let doing = format!("cannot read topic {}", self.cluster.log_topic);
+        match error.rdkafka_error_code() {
+            Some(Code::BadMessage | Code::InvalidMessage | Code::BadCompression) => Error::stop(format!("{doing}: a damaged message: {error}"))
+                .help(format!("delete the records up to there with kafka-delete-records.sh, then run `txtrail reload --all --sink {}`", self.follower.sink)),
+            _ => self.cluster.error(&doing, error),
+        }
+    }
+
+    /// Commits the offset to the sink's group. Only lag tools and the pace of loads go by it.
+    fn report(&mut self, mode: CommitMode) {
+        let durable = *self.durable.borrow();
+        let mut partitions = TopicPartitionList::new();
+        if let Some(offset) = durable.filter(|_| durable != self.reported.0 || matches!(mode, CommitMode::Sync))
+            && partitions.add_partition_offset(&self.cluster.log_topic, 0, Offset::Offset(offset + 1)).is_ok()
+        {
+            _ = self.reader.commit(&partitions, mode);
+        }
+        self.reported = (durable, Instant::now());
+    }
+}

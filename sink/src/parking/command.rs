@@ -1,0 +1,130 @@
+//! What `txtrail errors` does. It holds the checkpoint while it works, so a running sink waits for it.
+
+use serde::Serialize;
+use txtrail_runtime::config::SinkConfig;
+use txtrail_runtime::{Error, ErrorKind, Result};
+use txtrail_schemas::Value;
+
+use super::ParkedChange;
+use super::tables::NUMBER;
+use crate::applier::Applier;
+use crate::schema::State;
+
+/// Changes in one transaction, so that a running sink never waits long.
+const AT_ONCE: usize = 200;
+
+pub enum Selection {
+    All,
+    Numbers(Vec<u64>),
+}
+
+#[derive(Serialize)]
+pub struct Detail {
+    #[serde(flatten)]
+    pub change: ParkedChange,
+    /// Names and texts, of the values that the source sent.
+    pub old: Vec<(String, Option<String>)>,
+    pub new: Vec<(String, Option<String>)>,
+}
+
+pub struct ParkedChanges(Applier);
+
+impl ParkedChanges {
+    pub async fn open(pipeline: &str, config: &SinkConfig) -> Result<Self> {
+        let mut applier = Applier::connect(pipeline, config).await?;
+        // Each change is judged by itself.
+        applier.defers = false;
+        Ok(Self(applier))
+    }
+
+    pub async fn list(&mut self, selection: &Selection) -> Result<Vec<ParkedChange>> {
+        let mut changes = self.0.parking.read(&mut *self.0.target, None).await?;
+        if let Selection::Numbers(numbers) = selection {
+            changes.retain(|change| numbers.contains(&change.number));
+            if let Some(missing) = numbers.iter().find(|&&number| changes.iter().all(|change| change.number != number))
+            {
+                return Err(Error::stop(format!("no change with the number {missing} is parked"))
+                    .help("see `txtrail errors list`"));
+            }
+        }
+        Ok(changes)
+    }
+
+    pub async fn show(&mut self, change: ParkedChange) -> Result<Detail> {
+        let sides = self.0.parking.read_values(&mut *self.0.target, &change).await?;
+        let [old, new] =
+            sides.map(|values| values.into_iter().filter_map(|(name, text)| Some((name?, text))).collect());
+        Ok(Detail { change, old, new })
+    }
+
+    /// Returns those that are refused again, with their new errors.
+    pub async fn retry(&mut self, mut changes: Vec<ParkedChange>) -> Result<Vec<ParkedChange>> {
+        // One may depend on another that comes after it, as a child on its parent.
+        loop {
+            let before = changes.len();
+            changes = self.settle(&changes, true).await?;
+            if changes.len() == before || changes.is_empty() {
+                return Ok(changes);
+            }
+        }
+    }
+
+    pub async fn discard(&mut self, changes: &[ParkedChange]) -> Result<()> {
+        self.settle(changes, false).await.map(drop)
+    }
+
+    async fn settle(&mut self, changes: &[ParkedChange], retries: bool) -> Result<Vec<ParkedChange>> {
+        let mut refused = Vec::new();
+        for some in changes.chunks(AT_ONCE) {
+            self.hold_checkpoint().await?;
+            for listed in some {
+                // The sink may have absorbed or discarded it meanwhile.
+                let found = self
+                    .0
+                    .parking
+                    .read(&mut *self.0.target, Some((NUMBER, Value::Integer(listed.number as i64))))
+                    .await?;
+                for change in found {
+                    match if retries { self.apply(&change).await? } else { Ok(()) } {
+                        Ok(()) => self.remove(&change, retries)?,
+                        Err(error) => refused.push(ParkedChange { error: error.summary(), ..change }),
+                    }
+                }
+            }
+            self.0.end_transaction(None).await?;
+        }
+        Ok(refused)
+    }
+
+    /// Takes the row's lock wherever the checkpoint stands, and only then reads what belongs to it.
+    async fn hold_checkpoint(&mut self) -> Result<()> {
+        let applier = &mut self.0;
+        applier.target.begin(false).await?;
+        applier.in_transaction = true;
+        applier.target.write(&[applier.store.checkpoint_lock()]).await?;
+        applier.read_position().await?;
+        let head = &applier.checkpoint.0.head;
+        applier.place = (head.clock_micros, head.change + 1);
+        Ok(())
+    }
+
+    async fn apply(&mut self, change: &ParkedChange) -> Result<Result<()>> {
+        self.0.open(change.table_id).await?;
+        if !matches!(self.0.record(change.table_id)?.state, State::Live | State::Loaded) {
+            return Ok(Err(Error::new(ErrorKind::Refused, "its replica is suspended until a reload")));
+        }
+        match self.0.parked_entry(change).await? {
+            Ok(entry) => self.0.apply_repairing(&entry, None, &mut 0).await,
+            Err(error) => Ok(Err(error)),
+        }
+    }
+
+    fn remove(&mut self, change: &ParkedChange, applied: bool) -> Result<()> {
+        let (applier, number) = (&mut self.0, change.number);
+        applier.own_writes.extend(applier.parking.delete(NUMBER, number as i64));
+        let (kind, outcome) =
+            if applied { ("retry", "is applied") } else { ("discard", "is discarded, and the replica lacks it") };
+        applier.event(kind, &applier.record(change.table_id)?.definition, &format!("operation {number} {outcome}"));
+        Ok(())
+    }
+}

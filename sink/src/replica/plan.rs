@@ -1,0 +1,190 @@
+//! Gathers changes into as few statements as each table's order allows.
+
+use foldhash::HashMap;
+use txtrail_schemas::{Change, ChangeKind, Row, TableId};
+
+use super::layout::Order;
+use super::net::Net;
+use super::{Layout, moves};
+use crate::target::Write;
+
+#[derive(Default)]
+pub struct Planner<'a> {
+    lanes: HashMap<TableId, Lane<'a>>,
+    shared: Vec<Write>,
+}
+
+/// One table's statements.
+struct Lane<'a> {
+    layout: &'a Layout,
+    writes: Vec<Write>,
+    net: Net,
+    /// Inserts that came before any other change, and need no netting unless one follows.
+    leading: Vec<&'a Row>,
+    netting: bool,
+    /// Of a table whose rows are only counted; they come after its inserts.
+    deletes: Write,
+}
+
+impl<'a> Planner<'a> {
+    /// Truncates are not for a planner.
+    pub fn add(&mut self, layout: &'a Layout, change: &'a Change) {
+        if layout.order == Order::Shared {
+            return in_order(layout, change, &mut self.shared);
+        }
+        let lane = self.lanes.entry(change.table).or_insert_with(|| Lane {
+            layout,
+            writes: Vec::new(),
+            net: Net::default(),
+            leading: Vec::new(),
+            netting: false,
+            deletes: Write::new(&layout.delete),
+        });
+        match layout.order {
+            Order::Netted => lane.add_netted(change),
+            Order::Counted => lane.add_counted(change),
+            Order::Own | Order::Shared => in_order(layout, change, &mut lane.writes),
+        }
+    }
+
+    pub fn finish(self) -> Vec<Write> {
+        let mut lanes: Vec<_> = self.lanes.into_iter().collect();
+        lanes.sort_unstable_by_key(|(table, _)| *table);
+        let mut writes = Vec::new();
+        for (_, mut lane) in lanes {
+            lane.drain();
+            writes.append(&mut lane.writes);
+            writes.extend(Some(lane.deletes).filter(|deletes| deletes.rows > 0));
+        }
+        writes.extend(self.shared);
+        writes
+    }
+}
+
+impl<'a> Lane<'a> {
+    fn drain(&mut self) {
+        for row in self.leading.drain(..) {
+            self.layout.put_row(Write::last_of(&mut self.writes, &self.layout.insert), row);
+        }
+        self.net.drain(self.layout, &mut self.writes);
+    }
+
+    fn add_netted(&mut self, change: &'a Change) {
+        let (layout, old, new) = (self.layout, &change.old, &change.new);
+        match change.kind {
+            ChangeKind::Load if !std::rc::Rc::ptr_eq(&layout.load, &layout.insert) => {
+                layout.put_row(Write::last_of(&mut self.writes, &layout.load), new);
+            }
+            ChangeKind::Insert if !self.netting && !layout.loading => self.leading.push(new),
+            ChangeKind::Insert | ChangeKind::Load => self.net(|net| net.insert(layout, new)),
+            ChangeKind::Delete => self.net(|net| net.delete(layout, old)),
+            ChangeKind::Update if !moves(&layout.identity, old, new) => self.net(|net| net.update(layout, old, new)),
+            ChangeKind::Update if layout.plain && !new.is_partial() => {
+                self.net(|net| net.delete(layout, old));
+                self.net(|net| net.insert(layout, new));
+            }
+            ChangeKind::Update => {
+                self.drain();
+                let mut alone = Vec::new();
+                // A chunk may have brought a later row with the new key.
+                if layout.loading {
+                    layout.put_identity(Write::last_of(&mut alone, &layout.clear), new);
+                }
+                in_order(layout, change, &mut alone);
+                self.writes.append(&mut alone);
+            }
+            ChangeKind::Truncate => {}
+        }
+    }
+
+    /// A change that contradicts the net so far goes after it, for the target to judge.
+    fn net(&mut self, add: impl Fn(&mut Net) -> bool) {
+        if !std::mem::replace(&mut self.netting, true) {
+            let layout = self.layout;
+            std::mem::take(&mut self.leading).into_iter().for_each(|row| self.net_one(&|net| net.insert(layout, row)));
+        }
+        self.net_one(&add);
+    }
+
+    fn net_one(&mut self, add: &impl Fn(&mut Net) -> bool) {
+        if !add(&mut self.net) {
+            self.drain();
+            add(&mut self.net);
+        }
+    }
+
+    fn add_counted(&mut self, change: &Change) {
+        if matches!(change.kind, ChangeKind::Insert | ChangeKind::Update | ChangeKind::Load) {
+            self.layout.put_row(Write::last_of(&mut self.writes, &self.layout.insert), &change.new);
+        }
+        if matches!(change.kind, ChangeKind::Update | ChangeKind::Delete) {
+            self.layout.put_identity(&mut self.deletes, &change.old);
+        }
+    }
+}
+
+fn in_order(layout: &Layout, Change { kind, old, new, .. }: &Change, writes: &mut Vec<Write>) {
+    match kind {
+        ChangeKind::Insert | ChangeKind::Load => layout.put_row(Write::last_of(writes, &layout.insert), new),
+        ChangeKind::Delete => layout.put_identity(Write::last_of(writes, &layout.delete), old),
+        ChangeKind::Update => {
+            if let Some(update) = layout.update(old, new, layout.keyed && moves(&layout.identity, old, new)) {
+                layout.put_update(Write::last_of(writes, &update.statement), &update, old, new);
+            }
+        }
+        ChangeKind::Truncate => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fixtures::{Model, Source, seeded, steps};
+
+    proptest! {
+        #![proptest_config(seeded(2000))]
+
+        #[test]
+        fn a_planned_batch_equals_its_changes_in_order(before in steps(), batch in steps(), keyed: bool, in_order: bool) {
+            let mut source = Source::new(keyed);
+            before.iter().for_each(|step| drop(source.step(step)));
+            let (mut target, layout) = (Model::new(&source), source.layout(None, in_order));
+            let changes: Vec<_> = batch.iter().filter_map(|step| source.step(step)).collect();
+            prop_assert!(target.apply(&layout, &changes));
+            prop_assert_eq!(target.rows(), source.rows());
+        }
+
+        /// Chunks come from the source's present while the stream lags, as in the producer.
+        #[test]
+        fn a_load_ends_equal_to_the_source(before in steps(), turns in prop::collection::vec((steps(), 0..8usize, 1..4usize, 0..8u8), 0..8)) {
+            let mut source = Source::new(true);
+            before.iter().for_each(|step| drop(source.step(step)));
+            let (mut target, layout) = (Model::default(), source.layout(Some(true), false));
+            let (mut after, mut reread, mut stream, mut log) = (None, Vec::new(), std::collections::VecDeque::new(), Vec::new());
+            let last_turns = std::iter::repeat_n((Vec::new(), usize::MAX, usize::MAX, 1), 2);
+            for (steps, published, chunk_rows, luck) in turns.into_iter().chain(last_turns) {
+                stream.extend(steps.iter().filter_map(|step| source.step(step)));
+                for change in stream.drain(..published.min(stream.len())) {
+                    if change.kind == ChangeKind::Update && change.new.is_partial() && moves(&[0], &change.old, &change.new) {
+                        reread.push(Source::key(&change.new));
+                    }
+                    log.push(change);
+                }
+                if luck == 0 {
+                    (target, after, reread, log) = (Model::default(), None, Vec::new(), Vec::new());
+                }
+                log.extend(source.chunk(|key| reread.contains(&key), usize::MAX));
+                reread.clear();
+                let chunk = source.chunk(|key| Some(key) > after, chunk_rows);
+                after = if chunk.len() < chunk_rows { Some(i64::MAX) } else { chunk.last().map(|row| Source::key(&row.new)) };
+                log.extend(chunk);
+                if luck % 2 == 1 {
+                    prop_assert!(target.apply(&layout, &std::mem::take(&mut log)));
+                }
+            }
+            prop_assert_eq!(target.rows(), source.rows());
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Decides how a history table follows a new definition. No value in it is ever lost or converted.
+
+use txtrail_schemas::{Column, Definition};
+
+use super::names::fit;
+use super::{Placed, renames};
+use crate::target::{Ddl, Structure};
+
+/// What the `ddl` setting allows.
+#[derive(Clone, Copy)]
+pub struct Follows {
+    pub adds: bool,
+    /// Renames and widens columns.
+    pub alters: bool,
+}
+
+/// The steps that bring the table to `definition`. Leaves `placed` as it is after them.
+pub fn steps(
+    placed: &mut Placed,
+    definition: &Definition,
+    structure: &Structure,
+    follows: Follows,
+    max_bytes: usize,
+) -> Vec<Ddl> {
+    let mut names: Vec<_> = structure.columns.iter().map(|column| column.name.clone()).collect();
+    placed.columns.retain(|column| names.contains(&column.name) || definition.column(column.id).is_some());
+    let (before, mut later) = (placed.columns.clone(), Vec::new());
+    let mut added = Vec::new();
+    for column in &definition.columns {
+        let column = Column { fill: None, ..column.clone() };
+        let next_free = placed.columns.iter().map(|it| it.id).min().unwrap_or(0).min(0) - 1;
+        let Some(stored) = placed.columns.iter_mut().find(|stored| stored.id == column.id) else {
+            added.push(column);
+            continue;
+        };
+        let (holds, widens) = (stored.data_type.holds(&column.data_type), column.data_type.holds(&stored.data_type));
+        if !holds && !widens && follows.adds {
+            // Its values stay, as those of a column that the source has dropped.
+            stored.id = next_free;
+            added.push(column);
+        } else if follows.alters {
+            stored.name.clone_from(&column.name);
+            if widens && !holds {
+                stored.data_type = column.data_type.clone();
+                later.push(Ddl::Retype(column));
+            }
+        }
+    }
+
+    // One that the table has though txtrail did not put it there is used as it is.
+    let known = |name: &String| before.iter().any(|column| column.name == *name);
+    let (adopted, mut added): (Vec<_>, Vec<_>) =
+        added.into_iter().partition(|it| names.contains(&it.name) && !known(&it.name));
+    added.retain(|_| follows.adds);
+    let live = placed.columns.iter().filter(|it| definition.column(it.id).is_some());
+    let taken: Vec<_> = live.chain(&added).map(|column| column.name.clone()).collect();
+    names.extend(taken.iter().chain(definition.columns.iter().map(|it| &it.name)).cloned());
+    for dropped in placed.columns.iter_mut().filter(|it| definition.column(it.id).is_none() && taken.contains(&it.name))
+    {
+        let numbered =
+            (1..).map(|number| fit(&dropped.name, &format!("_{number}"), max_bytes)).find(|name| !names.contains(name));
+        dropped.name = numbered.expect("numbers do not run out");
+        names.push(dropped.name.clone());
+    }
+
+    // A reader may have renamed a column ahead of the source.
+    let pending = |(old, new): &(&Column, &Column)| old.name != new.name && structure.column(&old.name).is_some();
+    let pairs =
+        before.iter().zip(&placed.columns).filter(pending).map(|(old, new)| (old.name.clone(), new.name.clone()));
+    let mut steps = renames(pairs.collect());
+    steps.extend(later.into_iter().chain(added.iter().cloned().map(Ddl::AddColumn)));
+    placed.columns.extend(adopted.into_iter().chain(added));
+    steps
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use txtrail_schemas::{Kind, TableName};
+
+    use super::*;
+    use crate::fixtures::{definition, seeded, structure};
+    use crate::target::own_column;
+
+    fn definitions() -> impl Strategy<Value = Definition> {
+        let names = Just(["a", "b", "c", "a_1"]).prop_shuffle();
+        let kinds = prop::collection::vec(
+            prop::option::of(prop::sample::select(&[Kind::Int32, Kind::Int64, Kind::Text][..])),
+            4,
+        );
+        (names, kinds).prop_map(|(names, kinds)| {
+            let column = |(id, (name, kind)): (i32, (&str, Option<Kind>))| {
+                let mut column = Column { id, ..own_column(name.into(), kind?, None) };
+                column.data_type.native = format!("{kind:?}");
+                Some(column)
+            };
+            definition((1..).zip(names.into_iter().zip(kinds)).filter_map(column).collect(), Vec::new())
+        })
+    }
+
+    proptest! {
+        #![proptest_config(seeded(2000))]
+
+        #[test]
+        fn no_column_is_lost_and_each_holds_what_it_gets(definitions in prop::collection::vec(definitions(), 1..5)) {
+            let mut placed = Placed { name: TableName::new("s", "t"), columns: Vec::new(), key: None, created: true };
+            let mut table: Vec<Column> = Vec::new();
+            for definition in &definitions {
+                let found = structure(table.iter().map(|column| &*column.name));
+                for step in steps(&mut placed, definition, &found, Follows { adds: true, alters: true }, 63) {
+                    let at = |name: &str| table.iter().position(|column| column.name == name);
+                    match step {
+                        Ddl::AddColumn(column) if at(&column.name).is_none() => table.push(column),
+                        Ddl::RenameColumn { from, to } if at(&to).is_none() => {
+                            let at = at(&from).unwrap();
+                            table[at].name = to;
+                        }
+                        Ddl::Retype(column) => {
+                            let at = at(&column.name).unwrap();
+                            prop_assert!(column.data_type.holds(&table[at].data_type));
+                            table[at] = column;
+                        }
+                        other => prop_assert!(false, "{other:?}"),
+                    }
+                }
+                for column in &definition.columns {
+                    let stored = table.iter().find(|it| it.name == placed.column(column.id).unwrap().name).unwrap();
+                    prop_assert!(stored.id == column.id && stored.name == column.name && stored.data_type.holds(&column.data_type));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Keeps the target's tables in step with the definitions in the log.
+
+mod define;
+mod history;
+mod loads;
+mod names;
+mod open;
+mod replica;
+
+use serde::{Deserialize, Serialize};
+use txtrail_schemas::{Column, Definition, TableName};
+
+pub use open::Table;
+
+/// What the sink stores for each table, with its checkpoint.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub definition: Definition,
+    pub state: State,
+    pub replica: Option<Placed>,
+    pub ct: Option<Placed>,
+    pub acd: Option<Placed>,
+    /// Where a load's rows are kept apart from what readers see.
+    pub shadow: Option<Placed>,
+    /// Another table has taken its name, and its own new one is yet to come.
+    pub displaced: bool,
+}
+
+/// Of the replica. History is written in every state.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Live,
+    /// A load is to come, and the replica stands still until then.
+    Planned,
+    Loading,
+    /// The shadow is whole, and waits for those of the tables that foreign keys link it to.
+    Loaded,
+    /// The replica has missed changes, and stands still until a reload.
+    Suspended,
+    /// It is no longer in the log.
+    Retired,
+}
+
+/// A table of the target, and the source's columns as it has them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Placed {
+    pub name: TableName,
+    /// With the ids of the source and the names and types that they have here.
+    pub columns: Vec<Column>,
+    /// The ids of the columns that its key or index was built on, and whether that is deferrable.
+    pub key: Option<(Vec<i32>, bool)>,
+    /// txtrail created it.
+    pub created: bool,
+}
+
+impl Placed {
+    pub fn column(&self, id: i32) -> Option<&Column> {
+        self.columns.iter().find(|column| column.id == id)
+    }
+}
+
+impl Record {
+    fn placements(&mut self) -> impl Iterator<Item = &mut Placed> {
+        [&mut self.replica, &mut self.ct, &mut self.acd].into_iter().flatten()
+    }
+}
+
+fn key_of(definition: &Definition) -> Option<(Vec<i32>, bool)> {
+    (!definition.key.is_empty())
+        .then(|| (definition.key_columns().map(|column| column.id).collect(), definition.key_deferrable))
+}
+
+fn key_names(definition: &Definition) -> Vec<String> {
+    definition.key_columns().map(|column| column.name.clone()).collect()
+}
+
+/// Steps that rename columns, through passing names where one takes the name that another gives up.
+fn renames(pairs: Vec<(String, String)>) -> Vec<crate::target::Ddl> {
+    let step = |from, to| crate::target::Ddl::RenameColumn { from, to };
+    if !pairs.iter().any(|(_, to)| pairs.iter().any(|(from, _)| from == to)) {
+        return pairs.into_iter().map(|(from, to)| step(from, to)).collect();
+    }
+    let passing = |place| format!("txtrail_renaming_{place}");
+    let away = pairs.iter().enumerate().map(|(place, (from, _))| step(from.clone(), passing(place)));
+    away.chain(pairs.iter().enumerate().map(|(place, (_, to))| step(passing(place), to.clone()))).collect()
+}

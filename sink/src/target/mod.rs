@@ -1,0 +1,262 @@
+//! What the sink needs of a database. A target holds its SQL, its types and its bulk path, and decides nothing.
+
+mod postgres;
+
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use txtrail_runtime::Result;
+use txtrail_runtime::config::{SinkConfig, Url};
+use txtrail_schemas::{Column, DataType, Kind, Row, TableName, Value};
+
+pub async fn open(pipeline: &str, config: &SinkConfig) -> Result<Box<dyn Target>> {
+    match config.url()? {
+        Url::Postgres(address) => Ok(Box::new(postgres::Postgres::open(address, pipeline, config).await?)),
+    }
+}
+
+/// A table as the target has it.
+#[derive(Clone, Debug, Default, serde::Deserialize)]
+pub struct Structure {
+    pub columns: Vec<Existing>,
+    /// The columns of each unique index that is checked at once and covers every row.
+    pub unique_keys: Vec<Vec<String>>,
+    /// It has some other constraint that compares rows.
+    pub other_unique: bool,
+    pub has_triggers: bool,
+    /// The tables that it shares a foreign key with, either way.
+    pub links: Vec<TableName>,
+    /// A foreign key deletes its rows with their parent's.
+    pub cascades: bool,
+}
+
+#[derive(Clone, Debug, Default, serde::Deserialize)]
+pub struct Existing {
+    pub name: String,
+    pub native: String,
+    /// The type without its limits, so that a conversion to it cuts nothing.
+    pub unlimited: String,
+    pub generated: bool,
+    /// It may be given in an insert, but not in an update.
+    pub fixed: bool,
+}
+
+impl Structure {
+    pub fn column(&self, name: &str) -> Option<&Existing> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+}
+
+/// A column of the target, and the type of the values that go into it.
+#[derive(Clone, Debug)]
+pub struct Field {
+    pub column: Existing,
+    pub values: DataType,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Expect {
+    /// Each row finds one. Otherwise the error is `ErrorKind::Missing`.
+    One,
+    /// Likewise, none.
+    None,
+    Any,
+}
+
+/// A row of values has those of `by`, then those of `set`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    Insert,
+    /// Inserts, or overwrites the row that has its `key` columns.
+    Upsert,
+    Update(Expect),
+    Delete(Expect),
+}
+
+#[derive(Debug)]
+pub struct Statement {
+    pub table: TableName,
+    pub action: Action,
+    pub by: Vec<Field>,
+    pub set: Vec<Field>,
+    /// Of an upsert; or, with `exact`, those of `by` that an index may have.
+    pub key: Vec<String>,
+    /// `by` is a whole row: NULL matches NULL, values match by their text, and of equal rows one is taken.
+    pub exact: bool,
+    /// Its rows depend on each other, and go one by one.
+    pub in_order: bool,
+}
+
+impl Statement {
+    pub fn new(table: &TableName, action: Action, by: Vec<Field>, set: Vec<Field>) -> Self {
+        Self { table: table.clone(), action, by, set, key: Vec::new(), exact: false, in_order: false }
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = &Field> + Clone {
+        self.by.iter().chain(&self.set)
+    }
+}
+
+/// A statement and its rows.
+#[derive(Debug)]
+pub struct Write {
+    pub statement: Rc<Statement>,
+    /// As `Value::put` writes them, row after row.
+    pub values: Vec<u8>,
+    pub rows: usize,
+}
+
+impl Write {
+    pub fn new(statement: &Rc<Statement>) -> Self {
+        Self { statement: statement.clone(), values: Vec::new(), rows: 0 }
+    }
+
+    pub fn one<'a>(statement: &Rc<Statement>, values: impl IntoIterator<Item = Value<'a>>) -> Self {
+        let mut write = Self::new(statement);
+        let row = write.add_row();
+        values.into_iter().for_each(|value| value.put(row));
+        write
+    }
+
+    /// Where the caller is to append one row's values.
+    pub fn add_row(&mut self) -> &mut Vec<u8> {
+        self.rows += 1;
+        &mut self.values
+    }
+
+    /// The last of `writes` if it has this statement, or else a new one after it.
+    pub fn last_of<'a>(writes: &'a mut Vec<Self>, statement: &Rc<Statement>) -> &'a mut Self {
+        if !writes.last().is_some_and(|last| Rc::ptr_eq(&last.statement, statement)) {
+            writes.push(Self::new(statement));
+        }
+        writes.last_mut().expect("just made sure")
+    }
+}
+
+/// One step of a change to a table's structure.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ddl {
+    /// `required` names the columns that a key will have.
+    Create {
+        columns: Vec<Column>,
+        required: Vec<String>,
+    },
+    Rename(TableName),
+    Drop,
+    AddKey {
+        columns: Vec<String>,
+        deferrable: bool,
+    },
+    DropKey,
+    AddIndex(Vec<String>),
+    /// Rows that exist get the column's fill.
+    AddColumn(Column),
+    /// Sets a column that exists to its fill.
+    Fill(Column),
+    DropColumn(String),
+    RenameColumn {
+        from: String,
+        to: String,
+    },
+    /// Converts each value through its text.
+    Retype(Column),
+}
+
+/// Makes a table's rows those of another.
+pub struct Replacement {
+    pub table: TableName,
+    pub from: TableName,
+    pub fields: Vec<Field>,
+    /// Rows that have the same key are updated where they differ. With none, all are replaced.
+    pub key: Vec<String>,
+    /// Rows that `from` lacks stay.
+    pub merge: bool,
+    /// Nothing refers to its rows, and it has no other columns, so one that differs may be deleted and inserted.
+    pub plain: bool,
+}
+
+/// A column of txtrail's own, whose type each target spells for itself.
+pub fn own_column(name: String, kind: Kind, size: Option<i32>) -> Column {
+    let scale = (kind == Kind::Timestamp).then_some(6);
+    let data_type = DataType { kind, native: String::new(), size, scale, enumeration: None };
+    Column { id: 0, name, data_type, fill: None, expression: None }
+}
+
+#[async_trait(?Send)]
+pub trait Target {
+    /// The source's engine, from its definitions. Within one engine, a column keeps its type.
+    fn set_source_engine(&mut self, engine: &str);
+
+    /// A name or suffix that txtrail adds, as this database wants it.
+    fn fold(&self, name: &str) -> String;
+
+    fn max_name_bytes(&self) -> usize;
+
+    /// Where a table of the source goes, if `schema` is the one that it asks for.
+    fn place(&self, schema: &str, name: String) -> TableName;
+
+    /// Where a table of txtrail's own goes. A `public` one has its name from the interface.
+    fn own_table(&self, name: &str, public: bool) -> TableName;
+
+    /// Whether it can compute the source's generated columns.
+    fn computes(&self) -> bool;
+
+    /// Makes a type usable, creating it or adding labels, and spells it as `inspect` would.
+    async fn prepare_type(&mut self, data_type: &DataType) -> Result<String>;
+
+    async fn inspect(&mut self, table: &TableName) -> Result<Option<Structure>>;
+
+    async fn alter(&mut self, table: &TableName, ddl: &Ddl) -> Result<()>;
+
+    /// With `defer`, constraints that allow it are checked at the commit.
+    async fn begin(&mut self, defer: bool) -> Result<()>;
+
+    /// Unless `durable`, a crash of the target may undo it, whole.
+    async fn commit(&mut self, durable: bool) -> Result<()>;
+
+    async fn rollback(&mut self) -> Result<()>;
+
+    /// Savepoints do not nest.
+    async fn savepoint(&mut self) -> Result<()>;
+
+    /// Ends the savepoint, and keeps or undoes what was done since.
+    async fn release(&mut self, keep: bool) -> Result<()>;
+
+    /// In order, inside a transaction. A value that a column cannot hold exactly is refused.
+    async fn write(&mut self, writes: &[Write]) -> Result<()>;
+
+    /// Commits each list as a transaction of its own, in order, up to the first that fails.
+    async fn write_transactions(&mut self, transactions: &[Vec<Write>]) -> Result<()>;
+
+    /// The `wanted` fields of the rows whose `by` fields have these values.
+    async fn select(&mut self, table: &TableName, wanted: &[Field], by: &[(&Field, Value<'_>)]) -> Result<Vec<Row>>;
+
+    async fn has_rows(&mut self, table: &TableName) -> Result<bool>;
+
+    /// Empties tables together, within the transaction. With `row_by_row`, constraints and triggers may be at work.
+    async fn truncate(&mut self, tables: &[TableName], row_by_row: bool) -> Result<()>;
+
+    /// Inserts a row into `to` for each of `from`: the `constants`, and the columns paired as (to, from).
+    async fn copy_rows(
+        &mut self,
+        from: &TableName,
+        to: &TableName,
+        constants: &[(&Field, Value<'_>)],
+        columns: &[(&Field, &str)],
+    ) -> Result<()>;
+
+    /// All at once, as far as foreign keys are concerned.
+    async fn replace_rows(&mut self, replacements: &[Replacement]) -> Result<()>;
+}
+
+/// Runs `step` under a savepoint, and undoes it if the target refuses it for any reason that lasts.
+pub async fn attempt(
+    target: &mut dyn Target,
+    step: impl AsyncFnOnce(&mut dyn Target) -> Result<()>,
+) -> Result<Result<()>> {
+    target.savepoint().await?;
+    match step(target).await {
+        Err(error) if error.kind() == txtrail_runtime::ErrorKind::Transient => Err(error),
+        outcome => target.release(outcome.is_ok()).await.map(|()| outcome),
+    }
+}

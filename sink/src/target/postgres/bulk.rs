@@ -1,0 +1,135 @@
+//! Writes many rows with one statement: COPY for inserts, arrays for the rest.
+
+use sqlx::encode::IsNull;
+use sqlx::error::BoxDynError;
+use sqlx::postgres::{PgArgumentBuffer, PgTypeInfo};
+use sqlx::{AssertSqlSafe, Encode, Postgres, Type};
+use txtrail_runtime::postgres::{Session, qualified};
+use txtrail_runtime::{Error, ErrorKind, Result};
+use txtrail_schemas::{Kind, Value, cells};
+
+use super::sql;
+use crate::target::{Action, Expect, Write};
+
+/// Fewer and smaller rows than this are not worth a round trip of their own.
+const LEAST_ROWS: usize = 24;
+const LEAST_BYTES: usize = 256 << 10;
+const COPY_PIECE_BYTES: usize = 128 << 10;
+
+pub fn suits(write: &Write) -> bool {
+    let statement = &write.statement;
+    let possible = statement.action == Action::Insert || !statement.in_order;
+    possible && !write.values.is_empty() && (write.rows >= LEAST_ROWS || write.values.len() >= LEAST_BYTES)
+}
+
+pub async fn write(session: &mut Session, write: &Write) -> Result<()> {
+    let statement = &write.statement;
+    if statement.action == Action::Insert {
+        return session.backend.watch(copy(&mut session.connection, write)).await;
+    }
+    let mut arrays: Vec<_> = statement.fields().map(|field| TextArray::new(field.values.kind)).collect();
+    let places = (0..arrays.len()).cycle();
+    cells(&write.values).zip(places).for_each(|((value, _), place)| arrays[place].push(value));
+    // Planned anew each time, for this many rows.
+    let query = sqlx::query(AssertSqlSafe(sql::for_set(statement))).persistent(false);
+    let done = arrays.into_iter().fold(query, |query, array| query.bind(array)).execute(&mut session.connection);
+    let found = session.backend.watch(done).await?.rows_affected();
+    let expected = match statement.action {
+        Action::Update(Expect::One) | Action::Delete(Expect::One) => write.rows as u64,
+        Action::Update(Expect::None) | Action::Delete(Expect::None) => 0,
+        _ => found,
+    };
+    if found == expected {
+        Ok(())
+    } else {
+        Err(Error::new(ErrorKind::Missing, format!("{found} rows were found, not {expected}")))
+    }
+}
+
+async fn copy(connection: &mut sqlx::PgConnection, write: &Write) -> Result<()> {
+    let fields = &write.statement.set;
+    let statement = format!("COPY {} ({}) FROM STDIN", qualified(&write.statement.table), sql::list(fields, sql::name));
+    let mut stream = connection.copy_in_raw(&statement).await?;
+    let (mut values, mut piece) = (cells(&write.values), Vec::with_capacity(2 * COPY_PIECE_BYTES));
+    for _ in 0..write.rows {
+        for (field, (value, _)) in fields.iter().zip(&mut values) {
+            put_copy_text(&mut piece, value, field.values.kind);
+            piece.push(b'\t');
+        }
+        piece.pop();
+        piece.push(b'\n');
+        if piece.len() >= COPY_PIECE_BYTES {
+            for part in piece.chunks(8 * COPY_PIECE_BYTES) {
+                stream.send(part).await?;
+            }
+            piece.clear();
+        }
+    }
+    stream.send(piece).await?;
+    Ok(stream.finish().await.map(drop)?)
+}
+
+#[inline]
+fn put_copy_text(out: &mut Vec<u8>, value: Value, kind: Kind) {
+    match value {
+        Value::Null | Value::Unchanged => out.extend_from_slice(b"\\N"),
+        Value::Text(text) if text.iter().fold(false, |special, &byte| special | (byte == b'\\') | (byte < b' ')) => {
+            for &byte in text {
+                match byte {
+                    b'\\' => out.extend_from_slice(b"\\\\"),
+                    b'\t' => out.extend_from_slice(b"\\t"),
+                    b'\n' => out.extend_from_slice(b"\\n"),
+                    b'\r' => out.extend_from_slice(b"\\r"),
+                    _ => out.push(byte),
+                }
+            }
+        }
+        Value::Bytes(_) => {
+            out.push(b'\\');
+            value.print(kind, out);
+        }
+        _ => value.print(kind, out),
+    }
+}
+
+/// A `text[]` parameter, built in its wire form.
+pub struct TextArray {
+    kind: Kind,
+    items: Vec<u8>,
+    count: i32,
+}
+
+impl TextArray {
+    pub fn new(kind: Kind) -> Self {
+        Self { kind, items: Vec::new(), count: 0 }
+    }
+
+    pub fn push(&mut self, value: Value) {
+        self.count += 1;
+        self.items.extend_from_slice(&(-1i32).to_be_bytes());
+        if !matches!(value, Value::Null | Value::Unchanged) {
+            let start = self.items.len();
+            value.print(self.kind, &mut self.items);
+            let length = (self.items.len() - start) as i32;
+            self.items[start - 4..start].copy_from_slice(&length.to_be_bytes());
+        }
+    }
+}
+
+impl Type<Postgres> for TextArray {
+    fn type_info() -> PgTypeInfo {
+        <Vec<String> as Type<Postgres>>::type_info()
+    }
+}
+
+impl Encode<'_, Postgres> for TextArray {
+    fn encode_by_ref(&self, buffer: &mut PgArgumentBuffer) -> Result<IsNull, BoxDynError> {
+        const TEXT_OID: i32 = 25;
+        let (dimensions, has_nulls, first_index) = (1, 1, 1);
+        for word in [dimensions, has_nulls, TEXT_OID, self.count, first_index] {
+            buffer.extend_from_slice(&word.to_be_bytes());
+        }
+        buffer.extend_from_slice(&self.items);
+        Ok(IsNull::No)
+    }
+}

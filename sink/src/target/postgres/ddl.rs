@@ -1,0 +1,140 @@
+//! Changes a table's structure.
+
+use txtrail_runtime::Result;
+use txtrail_runtime::postgres::{identifier, literal, qualified};
+use txtrail_schemas::{Column, Kind, TableName};
+
+use super::Postgres;
+use super::sql::list;
+use super::types::ensure_schema;
+use crate::target::Ddl;
+
+/// A table with checks that still wait for the commit cannot be altered. If one fails now, it may yet hold then.
+const RUN_WAITING_CHECKS: &str =
+    "DO $$ BEGIN SET CONSTRAINTS ALL IMMEDIATE; EXCEPTION WHEN integrity_constraint_violation THEN END $$;
+    SET CONSTRAINTS ALL DEFERRED";
+
+fn names(columns: &[String]) -> String {
+    list(columns, |name| identifier(name))
+}
+
+fn fill(column: &Column) -> String {
+    column.fill.as_deref().map_or("NULL".into(), literal)
+}
+
+impl Postgres {
+    pub(super) async fn run_ddl(&mut self, table: &TableName, ddl: &Ddl) -> Result<()> {
+        if self.has_deferrable && self.deferring {
+            self.run(RUN_WAITING_CHECKS).await?;
+        }
+        let name = qualified(table);
+        let alter = format!("ALTER TABLE {name}");
+        let sql = match ddl {
+            Ddl::Create { columns, required } => {
+                ensure_schema(&mut self.session, &table.schema).await?;
+                let mut declarations = Vec::new();
+                for column in columns {
+                    let null = if required.contains(&column.name) { " NOT NULL" } else { "" };
+                    declarations.push(self.declaration(column).await? + null);
+                }
+                format!(
+                    "CREATE TABLE {name} ({}); COMMENT ON TABLE {name} IS {}",
+                    declarations.join(", "),
+                    literal(&self.comment)
+                )
+            }
+            Ddl::Rename(to) => return self.rename(table, to).await,
+            Ddl::Drop => format!("DROP TABLE {name}"),
+            Ddl::AddKey { columns, deferrable } => {
+                format!(
+                    "{alter} ADD PRIMARY KEY ({}) {}",
+                    names(columns),
+                    if *deferrable { "DEFERRABLE INITIALLY DEFERRED" } else { "" }
+                )
+            }
+            Ddl::DropKey => {
+                let Some((constraint, columns)) = self.primary_key(table).await? else { return Ok(()) };
+                format!("{alter} DROP CONSTRAINT {constraint} {columns}")
+            }
+            Ddl::AddIndex(columns) => format!("CREATE INDEX ON {name} ({})", names(columns)),
+            Ddl::AddColumn(column) if column.fill.is_some() => format!(
+                "{alter} ADD {} DEFAULT {}; {alter} ALTER {} DROP DEFAULT",
+                self.declaration(column).await?,
+                fill(column),
+                identifier(&column.name)
+            ),
+            Ddl::AddColumn(column) => format!("{alter} ADD {}", self.declaration(column).await?),
+            Ddl::Fill(column) => format!("UPDATE {name} SET {} = {}", identifier(&column.name), fill(column)),
+            // A generated column may have gone with one that it was computed from.
+            Ddl::DropColumn(column) => format!("{alter} DROP IF EXISTS {}", identifier(column)),
+            Ddl::RenameColumn { from, to } => format!("{alter} RENAME {} TO {}", identifier(from), identifier(to)),
+            Ddl::Retype(column) => {
+                let (column, native) =
+                    (identifier(&column.name), self.types.prepare(&mut self.session, &column.data_type).await?);
+                // Without USING, a type that is only wider needs no rewrite.
+                let body = format!(
+                    "BEGIN {alter} ALTER {column} TYPE {native};
+                     EXCEPTION WHEN datatype_mismatch THEN {alter} ALTER {column} TYPE {native} USING {column}::text::{native}; END"
+                );
+                format!("DO {}", literal(&body))
+            }
+        };
+        self.run(sql).await
+    }
+
+    async fn declaration(&mut self, column: &Column) -> Result<String> {
+        let native = self.types.prepare(&mut self.session, &column.data_type).await?;
+        let rest = match &column.expression {
+            Some(expression) => format!(" GENERATED ALWAYS AS ({expression}) STORED"),
+            // Comparing bytes makes the index on a change's sequence far cheaper.
+            None if column.data_type.native.is_empty()
+                && column.data_type.kind == Kind::Text
+                && column.data_type.size == Some(35) =>
+            {
+                " COLLATE \"C\"".into()
+            }
+            None => String::new(),
+        };
+        Ok(format!("{} {native}{rest}", identifier(&column.name)))
+    }
+
+    /// Its quoted name, and the clauses that let its columns be NULL again.
+    async fn primary_key(&mut self, table: &TableName) -> Result<Option<(String, String)>> {
+        let query = format!(
+            "SELECT quote_ident(conname), string_agg(format(', ALTER %I DROP NOT NULL', attname), '') FILTER (WHERE attidentity = '')
+             FROM pg_constraint JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey)
+             WHERE conrelid = {}::regclass AND contype = 'p' GROUP BY 1",
+            literal(&qualified(table))
+        );
+        let row = self.session.rows(query).await?.pop();
+        Ok(row.and_then(|row| Some((row[0].clone()?, row[1].clone().unwrap_or_default()))))
+    }
+
+    async fn rename(&mut self, from: &TableName, to: &TableName) -> Result<()> {
+        let mut now = from.clone();
+        if from.schema != to.schema {
+            ensure_schema(&mut self.session, &to.schema).await?;
+            // Neither name need be free in the other schema.
+            let passing = format!("txtrail_{}", uuid::Uuid::new_v4().simple());
+            let (old, schema) = (qualified(from), identifier(&to.schema));
+            now = TableName::new(&from.schema, &passing);
+            self.run(format!(
+                "ALTER TABLE {old} RENAME TO {passing}; ALTER TABLE {} SET SCHEMA {schema}",
+                qualified(&now)
+            ))
+            .await?;
+            now.schema.clone_from(&to.schema);
+        }
+        self.run(format!("ALTER TABLE {} RENAME TO {}", qualified(&now), identifier(&to.name))).await?;
+        // A loaded table's key would keep its passing name, and show it in every error.
+        let key = TableName::new(&to.schema, format!("{}_pkey", to.name));
+        if let Some((old, _)) =
+            self.primary_key(to).await?.filter(|(old, _)| old.starts_with("txtrail_") && key.name.len() <= 63)
+            && self.session.value(format!("SELECT to_regclass({})", literal(&qualified(&key)))).await?.is_none()
+        {
+            self.run(format!("ALTER TABLE {} RENAME CONSTRAINT {old} TO {}", qualified(to), identifier(&key.name)))
+                .await?;
+        }
+        Ok(())
+    }
+}

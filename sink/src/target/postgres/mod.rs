@@ -1,0 +1,244 @@
+//! PostgreSQL as a target.
+
+mod bulk;
+mod ddl;
+mod exact;
+mod program;
+mod replace;
+mod sql;
+mod types;
+
+use async_trait::async_trait;
+use txtrail_runtime::config::{Constraints, SinkConfig};
+use txtrail_runtime::postgres::{Address, ENGINE, Session, identifier, literal, own_table_comment, qualified};
+use txtrail_runtime::{Error, Result};
+use txtrail_schemas::{DataType, Row, TableName, Value};
+
+use super::{Ddl, Field, Replacement, Structure, Target, Write};
+use program::Program;
+
+/// Commits are asynchronous: the checkpoint shares each one, so what a crash undoes is read again.
+const SETTINGS: &str = "SET synchronous_commit = off; SET lock_timeout = '10s'; SET row_security = off;
+    SET idle_in_transaction_session_timeout = 0; SET work_mem = '32MB'; SET plan_cache_mode = force_generic_plan";
+
+/// Ends a frozen copy of this sink, whose open transaction would hold the checkpoint for ever.
+const EVICT: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE application_name = current_setting('application_name') AND datname = current_database() AND usename = user
+        AND xact_start IS NOT NULL AND wait_event = 'ClientRead' AND state_change < now() - interval '15 s'";
+
+pub struct Postgres {
+    session: Session,
+    types: types::Types,
+    comment: String,
+    enforced: bool,
+    /// Some table has a constraint that can wait for the commit.
+    has_deferrable: bool,
+    deferring: bool,
+}
+
+#[derive(serde::Deserialize)]
+struct Inspected {
+    #[serde(flatten)]
+    structure: Structure,
+    deferrable: bool,
+}
+
+impl Postgres {
+    pub async fn open(mut address: Address, pipeline: &str, config: &SinkConfig) -> Result<Self> {
+        let mark = txtrail_runtime::config::short_hash(&format!("{pipeline}/{}", &*config.name));
+        address.application = format!("{:.48} {mark}", address.application);
+        let mut session = Session::open(&address, "target").await?;
+        session.run(format!("{SETTINGS}; {EVICT}")).await?;
+        let enforced = config.constraints == Constraints::Enforce;
+        if !enforced {
+            session.run("SET session_replication_role = replica").await.map_err(|error| {
+                error
+                    .context("cannot use constraints = \"skip\"")
+                    .help("GRANT SET ON PARAMETER session_replication_role to the url's user")
+            })?;
+        }
+        let types = types::Types::new(config.schema.as_deref());
+        Ok(Self {
+            session,
+            types,
+            comment: own_table_comment(pipeline),
+            enforced,
+            has_deferrable: false,
+            deferring: false,
+        })
+    }
+
+    async fn run(&mut self, sql: impl Into<String>) -> Result<()> {
+        self.session.run(sql).await.map(drop)
+    }
+
+    async fn run_program(&mut self, program: &mut Program) -> Result<()> {
+        match program.take(self.has_deferrable)? {
+            Some(block) => self.run(block).await,
+            None => Ok(()),
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl Target for Postgres {
+    fn set_source_engine(&mut self, engine: &str) {
+        self.types.same_engine = engine == ENGINE;
+    }
+
+    fn fold(&self, name: &str) -> String {
+        name.to_lowercase()
+    }
+
+    fn max_name_bytes(&self) -> usize {
+        63
+    }
+
+    fn place(&self, schema: &str, name: String) -> TableName {
+        TableName::new(schema, name)
+    }
+
+    fn own_table(&self, name: &str, _public: bool) -> TableName {
+        TableName::new("txtrail", self.fold(name))
+    }
+
+    fn computes(&self) -> bool {
+        self.types.same_engine
+    }
+
+    async fn prepare_type(&mut self, data_type: &DataType) -> Result<String> {
+        self.types.prepare(&mut self.session, data_type).await
+    }
+
+    async fn inspect(&mut self, table: &TableName) -> Result<Option<Structure>> {
+        let query = format!(
+            "WITH asked (wanted, enforced) AS (VALUES (to_regclass({})::oid, {}))\n{}",
+            literal(&qualified(table)),
+            self.enforced,
+            include_str!("inspect.sql")
+        );
+        let found: Option<Inspected> = self.session.records(&query).await?.pop();
+        self.has_deferrable |= found.as_ref().is_some_and(|found| found.deferrable);
+        Ok(found.map(|found| found.structure))
+    }
+
+    async fn alter(&mut self, table: &TableName, ddl: &Ddl) -> Result<()> {
+        self.run_ddl(table, ddl).await
+    }
+
+    async fn begin(&mut self, defer: bool) -> Result<()> {
+        self.deferring = defer;
+        self.run(format!("BEGIN; SET CONSTRAINTS ALL {}", if defer { "DEFERRED" } else { "IMMEDIATE" })).await
+    }
+
+    async fn commit(&mut self, durable: bool) -> Result<()> {
+        self.run(if durable { "SET LOCAL synchronous_commit = on; COMMIT" } else { "COMMIT" }).await
+    }
+
+    async fn rollback(&mut self) -> Result<()> {
+        self.run("ROLLBACK").await
+    }
+
+    async fn savepoint(&mut self) -> Result<()> {
+        self.run("SAVEPOINT attempt").await
+    }
+
+    async fn release(&mut self, keep: bool) -> Result<()> {
+        self.run(if keep { "RELEASE attempt" } else { "ROLLBACK TO attempt; RELEASE attempt" }).await
+    }
+
+    async fn write(&mut self, writes: &[Write]) -> Result<()> {
+        self.check_exact(writes.iter()).await?;
+        let mut program = Program::default();
+        for write in writes {
+            if bulk::suits(write) {
+                self.run_program(&mut program).await?;
+                bulk::write(&mut self.session, write).await?;
+            } else {
+                program.add(write);
+            }
+        }
+        self.run_program(&mut program).await
+    }
+
+    async fn write_transactions(&mut self, transactions: &[Vec<Write>]) -> Result<()> {
+        self.check_exact(transactions.iter().flatten()).await?;
+        let mut program = Program::default();
+        for writes in transactions {
+            writes.iter().for_each(|write| program.add(write));
+            program.commit();
+        }
+        self.run_program(&mut program).await
+    }
+
+    async fn select(&mut self, table: &TableName, wanted: &[Field], by: &[(&Field, Value<'_>)]) -> Result<Vec<Row>> {
+        let names = sql::list(wanted, |field| identifier(&field.column.name));
+        let tests: Vec<_> = by
+            .iter()
+            .map(|(field, value)| format!("{} = {}", identifier(&field.column.name), sql::constant(field, *value)))
+            .collect();
+        let rows = self
+            .session
+            .rows(format!("SELECT {names} FROM {} WHERE {}", qualified(table), tests.join(" AND ")))
+            .await?;
+        let parse = |texts: Vec<Option<String>>| {
+            let mut row = Vec::new();
+            for (text, field) in texts.iter().zip(wanted) {
+                match text {
+                    Some(text) if Value::put_parsed(field.values.kind, text.as_bytes(), &mut row) => {}
+                    Some(_) => {
+                        return Err(Error::stop(format!(
+                            "{table} has a column {} of the wrong type",
+                            field.column.name
+                        )));
+                    }
+                    None => Value::Null.put(&mut row),
+                }
+            }
+            Ok(Row::from_encoded(row))
+        };
+        rows.into_iter().map(parse).collect()
+    }
+
+    async fn has_rows(&mut self, table: &TableName) -> Result<bool> {
+        Ok(!self.session.rows(format!("SELECT FROM {} LIMIT 1", qualified(table))).await?.is_empty())
+    }
+
+    async fn truncate(&mut self, tables: &[TableName], row_by_row: bool) -> Result<()> {
+        if !row_by_row {
+            return self.run(format!("TRUNCATE {}", sql::list(tables, qualified))).await;
+        }
+        // One statement, since foreign keys are checked at its end.
+        let deletes =
+            tables.iter().enumerate().map(|(place, table)| format!("d{place} AS (DELETE FROM {})", qualified(table)));
+        self.run(format!("WITH {} SELECT", deletes.collect::<Vec<_>>().join(", "))).await
+    }
+
+    async fn copy_rows(
+        &mut self,
+        from: &TableName,
+        to: &TableName,
+        constants: &[(&Field, Value<'_>)],
+        columns: &[(&Field, &str)],
+    ) -> Result<()> {
+        let constants = constants.iter().map(|(field, value)| (field, sql::constant(field, *value)));
+        let pairs: Vec<_> = constants
+            .chain(
+                columns.iter().map(|(field, from)| (field, sql::typed(field, &format!("{}::text", identifier(from))))),
+            )
+            .collect();
+        let (names, values) = (
+            sql::list(&pairs, |(field, _)| identifier(&field.column.name)),
+            sql::list(&pairs, |(_, value)| value.clone()),
+        );
+        self.run(format!("INSERT INTO {} ({names}) SELECT {values} FROM {}", qualified(to), qualified(from))).await
+    }
+
+    async fn replace_rows(&mut self, replacements: &[Replacement]) -> Result<()> {
+        for replacement in replacements {
+            self.run(format!("ANALYZE {}", qualified(&replacement.from))).await?;
+            self.check_loaded_exact(replacement).await?;
+        }
+        self.run(replace::statement(replacements)).await
+    }
+}

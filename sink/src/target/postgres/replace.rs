@@ -1,0 +1,51 @@
+//! The statement that turns replicas into their loaded rows, by the difference.
+
+use txtrail_runtime::postgres::qualified;
+
+use super::sql::{converted, list, name};
+use crate::target::{Field, Replacement};
+
+/// One statement, since foreign keys are checked at its end. Each step counts the one before, which runs that first.
+pub fn statement(replacements: &[Replacement]) -> String {
+    let steps = replacements.iter().enumerate().map(|(number, replacement)| steps(number, replacement));
+    format!("WITH {} SELECT", steps.collect::<Vec<_>>().join(",\n"))
+}
+
+fn steps(number: usize, Replacement { table, from, fields, key, merge, plain }: &Replacement) -> String {
+    let (table, from) = (qualified(table), qualified(from));
+    let loaded = |field: &Field| converted(field, &format!("s.{}", name(field)));
+    let in_key = |field: &&Field| key.contains(&field.column.name);
+    let mut same: Vec<_> =
+        fields.iter().filter(in_key).map(|field| format!("t.{} = {}", name(field), loaded(field))).collect();
+    if same.is_empty() {
+        same.push("false".into());
+    }
+    let same_key = same.join(" AND ");
+    let equal = format!(
+        "ROW({})::text COLLATE \"C\" = ROW({})::text",
+        list(fields, |field| format!("t.{}", name(field))),
+        list(fields, |field| format!("{}::{}", loaded(field), field.column.native))
+    );
+    let assignments =
+        list(fields.iter().filter(|field| !field.column.fixed), |field| format!("{} = {}", name(field), loaded(field)));
+    let updates = (!plain || *merge) && !assignments.is_empty();
+    let kept = if updates || *merge { same_key.clone() } else { format!("{same_key} AND {equal}") };
+
+    let mut steps = vec![format!(
+        "deleted{number} AS (DELETE FROM {table} t WHERE NOT {merge} AND NOT EXISTS (SELECT FROM {from} s WHERE {kept}) RETURNING 1)"
+    )];
+    let mut after = format!("(SELECT count(*) FROM deleted{number}) >= 0");
+    if updates {
+        steps.push(format!(
+            "updated{number} AS (UPDATE {table} t SET {assignments} FROM {from} s WHERE {after} AND {same_key} AND NOT {equal} RETURNING 1)"
+        ));
+        after += &format!(" AND (SELECT count(*) FROM updated{number}) >= 0");
+    }
+    let names = if fields.is_empty() { String::new() } else { format!("({})", list(fields, name)) };
+    steps.push(format!(
+        "inserted{number} AS (INSERT INTO {table} {names} OVERRIDING SYSTEM VALUE SELECT {} FROM {from} s
+             WHERE {after} AND NOT EXISTS (SELECT FROM {table} t WHERE {kept}))",
+        list(fields, loaded)
+    ));
+    steps.join(",\n")
+}

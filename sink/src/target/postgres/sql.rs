@@ -1,0 +1,118 @@
+//! The text of a statement, whether its values come one row or a set at a time.
+
+use txtrail_runtime::postgres::{identifier, literal, qualified};
+use txtrail_schemas::{Kind, Value};
+
+use crate::target::{Action, Field, Statement};
+
+pub fn list<T>(items: impl IntoIterator<Item = T>, text: impl FnMut(T) -> String) -> String {
+    items.into_iter().map(text).collect::<Vec<_>>().join(", ")
+}
+
+pub fn name(field: &Field) -> String {
+    identifier(&field.column.name)
+}
+
+/// `text` as a value for the column. Only assignment applies the column's limits, and that never cuts silently.
+pub fn typed(field: &Field, text: &str) -> String {
+    format!("{text}::{}", field.column.unlimited)
+}
+
+/// Another table's column, of whatever type, as a value for this one.
+pub fn converted(field: &Field, column: &str) -> String {
+    if field.column.native == field.values.native { column.into() } else { typed(field, &format!("{column}::text")) }
+}
+
+pub fn constant(field: &Field, value: Value) -> String {
+    typed(field, &value.to_text(field.values.kind).map_or("NULL".into(), |text| literal(&text)))
+}
+
+/// The statement for one row, whose texts `value` names by their place.
+pub fn for_row(statement: &Statement, value: impl Fn(usize) -> String) -> String {
+    let found = if statement.exact {
+        let table = qualified(&statement.table);
+        format!(
+            "(t.tableoid, t.ctid) = (SELECT t.tableoid, t.ctid FROM {table} t WHERE {} LIMIT 1)",
+            same_row(statement, &value)
+        )
+    } else {
+        same_key(statement, &value)
+    };
+    text(statement, &value, "", &found)
+}
+
+/// The statement for a set of rows, whose texts are in one array parameter for each field.
+pub fn for_set(statement: &Statement) -> String {
+    let places = 0..statement.fields().count();
+    let rows = format!(
+        "unnest({}) v ({})",
+        list(places.clone(), |at| format!("${}", at + 1)),
+        list(places, |at| format!("v{at}"))
+    );
+    let value = |place| format!("v.v{place}");
+    if !statement.exact {
+        return text(statement, &value, &rows, &same_key(statement, &value));
+    }
+    let (table, stored) = (qualified(&statement.table), list(&statement.by, |field| format!("t.{}", name(field))));
+    let wanted = list(statement.by.iter().enumerate(), |(at, field)| format!("{}::{}", value(at), field.column.native));
+    format!(
+        "DELETE FROM {table} t USING (
+             SELECT t.tableoid AS part, t.ctid AS place, copies, row_number() OVER (PARTITION BY wanted.text) AS copy
+             FROM {table} t JOIN (SELECT ROW({wanted})::text COLLATE \"C\" AS text, count(*) AS copies FROM {rows} GROUP BY 1) wanted
+                 ON wanted.text = ROW({stored})::text COLLATE \"C\"
+         ) found WHERE (t.tableoid, t.ctid) = (found.part, found.place) AND found.copy <= found.copies"
+    )
+}
+
+fn text(statement: &Statement, value: &impl Fn(usize) -> String, rows: &str, found: &str) -> String {
+    let (table, set) = (qualified(&statement.table), statement.set.iter().zip(statement.by.len()..));
+    let source = |word| if rows.is_empty() { String::new() } else { format!("{word} {rows}") };
+    let insert = || match &statement.set[..] {
+        [] => format!("INSERT INTO {table} DEFAULT VALUES"),
+        fields => {
+            let values = list(set.clone(), |(field, at)| typed(field, &value(at)));
+            format!(
+                "INSERT INTO {table} ({}) OVERRIDING SYSTEM VALUE SELECT {values} {}",
+                list(fields, name),
+                source("FROM")
+            )
+        }
+    };
+    match statement.action {
+        Action::Insert => insert(),
+        Action::Upsert => {
+            let assignments = list(&statement.set, |field| format!("{0} = excluded.{0}", name(field)));
+            format!(
+                "{} ON CONFLICT ({}) DO UPDATE SET {assignments}",
+                insert(),
+                list(&statement.key, |it| identifier(it))
+            )
+        }
+        Action::Update(_) => {
+            let assignments =
+                list(set.clone(), |(field, at)| format!("{} = {}", name(field), typed(field, &value(at))));
+            format!("UPDATE {table} t SET {assignments} {} WHERE {found}", source("FROM"))
+        }
+        Action::Delete(_) => format!("DELETE FROM {table} t {} WHERE {found}", source("USING")),
+    }
+}
+
+fn same_key(statement: &Statement, value: &impl Fn(usize) -> String) -> String {
+    let tests =
+        statement.by.iter().enumerate().map(|(at, field)| format!("t.{} = {}", name(field), typed(field, &value(at))));
+    tests.collect::<Vec<_>>().join(" AND ")
+}
+
+/// Text decides, since some types have no equality and others call 1.0 and 1.00 equal.
+fn same_row(statement: &Statement, value: &impl Fn(usize) -> String) -> String {
+    let tests = statement.by.iter().enumerate().map(|(at, field)| {
+        let (stored, wanted) = (format!("t.{}", name(field)), format!("{}::{}", value(at), field.column.native));
+        let by_text = format!("{stored}::text COLLATE \"C\" IS NOT DISTINCT FROM {wanted}::text");
+        match field.values.kind {
+            _ if statement.key.contains(&field.column.name) => format!("{stored} = {wanted} AND {by_text}"),
+            Kind::Int16 | Kind::Int32 | Kind::Int64 | Kind::Uuid => format!("{stored} IS NOT DISTINCT FROM {wanted}"),
+            _ => by_text,
+        }
+    });
+    tests.chain(["true".into()]).collect::<Vec<_>>().join(" AND ")
+}

@@ -1,0 +1,150 @@
+//! Chooses a column's type here, and creates the enums that the source has.
+
+use std::collections::HashMap;
+
+use txtrail_runtime::postgres::{Session, identifier, literal, qualified};
+use txtrail_runtime::{Error, ErrorKind, Result};
+use txtrail_schemas::{DataType, Enumeration, Kind, TableName};
+
+use super::sql::list;
+
+pub struct Types {
+    pub same_engine: bool,
+    /// Where enums go, if not in the source's schema.
+    schema: Option<String>,
+    /// How this server spells the types that were asked for.
+    spellings: HashMap<String, String>,
+}
+
+/// Runs DDL in a transaction of its own: a new label cannot be used in the transaction that adds it.
+/// Whatever goes this way is safe to repeat, and harmless if the sink's transaction rolls back.
+pub async fn run_apart(session: &Session, sql: String) -> Result<()> {
+    let mut other = Session::open(&session.backend.address, "target").await?;
+    other
+        .run(format!("SET lock_timeout = '10s'; SELECT pg_advisory_xact_lock(hashtext('txtrail types')); {sql}"))
+        .await
+        .map(drop)
+}
+
+pub async fn ensure_schema(session: &mut Session, schema: &str) -> Result<()> {
+    let name = identifier(schema);
+    if session.value(format!("SELECT to_regnamespace({})", literal(&name))).await?.is_none() {
+        run_apart(session, format!("CREATE SCHEMA IF NOT EXISTS {name}")).await?;
+    }
+    Ok(())
+}
+
+impl Types {
+    pub fn new(schema: Option<&str>) -> Self {
+        Self { same_engine: true, schema: schema.map(Into::into), spellings: HashMap::new() }
+    }
+
+    fn enum_name(&self, enumeration: &Enumeration) -> TableName {
+        TableName::new(self.schema.as_ref().unwrap_or(&enumeration.schema), &enumeration.name)
+    }
+
+    /// The type that a column would have, if this server has it.
+    pub fn spell(&self, data_type: &DataType) -> String {
+        let DataType { kind, native, size, scale, enumeration } = data_type;
+        if self.same_engine && !native.is_empty() {
+            let brackets = if *kind == Kind::Array { "[]" } else { "" };
+            return enumeration.as_ref().map_or(native.clone(), |it| qualified(&self.enum_name(it)) + brackets);
+        }
+        let fraction = scale.unwrap_or(6).clamp(0, 6);
+        match (kind, size) {
+            (Kind::Boolean, _) => "boolean".into(),
+            (Kind::Int16, _) => "smallint".into(),
+            (Kind::Int32, _) => "integer".into(),
+            (Kind::Int64, _) => "bigint".into(),
+            (Kind::Float32, _) => "real".into(),
+            (Kind::Float64, _) => "double precision".into(),
+            (Kind::Decimal, Some(digits)) => format!("numeric({digits},{})", scale.unwrap_or(0)),
+            (Kind::Decimal, None) => "numeric".into(),
+            (Kind::Char, Some(length)) => format!("character({length})"),
+            (Kind::Text, Some(length)) => format!("character varying({length})"),
+            (Kind::Bytes, _) => "bytea".into(),
+            (Kind::Date, _) => "date".into(),
+            (Kind::Time, _) => format!("time({fraction}) without time zone"),
+            (Kind::Timestamp, _) => format!("timestamp({fraction}) without time zone"),
+            (Kind::Instant, _) => format!("timestamp({fraction}) with time zone"),
+            (Kind::Uuid, _) => "uuid".into(),
+            (Kind::Json, _) => "json".into(),
+            _ => "text".into(),
+        }
+    }
+
+    pub async fn prepare(&mut self, session: &mut Session, data_type: &DataType) -> Result<String> {
+        let wanted = self.spell(data_type);
+        if let Some(enumeration) = data_type.enumeration.as_ref().filter(|_| self.same_engine) {
+            match self.ensure_enum(session, enumeration).await {
+                Err(error) if error.kind() == ErrorKind::Stop && !self.exists(session, &wanted).await? => {
+                    tracing::warn!("the enum {wanted} becomes text: {}", error.summary());
+                    return Ok("text".into());
+                }
+                Err(error) => return Err(error.context(format!("cannot add labels to the enum {wanted}"))),
+                Ok(false) => return Ok("text".into()),
+                Ok(true) => {}
+            }
+        }
+        if let Some(spelling) = self.spellings.get(&wanted) {
+            return Ok(spelling.clone());
+        }
+        let spelling = if self.exists(session, &wanted).await? {
+            // Only a type that the search path finds is spelt without its schema.
+            let bare = format!("SELECT format_type(to_regtype({}), -1)", literal(&wanted));
+            if data_type.enumeration.is_some() {
+                session.value(bare).await?.unwrap_or_default()
+            } else {
+                wanted.clone()
+            }
+        } else {
+            tracing::warn!("the target lacks the type {wanted}, which becomes text");
+            "text".into()
+        };
+        self.spellings.insert(wanted, spelling.clone());
+        Ok(spelling)
+    }
+
+    /// The server also refuses anything here that is more than a type's name.
+    async fn exists(&self, session: &mut Session, spelling: &str) -> Result<bool> {
+        let found = session.value(format!("SELECT to_regtype({})", literal(spelling))).await;
+        Ok(found.map_err(|error: Error| error.context(format!("cannot look up the type {spelling}")))?.is_some())
+    }
+
+    /// False if some other type has its name.
+    async fn ensure_enum(&self, session: &mut Session, enumeration: &Enumeration) -> Result<bool> {
+        let place = self.enum_name(enumeration);
+        let name = qualified(&place);
+        let query = format!(
+            "SELECT typtype, enumlabel FROM pg_type t LEFT JOIN pg_enum ON enumtypid = t.oid WHERE t.oid = to_regtype({})",
+            literal(&name)
+        );
+        let rows = session.rows(query).await?;
+        let Some(first) = rows.first() else {
+            ensure_schema(session, &place.schema).await?;
+            let create = format!("CREATE TYPE {name} AS ENUM ({})", list(&enumeration.labels, |label| literal(label)));
+            return match run_apart(session, create).await {
+                // Another sink was first, and its labels may differ.
+                Err(error) if error.has_code(&["42710"]) => Err(error.with_kind(ErrorKind::Transient)),
+                outcome => outcome.map(|()| true),
+            };
+        };
+        if first[0].as_deref() != Some("e") {
+            return Ok(false);
+        }
+        let has = |label: &&String| rows.iter().any(|row| row[1].as_ref() == Some(label));
+        let mut statements = String::new();
+        for (at, label) in enumeration.labels.iter().enumerate().filter(|(_, label)| !has(label)) {
+            let before = enumeration.labels[at..].iter().find(has).map(|next| format!("BEFORE {}", literal(next)));
+            statements += &format!(
+                "ALTER TYPE {name} ADD VALUE IF NOT EXISTS {} {};",
+                literal(label),
+                before.unwrap_or_default()
+            );
+        }
+        if !statements.is_empty() {
+            run_apart(session, statements).await?;
+        }
+        Ok(true)
+    }
+}

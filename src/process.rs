@@ -1,0 +1,119 @@
+//! Runs producers and sinks, each on a thread of its own, until they end or a signal comes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, watch};
+use txtrail_producer::{Log, Producer};
+use txtrail_runtime::config::{Config, SinkConfig};
+use txtrail_runtime::kafka::Cluster;
+use txtrail_runtime::link::Sibling;
+use txtrail_runtime::{Error, Result, Shutdown};
+use txtrail_sink::{Input, Sink};
+
+/// Nothing is lost if a role is cut short, so the exit waits no longer for one.
+const GRACE: Duration = Duration::from_secs(8);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Handle everything committed before the start, loads included, then exit
+    #[arg(long)]
+    until_caught_up: bool,
+}
+
+pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome
+}
+
+fn cannot_start(error: std::io::Error) -> Error {
+    Error::stop(format!("cannot start: {error}"))
+}
+
+pub fn cluster(config: &Config) -> Result<Cluster> {
+    let missing = || {
+        Error::config("this command needs a [kafka] section")
+            .help("add one, or use `txtrail run`, which works without Kafka")
+    };
+    Cluster::new(config.pipeline(), config.kafka.as_ref().ok_or_else(missing)?)
+}
+
+type Role = Box<dyn FnOnce() -> Result<()> + Send>;
+
+pub struct Process {
+    config: Arc<Config>,
+    options: Options,
+    shutdown: Shutdown,
+    sibling: Option<watch::Receiver<Sibling>>,
+    roles: Vec<Role>,
+}
+
+impl Process {
+    pub fn new(config: Arc<Config>, options: Options) -> Self {
+        Self { config, options, shutdown: Shutdown::default(), sibling: None, roles: Vec::new() }
+    }
+
+    /// Before any sink.
+    pub fn add_producer(&mut self, log: Log) -> Result<()> {
+        self.config.source.url()?;
+        let (config, shutdown, until_caught_up) =
+            (self.config.clone(), self.shutdown.clone(), self.options.until_caught_up);
+        let sibling = watch::Sender::default();
+        self.sibling = Some(sibling.subscribe());
+        self.roles.push(Box::new(move || block_on(Producer { config, log, until_caught_up, shutdown, sibling }.run())));
+        Ok(())
+    }
+
+    pub fn add_sink(&mut self, settings: &SinkConfig, input: Input) -> Result<()> {
+        settings.url()?;
+        let (config, shutdown, until_caught_up) =
+            (self.config.clone(), self.shutdown.clone(), self.options.until_caught_up);
+        let sink = Sink {
+            config,
+            settings: settings.clone(),
+            input,
+            until_caught_up,
+            shutdown,
+            sibling: self.sibling.clone(),
+        };
+        let span = tracing::info_span!("sink", name = &*settings.name);
+        self.roles.push(Box::new(move || span.in_scope(|| block_on(sink.run()))));
+        Ok(())
+    }
+
+    /// The first role that fails ends the others.
+    pub async fn run(self) -> Result<()> {
+        let mut terminate = signal(SignalKind::terminate()).map_err(cannot_start)?;
+        let mut interrupt = signal(SignalKind::interrupt()).map_err(cannot_start)?;
+        let (sender, mut outcomes) = mpsc::unbounded_channel();
+        for role in self.roles {
+            let sender = sender.clone();
+            std::thread::Builder::new()
+                .stack_size(16 << 20)
+                .spawn(move || _ = sender.send(role()))
+                .map_err(cannot_start)?;
+        }
+        drop(sender);
+        let deadline = async {
+            self.shutdown.requested().await;
+            tokio::time::sleep(GRACE).await;
+        };
+        let (mut deadline, mut first) = (std::pin::pin!(deadline), Ok(()));
+        loop {
+            tokio::select! {
+                outcome = outcomes.recv() => match outcome {
+                    None => return first,
+                    Some(Ok(())) => continue,
+                    Some(failure) => first = first.and(failure),
+                },
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+                () = &mut deadline => return first,
+            }
+            self.shutdown.request();
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! Results, on standard output. A reader that has gone away, as `head` does, is no error.
+
+use std::io::Write;
+
+pub fn line(text: impl std::fmt::Display) {
+    _ = writeln!(std::io::stdout(), "{text}");
+}
+
+pub fn json(value: &impl serde::Serialize) {
+    line(serde_json::to_string_pretty(value).expect("plain data"));
+}
+
+/// Aligned columns. Users' text cannot steer the terminal.
+pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    let shown = |text: &str| {
+        text.chars().flat_map(|it| if it.is_control() { it.escape_debug().collect() } else { vec![it] }).collect()
+    };
+    let rows: Vec<[String; N]> =
+        [headings.map(shown)].into_iter().chain(rows.into_iter().map(|row| row.map(|it| shown(&it)))).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count().min(60)).max().unwrap_or(0));
+    for row in rows {
+        line(
+            row.iter()
+                .zip(widths)
+                .map(|(cell, width)| format!("{cell:width$}"))
+                .collect::<Vec<_>>()
+                .join("  ")
+                .trim_end(),
+        );
+    }
+}

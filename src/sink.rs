@@ -1,0 +1,25 @@
+use std::sync::Arc;
+
+use txtrail_runtime::Result;
+use txtrail_runtime::config::Config;
+use txtrail_sink::Input;
+
+use crate::process::{Options, Process, cluster};
+
+/// Read Kafka and write one target
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  txtrail sink warehouse --until-caught-up")]
+pub struct Arguments {
+    /// The sink's name; optional with one sink
+    name: Option<String>,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Arguments {
+    pub async fn execute(self, config: Arc<Config>) -> Result<()> {
+        let mut process = Process::new(config.clone(), self.options);
+        process.add_sink(config.sink(self.name.as_deref())?, Input::Kafka(cluster(&config)?))?;
+        process.run().await
+    }
+}
