@@ -12,6 +12,7 @@ use crate::{Error, Result};
 
 /// A string that may hold a secret. Its `${NAME}`s are read only when it is needed.
 #[derive(Clone, PartialEq, Deserialize)]
+#[serde(transparent)]
 pub struct Deferred(String);
 
 impl Deferred {
