@@ -100,6 +100,7 @@ impl Cluster {
         // A reader of committed messages is told the last stable offset in place of the high watermark.
         let uncommitted: Reader = self.client(&[("isolation.level", "read_uncommitted")], self.complaints.clone())?;
         let (low, high) = self.bounds(&uncommitted, topic)?;
+        close_apart(uncommitted);
         let deadline = Instant::now() + 2 * TRANSACTION_TIMEOUT;
         while self.bounds(reader, topic)?.1 < high {
             if Instant::now() > deadline {
@@ -201,6 +202,18 @@ impl ClientContext for Complaints {
 }
 
 impl ConsumerContext for Complaints {}
+
+/// Whether a reader has passed every offset before `end`, markers included. The library reports a
+/// partition's end only after one more fetch has waited in vain.
+pub fn has_read_up_to(reader: &Reader, end: i64) -> bool {
+    let reached = |offset| matches!(offset, Offset::Offset(next) if next >= end);
+    reader.position().is_ok_and(|positions| positions.elements().iter().any(|partition| reached(partition.offset())))
+}
+
+/// Closing a client can take a second, and nothing need wait for that.
+pub fn close_apart(client: impl Send + 'static) {
+    std::thread::spawn(move || drop(client));
+}
 
 /// Runs a call that blocks on a thread of its own. Unlike the runtime's pool, that never holds up an exit.
 pub async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {

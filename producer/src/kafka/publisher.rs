@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use txtrail_runtime::kafka::{Cluster, Reader, block_on};
+use txtrail_runtime::kafka::{Cluster, Reader, block_on, close_apart};
 use txtrail_runtime::link::{Inlet, Parcel, Recovered};
 use txtrail_runtime::{Error, ErrorKind, Outage, Result, Shutdown, failpoint};
 use txtrail_schemas::Note;
@@ -171,8 +171,7 @@ impl Publisher {
             recovered.state.into_iter().filter(|(key, _)| key.starts_with(txtrail_runtime::ReloadRequest::KEY_PREFIX));
         requests.for_each(|request| _ = inlet.requests.send(request));
         fresh.copy_owed = Some(Instant::now());
-        let old = std::mem::replace(self, fresh);
-        std::thread::spawn(move || drop(old));
+        close_apart(std::mem::replace(self, fresh));
         Ok(())
     }
 }

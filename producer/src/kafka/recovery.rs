@@ -6,9 +6,9 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use rdkafka::{Message as _, Offset};
+use rdkafka::Message as _;
 use serde::{Deserialize, Serialize};
-use txtrail_runtime::kafka::{Cluster, Reader};
+use txtrail_runtime::kafka::{Cluster, Reader, close_apart};
 use txtrail_runtime::link::{Recovered, State};
 use txtrail_runtime::{Error, ReloadRequest, Result};
 use txtrail_schemas::{Damage, Head, Message, Note, Operation, Reassembly};
@@ -86,18 +86,16 @@ pub fn recover(cluster: &Cluster, state_reader: &Reader) -> Result<(Ledger, Reco
         replay.lose(format!("topic {topic} was deleted and created again"));
         from = low;
     }
-    if from < high {
-        state::read_to_end(cluster, &reader, topic, Offset::Offset(from), |message| {
-            any = true;
-            replay.read(message.offset(), &Bytes::copy_from_slice(message.payload().unwrap_or_default()));
-            replay.lost.is_none() || replay.announced.is_some()
-        })?;
-    }
+    state::read_to_end(cluster, &reader, topic, from..high, |message| {
+        any = true;
+        replay.read(message.offset(), &Bytes::copy_from_slice(message.payload().unwrap_or_default()));
+        replay.lost.is_none() || replay.announced.is_some()
+    })?;
     // Only the head's own message and its commit marker may be gone unseen.
     if !any && replay.ledger.head.is_some() && low > replay.ledger.offset + 2 {
         replay.lose(format!("retention cut topic {topic} past the last message that the state knows"));
     }
-    std::thread::spawn(move || drop(reader));
+    close_apart(reader);
     let Replay { ledger, lost, .. } = replay;
     let recovered = Recovered { head: ledger.head.clone(), state: ledger.state.clone(), lost };
     Ok((ledger, recovered))

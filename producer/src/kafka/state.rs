@@ -2,34 +2,35 @@
 
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
 use rdkafka::message::BorrowedMessage;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{Message, Offset};
-use txtrail_runtime::kafka::{Cluster, Complaints, Reader, TIMEOUT, block_on, on_thread};
+use txtrail_runtime::kafka::{Cluster, Complaints, Reader, TIMEOUT, block_on, close_apart, has_read_up_to, on_thread};
 use txtrail_runtime::link::State;
 use txtrail_runtime::{Error, ReloadRequest, Result};
 
-/// Reads a topic's committed messages from `offset` to its end, or until `each` returns false.
+/// Reads a topic's committed messages at `offsets`, which are settled, or until `each` returns false.
 pub fn read_to_end(
     cluster: &Cluster,
     reader: &Reader,
     topic: &str,
-    offset: Offset,
+    offsets: std::ops::Range<i64>,
     mut each: impl FnMut(&BorrowedMessage) -> bool,
 ) -> Result<()> {
-    cluster.seek(reader, topic, offset)?;
+    cluster.seek(reader, topic, Offset::Offset(offsets.start))?;
     let mut heard = Instant::now();
-    loop {
-        match reader.poll(Duration::from_millis(100)) {
+    while !offsets.is_empty() {
+        match reader.poll(Duration::from_millis(5)) {
             Some(Ok(message)) if each(&message) => heard = Instant::now(),
-            Some(Ok(_) | Err(KafkaError::PartitionEOF(_))) => return Ok(()),
+            Some(Ok(_) | Err(KafkaError::PartitionEOF(_))) => break,
+            None if has_read_up_to(reader, offsets.end) => break,
             Some(Err(error)) => return Err(cluster.error(&format!("cannot read topic {topic}"), &error)),
             None if heard.elapsed() > 6 * TIMEOUT => return Err(Error::transient(format!("{topic} gives no answer"))),
             None => {}
         }
     }
+    Ok(())
 }
 
 fn entry(message: &BorrowedMessage) -> Option<(String, Option<String>)> {
@@ -40,8 +41,8 @@ fn entry(message: &BorrowedMessage) -> Option<(String, Option<String>)> {
 /// Reads the whole topic, and leaves `reader` at its end.
 pub fn read(cluster: &Cluster, reader: &Reader) -> Result<State> {
     let mut state = State::new();
-    cluster.settled_bounds(reader, &cluster.state_topic)?;
-    read_to_end(cluster, reader, &cluster.state_topic, Offset::Beginning, |message| {
+    let (low, high) = cluster.settled_bounds(reader, &cluster.state_topic)?;
+    read_to_end(cluster, reader, &cluster.state_topic, low..high, |message| {
         match entry(message) {
             Some((key, Some(value))) => _ = state.insert(key, value),
             Some((key, None)) => _ = state.remove(&key),
@@ -67,7 +68,9 @@ pub async fn read_state(cluster: &Cluster) -> Result<State> {
     on_thread(move || {
         super::topics::ensure(&cluster)?;
         let reader = cluster.reader("producer")?;
-        read(&cluster, &reader).inspect(|_| _ = reader.unassign())
+        let state = read(&cluster, &reader);
+        close_apart(reader);
+        state
     })
     .await
 }

@@ -3,7 +3,7 @@
 use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use txtrail_runtime::kafka::{Cluster, Complaints, Reader, TIMEOUT, block_on};
+use txtrail_runtime::kafka::{Cluster, Complaints, Reader, TIMEOUT, block_on, close_apart};
 use txtrail_runtime::{Error, Result};
 
 const LEAST_MESSAGE_BYTES: i64 = 1_000_000;
@@ -20,9 +20,7 @@ pub fn ensure(cluster: &Cluster) -> Result<()> {
     let outcome = [(&cluster.log_topic, &log[..]), (&cluster.state_topic, &state[..])]
         .into_iter()
         .try_for_each(|(topic, settings)| topics.ensure(topic, settings, cluster.replication_factor));
-    // Closing a client takes a tenth of a second.
-    let Topics { reader, admin, .. } = topics;
-    std::thread::spawn(move || drop((reader, admin)));
+    close_apart((topics.reader, topics.admin));
     outcome
 }
 

@@ -6,7 +6,7 @@ use rdkafka::consumer::{CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message, Offset, TopicPartitionList};
 use tokio::sync::{oneshot, watch};
-use txtrail_runtime::kafka::{Cluster, Reader, block_on, on_thread};
+use txtrail_runtime::kafka::{Cluster, Reader, block_on, has_read_up_to, on_thread};
 use txtrail_runtime::link::{Messages, QueueSender, Sibling, queue};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::Operation;
@@ -88,10 +88,11 @@ impl LogReader {
     }
 
     fn read(&mut self) -> Result<()> {
+        let wait = if self.end.is_some() { POLL / 20 } else { POLL };
         while !self.deliveries.is_closed() {
             let (mut messages, mut offsets, mut at_end, mut failure) = (Messages::default(), Vec::new(), false, None);
             while messages.buffer.len() < DELIVERY_BYTES && !at_end && failure.is_none() {
-                match self.reader.poll(if offsets.is_empty() { POLL } else { Duration::ZERO }) {
+                match self.reader.poll(if offsets.is_empty() { wait } else { Duration::ZERO }) {
                     None => break,
                     Some(Ok(message)) => {
                         messages.buffer.extend_from_slice(message.payload().unwrap_or_default());
@@ -102,7 +103,7 @@ impl LogReader {
                     Some(Err(error)) => failure = Some(self.failure(&error)),
                 }
             }
-            let (was_started, last) = (self.follower.has_started(), offsets.last().copied());
+            let was_started = self.follower.has_started();
             let broke_at = self.deliver(messages, offsets);
             if let Some(error) = failure {
                 return Err(error);
@@ -114,7 +115,7 @@ impl LogReader {
                 if at_end {
                     return Err(stop);
                 }
-            } else if self.end.is_some_and(|end| at_end || last >= Some(end)) {
+            } else if self.end.is_some_and(|end| at_end || has_read_up_to(&self.reader, end)) {
                 break;
             }
             if self.reported.1.elapsed() >= 2 * POLL {
