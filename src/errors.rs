@@ -31,9 +31,10 @@ enum Action {
 }
 
 #[derive(clap::Args)]
+#[group(required = true, multiple = false)]
 struct Numbers {
     /// Operation numbers, as listed
-    #[arg(required_unless_present = "all", conflicts_with = "all", value_name = "NUMBER")]
+    #[arg(value_name = "NUMBER")]
     numbers: Vec<u64>,
     /// Every parked change
     #[arg(long)]

@@ -10,9 +10,10 @@ use crate::report;
 /// Load tables again, in a running pipeline or at its next start
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  txtrail reload public.orders\n  txtrail reload --all --sink warehouse")]
+#[command(group = clap::ArgGroup::new("what").args(["tables", "all"]).required(true))]
 pub struct Arguments {
     /// Tables, named as in source.tables
-    #[arg(required_unless_present = "all", conflicts_with = "all", value_name = "TABLE")]
+    #[arg(value_name = "TABLE")]
     tables: Vec<Pattern>,
     /// Every table; this also lets a sink join a log whose start is gone
     #[arg(long)]

@@ -87,7 +87,10 @@ impl Producer {
 
     async fn open_log(&self) -> Result<Outlet> {
         match &self.log {
-            Log::Kafka(cluster) => kafka::open(cluster, self.until_caught_up).await,
+            Log::Kafka(cluster) => {
+                let sinks = self.config.sinks.iter().map(|sink| sink.name.to_string()).collect();
+                kafka::open(cluster, sinks, self.until_caught_up).await
+            }
             Log::Direct(sink) => {
                 let (answer, outlet) = oneshot::channel();
                 _ = sink.send(answer).await;

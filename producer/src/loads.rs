@@ -4,6 +4,8 @@
 //! so once the stream has passed a marker written after the last chunk, the rows equal the source's.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -22,6 +24,7 @@ const RETRY: Duration = Duration::from_millis(100);
 
 pub struct Loader {
     chunk_bytes: f64,
+    crowded: Arc<AtomicBool>,
     current: Option<Current>,
     /// Tables that could not be read, and when to try them again.
     deferred: HashMap<TableId, Instant>,
@@ -34,9 +37,9 @@ struct Current {
 }
 
 impl Loader {
-    pub fn new(rate: Option<Rate>) -> Self {
+    pub fn new(rate: Option<Rate>, crowded: Arc<AtomicBool>) -> Self {
         let chunk_bytes = rate.map_or(CHUNK_BYTES, |rate| CHUNK_BYTES.min(rate.bytes_per_second * CHUNK_SECONDS));
-        Self { chunk_bytes, current: None, deferred: HashMap::new() }
+        Self { chunk_bytes, crowded, current: None, deferred: HashMap::new() }
     }
 
     pub fn end_passed_loads(source: &dyn Source, output: &mut Output) {
@@ -61,7 +64,7 @@ impl Loader {
         let Some((&table, load)) = open.min_by_key(|(_, load)| !load.started) else { return Ok(false) };
         if load.read && load.reread.is_empty() {
             output.end_load_at(table, source.mark().await?);
-        } else if output.load_due() <= now {
+        } else if output.takes_chunk() && !self.crowded.load(Ordering::Relaxed) {
             self.read_chunk(table, load.clone(), source, output).await?;
         } else {
             return Ok(false);

@@ -23,6 +23,7 @@ const TABLE_KEY: &str = "table/";
 const LOAD_KEY: &str = "load/";
 /// Past this many keys to read again, starting over is cheaper.
 const MAX_REREAD_KEYS: usize = 2000;
+const LOAD_PATIENCE: Duration = Duration::from_secs(30);
 
 /// A key's values, as canonical text.
 pub type Key = Vec<String>;
@@ -102,8 +103,9 @@ impl Output {
         &self.loads
     }
 
-    pub fn load_due(&self) -> Instant {
-        self.load_due
+    /// Whether `load_rate` allows a chunk, and the log has room for one: reading it holds a lock in the source.
+    pub fn takes_chunk(&self) -> bool {
+        self.load_due <= Instant::now() && !self.parcels.is_half_full()
     }
 
     pub fn in_transaction(&self) -> bool {
@@ -247,7 +249,11 @@ impl Output {
                 tokio::time::sleep_until(self.load_due).await;
             }
         }
-        self.send().await
+        if !self.writer.has_messages() {
+            return Ok(());
+        }
+        let stalled = |_| Error::transient("the log takes no rows, so the load lets go of its table");
+        tokio::time::timeout(LOAD_PATIENCE, self.send()).await.map_err(stalled)?
     }
 
     /// Hands on the messages that are cut, and waits while the log is behind.

@@ -93,7 +93,7 @@ impl Session {
             goal: if until_caught_up { Some(source.mark().await?) } else { None },
             source,
             output,
-            loader: Loader::new(config.source.load_rate),
+            loader: Loader::new(config.source.load_rate, outlet.crowded),
             durable: outlet.durable,
             requests: outlet.requests,
             waiting_requests: requests,

@@ -26,6 +26,9 @@ pub struct Writer {
     open_notes: Vec<Note>,
     messages: Messages,
     notes: Vec<Note>,
+    load_bytes: usize,
+    /// The place and sequence number of the last of `messages` that ends a transaction.
+    whole: Option<(usize, u64)>,
 }
 
 impl Writer {
@@ -41,6 +44,8 @@ impl Writer {
             open_notes: Vec::new(),
             messages: Messages::default(),
             notes: Vec::new(),
+            load_bytes: 0,
+            whole: None,
         }
     }
 
@@ -102,6 +107,7 @@ impl Writer {
 
     pub fn commit(&mut self, bookmark: &str) {
         self.cut(Some(bookmark));
+        self.whole = Some((self.messages.ends.len() - 1, self.head.sequence));
         self.notes.append(&mut self.open_notes);
         self.open = false;
     }
@@ -132,6 +138,7 @@ impl Writer {
         header.put(&mut self.messages.buffer, self.count, &self.operations);
         self.messages.close_one();
         self.head.advance(&header);
+        self.load_bytes += if id.is_empty() { self.operations.len() } else { 0 };
         self.operations.clear();
         (self.count, self.part) = (0, self.part + 1);
     }
@@ -142,7 +149,8 @@ impl Writer {
 
     pub fn take(&mut self) -> Parcel {
         let (messages, notes) = (std::mem::take(&mut self.messages), std::mem::take(&mut self.notes));
-        Parcel { messages, head: self.head.clone(), notes }
+        let whole = self.whole.take().map(|(place, sequence)| (place, Head { sequence, ..self.head.clone() }));
+        Parcel { whole, messages, head: self.head.clone(), notes, load_bytes: std::mem::take(&mut self.load_bytes) }
     }
 }
 

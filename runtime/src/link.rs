@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
@@ -49,8 +50,12 @@ pub struct Parcel {
     pub messages: Messages,
     /// After the last of them.
     pub head: Head,
+    /// The place of the last of them that ends a transaction, and the head after that.
+    pub whole: Option<(usize, Head)>,
     /// Of the transactions that end among them.
     pub notes: Vec<Note>,
+    /// How many of their bytes are in transactions of txtrail's own, which is to say loads.
+    pub load_bytes: usize,
 }
 
 /// A queue that is bounded in bytes.
@@ -70,6 +75,10 @@ impl<T> QueueSender<T> {
     pub async fn send(&self, item: T, bytes: usize) -> bool {
         let room = self.room.clone().acquire_many_owned(bytes.clamp(1024, QUEUE_BYTES) as u32).await;
         room.is_ok_and(|room| self.sender.send((item, room)).is_ok())
+    }
+
+    pub fn is_half_full(&self) -> bool {
+        self.room.available_permits() < QUEUE_BYTES / 2
     }
 
     pub fn is_closed(&self) -> bool {
@@ -107,6 +116,8 @@ pub struct Outlet {
     pub durable: watch::Receiver<Result<Option<Head>>>,
     /// Entries of the state that others wrote. One may come twice.
     pub requests: mpsc::UnboundedReceiver<(String, String)>,
+    /// A sink has so much of a load before it that no more should come for now.
+    pub crowded: Arc<AtomicBool>,
 }
 
 /// The log's end.
@@ -119,7 +130,7 @@ pub struct Inlet {
 pub fn link(recovered: Recovered) -> (Outlet, Inlet) {
     let (parcels, durable, requests) = (queue(), watch::channel(Ok(None)), mpsc::unbounded_channel());
     (
-        Outlet { recovered, parcels: parcels.0, durable: durable.1, requests: requests.1 },
+        Outlet { recovered, parcels: parcels.0, durable: durable.1, requests: requests.1, crowded: Arc::default() },
         Inlet { parcels: parcels.1, durable: durable.0, requests: requests.0 },
     )
 }

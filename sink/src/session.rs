@@ -19,6 +19,7 @@ const BATCH_BYTES: usize = 24 << 20;
 const ENTRY_BYTES: usize = 256;
 /// Commits are made durable after this much quiet, or else this often.
 const QUIET: Duration = Duration::from_millis(20);
+const DURABLE_INTERVAL: Duration = Duration::from_millis(250);
 const TICK: Duration = Duration::from_millis(500);
 /// How long the rest of a transaction may keep the target's locks waiting.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -140,7 +141,7 @@ impl Session {
                 }
                 None => {}
             }
-            if self.open.is_none() && (heard.elapsed() >= QUIET || self.durable.1.elapsed() >= 2 * TICK) {
+            if self.open.is_none() && (heard.elapsed() >= QUIET || self.durable.1.elapsed() >= DURABLE_INTERVAL) {
                 self.between_transactions(outage).await?;
             }
         }
@@ -238,7 +239,7 @@ impl Session {
                 break;
             }
             if let Some(why) = &message.skipped {
-                self.applier.skip(why).await?;
+                self.applier.skip(why, header.stream != self.applier.checkpoint.0.head.stream).await?;
             }
             self.batch.bytes += message.bytes.len() + (message.operations + 1) * ENTRY_BYTES;
             for operation in operations.by_ref().take(message.operations) {
@@ -269,7 +270,8 @@ impl Session {
         if alone {
             Box::pin(self.commit()).await?;
         }
-        self.applier.defers = !suspect;
+        // A load takes its place in one statement, and a check at the commit could not be traced to it.
+        self.applier.defers = !suspect && (plain || !header.transaction_id.is_empty());
         self.applier.place = (header.clock_micros, header.first_change);
         let origin = Rc::new(Origin::new(header));
         self.open = Some(Open {

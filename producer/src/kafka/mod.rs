@@ -1,5 +1,6 @@
 //! Keeps the log and the state in Kafka.
 
+mod pace;
 mod publisher;
 mod recovery;
 mod state;
@@ -18,13 +19,14 @@ use crate::session::HEARTBEAT;
 use publisher::Publisher;
 
 /// Fences any older copy, finds the log's end, and starts publishing after it.
-pub async fn open(cluster: &Cluster, gives_up: bool) -> Result<Outlet> {
+pub async fn open(cluster: &Cluster, sinks: Vec<String>, gives_up: bool) -> Result<Outlet> {
     let cluster = cluster.clone();
     on_thread(move || {
         topics::ensure(&cluster)?;
-        let (publisher, recovered) = Publisher::open(cluster)?;
+        let (publisher, recovered) = Publisher::open(cluster.clone())?;
         let (outlet, inlet) = link(recovered);
-        std::thread::spawn(move || publisher.run(inlet, gives_up));
+        let pace = pace::watch(cluster, sinks, outlet.crowded.clone());
+        std::thread::spawn(move || publisher.run(inlet, &pace, gives_up));
         Ok(outlet)
     })
     .await

@@ -10,6 +10,7 @@ use txtrail_runtime::link::{Inlet, Parcel, Recovered};
 use txtrail_runtime::{Error, ErrorKind, Outage, Result, Shutdown, failpoint};
 use txtrail_schemas::Note;
 
+use super::pace::Pace;
 use super::recovery::{Ledger, STREAM_KEY, recover};
 use super::transactions::Transactions;
 use super::{state, topics};
@@ -46,10 +47,10 @@ impl Publisher {
         ))
     }
 
-    pub fn run(mut self, mut inlet: Inlet, gives_up: bool) {
+    pub fn run(mut self, mut inlet: Inlet, pace: &Pace, gives_up: bool) {
         let mut outage = Outage::new(gives_up);
         outage.over();
-        while let Err(mut error) = self.publish(&mut inlet, &mut outage) {
+        while let Err(mut error) = self.publish(&mut inlet, pace, &mut outage) {
             let mended = loop {
                 // A session that has ended must not fence the one after it.
                 if error.kind() == ErrorKind::Superseded || inlet.durable.is_closed() {
@@ -70,7 +71,7 @@ impl Publisher {
     }
 
     /// Returns once the producer has no more to say.
-    fn publish(&mut self, inlet: &mut Inlet, outage: &mut Outage) -> Result<()> {
+    fn publish(&mut self, inlet: &mut Inlet, pace: &Pace, outage: &mut Outage) -> Result<()> {
         loop {
             let mut ended = false;
             if self.pending.is_empty() {
@@ -85,7 +86,7 @@ impl Publisher {
             }
             state::new_requests(&self.state_reader).into_iter().for_each(|request| _ = inlet.requests.send(request));
             if !self.pending.is_empty() || self.copy_owed.is_some() {
-                self.commit(inlet)?;
+                self.commit(inlet, pace)?;
                 outage.over();
             }
             if ended {
@@ -94,7 +95,7 @@ impl Publisher {
         }
     }
 
-    fn commit(&mut self, inlet: &mut Inlet) -> Result<()> {
+    fn commit(&mut self, inlet: &mut Inlet, pace: &Pace) -> Result<()> {
         self.announce_new_stream()?;
         std::thread::sleep(LEAST_INTERVAL.saturating_sub(self.began.elapsed()));
         failpoint("producer.before_send");
@@ -111,10 +112,14 @@ impl Publisher {
             self.ledger.copied();
             self.copy_owed = None;
         }
+        pace.report(self.ledger.offset.max(offset), self.pending.iter().map(|parcel| parcel.load_bytes).sum());
         for parcel in self.pending.drain(..) {
             self.ledger.apply(parcel.notes);
-            (self.ledger.head, self.ledger.offset) = (Some(parcel.head), offset);
-            self.copy_owed.get_or_insert_with(Instant::now);
+            self.ledger.head = Some(parcel.head);
+            if let Some((_, whole)) = parcel.whole {
+                (self.ledger.whole, self.ledger.offset) = (Some(whole), offset);
+                self.copy_owed.get_or_insert_with(Instant::now);
+            }
         }
         _ = inlet.durable.send(Ok(self.ledger.head.clone()));
         Ok(())
@@ -135,8 +140,12 @@ impl Publisher {
         let (mut sent, mut bytes) = (0, 0);
         while let Some(parcel) = self.pending.get(sent) {
             let mut start = 0;
-            for &end in &parcel.messages.ends {
-                self.transactions.send_to_log(&parcel.messages.buffer[std::mem::replace(&mut start, end)..end])?;
+            for (place, &end) in parcel.messages.ends.iter().enumerate() {
+                let ends_last_transaction = parcel.whole.as_ref().is_some_and(|(last, _)| place == *last);
+                self.transactions.send_to_log(
+                    &parcel.messages.buffer[std::mem::replace(&mut start, end)..end],
+                    ends_last_transaction,
+                )?;
             }
             (sent, bytes) = (sent + 1, bytes + start);
             if sent == self.pending.len() && bytes < MAX_TRANSACTION_BYTES && self.began.elapsed() < LONGEST_OPEN {

@@ -34,6 +34,8 @@ struct Stored {
 #[derive(Default)]
 pub struct Ledger {
     pub head: Option<Head>,
+    /// After the last whole transaction, where a replay can begin; and that message's offset.
+    pub whole: Option<Head>,
     pub offset: i64,
     state: State,
     /// Keys that the state topic has an older value for.
@@ -57,7 +59,7 @@ impl Ledger {
 
     /// What brings the state topic up to date, the head last.
     pub fn copy(&self) -> Vec<Note> {
-        let stored = self.head.clone().map(|head| Stored {
+        let stored = self.whole.clone().map(|head| Stored {
             version: VERSION,
             head,
             offset: self.offset,
@@ -128,7 +130,8 @@ impl<'a> Replay<'a> {
         match serde_json::from_str::<Stored>(&stored) {
             Ok(stored) if stored.entries == replay.ledger.entries() => {
                 replay.announced.take_if(|stream| *stream == stored.head.stream.to_string());
-                (replay.ledger.head, replay.ledger.offset) = (Some(stored.head), stored.offset);
+                (replay.ledger.whole, replay.ledger.offset) = (Some(stored.head.clone()), stored.offset);
+                replay.ledger.head = Some(stored.head);
             }
             _ => replay.lose(format!("topic {} is damaged or was cut", cluster.state_topic)),
         }
@@ -175,7 +178,6 @@ impl<'a> Replay<'a> {
         let mut operations = Vec::new();
         self.reassembly.read(&message, &mut operations)?;
         head.advance(header);
-        self.ledger.offset = offset;
         if header.part == 0 {
             self.notes.clear();
         }
@@ -183,6 +185,7 @@ impl<'a> Replay<'a> {
             operations.into_iter().filter_map(|it| if let Operation::Note(note) = it { Some(note) } else { None }),
         );
         if header.last {
+            (self.ledger.whole, self.ledger.offset) = (self.ledger.head.clone(), offset);
             self.ledger.apply(self.notes.drain(..));
         }
         Ok(())

@@ -24,7 +24,7 @@ struct Deliveries {
 }
 
 /// A record's opaque value, for one whose offset is wanted.
-const IN_LOG: usize = 1;
+const TRACKED: usize = 1;
 
 impl ClientContext for Deliveries {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
@@ -41,7 +41,7 @@ impl ProducerContext for Deliveries {
 
     fn delivery(&self, result: &DeliveryResult, opaque: usize) {
         match result {
-            Ok(message) if opaque == IN_LOG => self.log_offset.store(message.offset(), Ordering::Relaxed),
+            Ok(message) if opaque == TRACKED => self.log_offset.store(message.offset(), Ordering::Relaxed),
             Ok(_) => {}
             Err((error, _)) => _ = self.failure.lock().map(|mut first| _ = first.get_or_insert_with(|| error.clone())),
         }
@@ -75,8 +75,9 @@ impl Transactions {
         self.checked(self.producer.begin_transaction())
     }
 
-    pub fn send_to_log(&self, message: &[u8]) -> Result<()> {
-        self.send(BaseRecord::with_opaque_to(&self.cluster.log_topic, IN_LOG).payload(message))
+    /// `commit` tells the offset of the last message that is `tracked`.
+    pub fn send_to_log(&self, message: &[u8], tracked: bool) -> Result<()> {
+        self.send(BaseRecord::with_opaque_to(&self.cluster.log_topic, tracked.into()).payload(message))
     }
 
     pub fn send_to_state(&self, note: &Note) -> Result<()> {
@@ -113,7 +114,6 @@ impl Transactions {
         self.checked(self.producer.context().failure.lock().ok().and_then(|mut first| first.take()).map_or(Ok(()), Err))
     }
 
-    /// Returns the offset of the last message that was sent to the log.
     pub fn commit(&self) -> Result<i64> {
         self.flush()?;
         txtrail_runtime::failpoint("producer.before_commit");

@@ -135,6 +135,11 @@ impl Applier {
         Ok(change.map(|change| Entry { change, number: parked.number, origin, statement: None }))
     }
 
+    pub(crate) async fn has_parked(&mut self, table: txtrail_schemas::TableId) -> Result<bool> {
+        self.send_own_writes(0).await?;
+        Ok(!self.parking.read(&mut *self.target, Some((TABLE, Value::Integer(table)))).await?.is_empty())
+    }
+
     pub(crate) async fn discard_parked(&mut self, definition: &Definition, by: &str) -> Result<()> {
         if self.parking.pointers_of(definition.id).is_some() {
             self.begin().await?;

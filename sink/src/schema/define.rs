@@ -15,12 +15,19 @@ impl Applier {
         let table = definition.id;
         self.target.set_source_engine(&definition.engine);
         let loads = load.is_some_and(|audience| audience.includes(&self.config.name));
-        let known = match self.records.get(&table).cloned() {
+        let mut known = match self.records.get(&table).cloned() {
             Some(record) => Some(record),
             None => self.succeed(&definition).await?,
         };
         if let Some(detail) = known.as_ref().and_then(|known| differences(&known.definition, &definition)) {
             self.event("schema", &definition, &detail);
+        }
+        let ids = |definition: &Definition| definition.columns.iter().map(|column| column.id).collect::<Vec<_>>();
+        let reshaped = known.as_ref().is_some_and(|known| ids(&known.definition) != ids(&definition));
+        if reshaped && !loads && !definition.has_usable_key() && self.has_parked(table).await? {
+            self.suspend(table, "it has no key and its columns changed, so later changes cannot find its parked ones")
+                .await?;
+            known = self.records.get(&table).cloned();
         }
         let fresh = Record {
             definition: definition.clone(),
@@ -30,6 +37,7 @@ impl Applier {
             acd: None,
             shadow: None,
             displaced: false,
+            loaded: false,
         };
         let mut record = Record { definition, displaced: false, ..known.unwrap_or(fresh) };
         self.follow_names(&mut record).await?;
@@ -114,7 +122,7 @@ impl Applier {
                     }
                 }
                 // The old values need not convert, since they are about to go; but with them would go their children's.
-                Ddl::Retype(_) if reloading && structure.links.is_empty() => {
+                Ddl::Retype(_) if reloading && structure.links.is_empty() && !self.merges(placed) => {
                     if self.try_alter(&name, step).await?.is_err() {
                         self.target.truncate(std::slice::from_ref(&name), structure.has_triggers).await?;
                         self.alter(&name, step).await?;
@@ -233,7 +241,8 @@ impl Applier {
     }
 
     /// After a hole in the log, no table is known to exist until it is defined again.
-    pub async fn skip(&mut self, why: &str) -> Result<()> {
+    /// Another stream may give the same ids to other tables and columns, so there only names count.
+    pub async fn skip(&mut self, why: &str, new_stream: bool) -> Result<()> {
         tracing::warn!("{why}; going on from the reload that was asked for");
         self.begin().await?;
         self.store.add_event(
@@ -246,6 +255,10 @@ impl Applier {
         for mut record in self.records.values().cloned().collect::<Vec<_>>() {
             self.drop_shadow(&mut record).await?;
             self.discard_parked(&record.definition, "a gap").await?;
+            if new_stream {
+                let unused = self.records.keys().fold(0, |least, &id| id.min(least)) - 1;
+                self.forget(std::mem::replace(&mut record.definition.id, unused)).await?;
+            }
             self.save(Record { state: State::Retired, ..record }).await?;
         }
         Ok(())

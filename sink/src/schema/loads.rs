@@ -171,6 +171,7 @@ impl Applier {
                 if let Some(replica) = record.replica.as_mut().filter(|_| rekeyed.contains(&record.definition.id)) {
                     self.add_key(replica, &record.definition).await?;
                 }
+                record.loaded = true;
                 tracing::info!("the replica of {} is loaded", record.definition.table_name());
                 self.event(
                     "load",
@@ -203,16 +204,27 @@ impl Applier {
         let rekeys = self.alter_replica(replica, definition, true).await?;
         let structure = self.structure(&name).await?;
         let layout = Layout::new(&name, definition, &structure, None, false)?;
-        let key = if rekeys && structure.links.is_empty() { Vec::new() } else { key_names(definition) };
+        let merge = self.merges(replica);
+        let key = if rekeys && structure.links.is_empty() && !merge { Vec::new() } else { key_names(definition) };
         if key.is_empty() && !structure.links.is_empty() && !structure.unique_keys.is_empty() {
             return Err(Error::stop(format!(
                 "{name} has no key to load it by, and replacing all its rows could cascade to other tables"
             ))
             .help("give it a key in [[source.table]], or set constraints = \"skip\""));
         }
-        let merge = self.config.on_existing_rows == OnExistingRows::Merge && !replica.created;
+        if merge && key.is_empty() && record.loaded {
+            return Err(Error::stop(format!(
+                "{name} has no key, so merging another load into it would double its rows"
+            ))
+            .help("give it a key in [[source.table]], or set on_existing_rows = \"replace\""));
+        }
         let (from, fields) = (shadow.name.clone(), layout.fields().cloned().collect());
         Ok(Some((Replacement { table: name, from, fields, key, merge, plain: layout.plain }, rekeys)))
+    }
+
+    /// Whether the replica may have rows of its own, which no load takes away.
+    pub(super) fn merges(&self, replica: &Placed) -> bool {
+        self.config.on_existing_rows == OnExistingRows::Merge && !replica.created
     }
 
     pub async fn suspend(&mut self, table: TableId, why: &str) -> Result<()> {

@@ -24,6 +24,8 @@ pub struct Record {
     pub shadow: Option<Placed>,
     /// Another table has taken its name, and its own new one is yet to come.
     pub displaced: bool,
+    /// A load has reached the replica.
+    pub loaded: bool,
 }
 
 /// Of the replica. History is written in every state.

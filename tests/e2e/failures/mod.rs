@@ -5,6 +5,8 @@ mod crashes;
 mod failover;
 #[cfg(feature = "failpoints")]
 mod failpoints;
+mod hangs;
+mod hard_cases;
 mod lost_log;
 mod lost_source;
 mod parking;

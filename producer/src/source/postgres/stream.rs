@@ -240,6 +240,7 @@ impl Postgres {
             let lost: Vec<_> = known.labels.iter().chain([&label]).filter(|it| !labels.contains(it)).cloned().collect();
             labels.extend(lost);
             known.labels = labels;
+            its_type.label_ids.extend(types.of(attribute).into_iter().flat_map(|it| it.label_ids.clone()));
         }
         self.tables.observe(new, Witness::Catalog, None, output)
     }

@@ -192,5 +192,8 @@ fn column_reason(old: (&Tracked, &Definition), new: (&Tracked, &Definition), wit
 
 fn keeps_values(old: &Type, new: &Type) -> bool {
     let labels = |it: &Type| it.data_type.enumeration.iter().flat_map(|it| it.labels.clone()).collect::<BTreeSet<_>>();
-    new.data_type.holds(&old.data_type) && old.fields == new.fields && labels(old).is_subset(&labels(new))
+    new.data_type.holds(&old.data_type)
+        && old.fields == new.fields
+        && labels(old).is_subset(&labels(new))
+        && old.label_ids.is_subset(&new.label_ids)
 }

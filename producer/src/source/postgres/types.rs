@@ -15,6 +15,8 @@ pub struct Type {
     pub data_type: DataType,
     /// Of a composite type. When they change, so does every value's text.
     pub fields: Option<Vec<i16>>,
+    /// Of an enum, each label with its oid: a name that moves to another oid changes values.
+    pub label_ids: BTreeSet<String>,
     /// Its `>` is in `pg_catalog`, and so agrees with `ORDER BY` whatever the search path.
     pub plain_order: bool,
 }
@@ -24,7 +26,7 @@ impl Type {
     pub fn text() -> Self {
         let data_type =
             DataType { kind: Kind::Text, native: "text".into(), size: None, scale: None, enumeration: None };
-        Self { data_type, fields: None, plain_order: false }
+        Self { data_type, fields: None, label_ids: BTreeSet::new(), plain_order: false }
     }
 }
 
@@ -61,6 +63,7 @@ struct Found {
     schema: String,
     name: String,
     labels: Option<Vec<String>>,
+    label_ids: BTreeSet<String>,
     fields: Option<Vec<i16>>,
 }
 
@@ -80,7 +83,12 @@ impl Found {
         let plain_order = kind == Kind::Enum || built_in;
         let native = if kind == Kind::Array { format!("{}[]", self.spelling) } else { self.spelling };
         let enumeration = self.labels.map(|labels| Enumeration { schema: self.schema, name: self.name, labels });
-        Type { data_type: DataType { kind, native, size, scale, enumeration }, fields: None, plain_order }
+        Type {
+            data_type: DataType { kind, native, size, scale, enumeration },
+            fields: None,
+            label_ids: self.label_ids,
+            plain_order,
+        }
     }
 }
 

@@ -10,6 +10,7 @@ WITH RECURSIVE step (asked, asked_modifier, oid, modifier, arrays, depth) AS (
 SELECT DISTINCT ON (asked, asked_modifier) asked::int8, asked_modifier, modifier, arrays,
     format_type(t.oid, modifier) AS spelling, nspname AS schema, typname AS name,
     CASE WHEN typtype = 'e' THEN ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder) END AS labels,
+    ARRAY(SELECT e.oid || ' ' || enumlabel FROM pg_enum e WHERE enumtypid = t.oid) AS label_ids,
     CASE WHEN typtype = 'c' THEN ARRAY(
         SELECT attnum FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped ORDER BY 1) END AS fields
 FROM step JOIN pg_type t USING (oid) JOIN pg_namespace n ON n.oid = typnamespace

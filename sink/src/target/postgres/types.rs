@@ -18,12 +18,13 @@ pub struct Types {
 
 /// Runs DDL in a transaction of its own: a new label cannot be used in the transaction that adds it.
 /// Whatever goes this way is safe to repeat, and harmless if the sink's transaction rolls back.
-pub async fn run_apart(session: &Session, sql: String) -> Result<()> {
+pub async fn run_apart(session: &mut Session, sql: String) -> Result<()> {
     let mut other = Session::open(&session.backend.address, "target").await?;
     other
         .run(format!("SET lock_timeout = '10s'; SELECT pg_advisory_xact_lock(hashtext('txtrail types')); {sql}"))
-        .await
-        .map(drop)
+        .await?;
+    // An open transaction refreshes its catalog cache only when it takes a new lock, as this does.
+    session.run("SELECT pg_relation_size('pg_catalog.pg_seclabel')").await.map(drop)
 }
 
 pub async fn ensure_schema(session: &mut Session, schema: &str) -> Result<()> {
