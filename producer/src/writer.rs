@@ -3,7 +3,8 @@
 use txtrail_runtime::link::{Messages, Parcel};
 use txtrail_schemas::{Head, Header, Note, Operation, put_fragment};
 
-const MAX_PART_BYTES: usize = 512 * 1024;
+/// A little under 512 KiB, from where a broker with a small heap needs its collector for each request.
+const MAX_PART_BYTES: usize = 480 * 1024;
 
 /// A source transaction's facts; the id is empty for txtrail's own.
 #[derive(Default)]

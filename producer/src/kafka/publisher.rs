@@ -19,8 +19,8 @@ const MAX_TRANSACTION_BYTES: usize = 8 << 20;
 /// A commit costs the broker far more than a message, so a transaction stays open for this long for
 /// each kilobyte in it, while more keeps coming.
 const OPEN_PER_KILOBYTE: Duration = Duration::from_micros(250);
-const LONGEST_OPEN: Duration = Duration::from_millis(100);
-const LULL: Duration = Duration::from_millis(10);
+const LONGEST_OPEN: Duration = Duration::from_millis(250);
+const LULL: Duration = Duration::from_millis(40);
 const LEAST_INTERVAL: Duration = Duration::from_millis(3);
 const COPY_INTERVAL: Duration = Duration::from_millis(500);
 

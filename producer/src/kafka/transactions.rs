@@ -56,6 +56,7 @@ impl Transactions {
             ("transaction.timeout.ms", &TRANSACTION_TIMEOUT.as_millis().to_string()),
             ("linger.ms", "0.2"),
             ("batch.num.messages", "100000"),
+            ("batch.size", "500000"),
             ("queue.buffering.max.kbytes", "32768"),
             ("retry.backoff.ms", "10"),
         ];

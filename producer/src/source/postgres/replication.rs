@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
@@ -16,10 +17,12 @@ use super::position::Lsn;
 use super::wire::{Frames, SILENCE, Socket, Wire, parse_error};
 
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);
-/// The server makes a system call for each message, and wakes a waiting reader for each. Behind a
-/// backlog, a reader that pauses after a small read saves it most of that.
-const GULP_BYTES: usize = 64 << 10;
-const GULP_PAUSE: Duration = Duration::from_millis(1);
+/// The server sends each message with a system call of its own, which costs several times as much if it
+/// also puts a packet on its way. While the reader pauses, messages gather into large packets. So behind a
+/// backlog it pauses, for a small share of the lag, after each gulp that is not a full one.
+const GULP_BYTES: usize = 1 << 20;
+const LONGEST_PAUSE: Duration = Duration::from_millis(25);
+const LEAST_LAG: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 struct Status {
@@ -33,7 +36,8 @@ pub struct Replication {
     frames: Frames,
     status: Arc<Status>,
     reporter: JoinHandle<()>,
-    pub behind: bool,
+    /// From the last transaction's commit to when the server sent it.
+    pub lag: Duration,
     last_read: (Instant, usize),
     /// Time spent waiting since the last read, which a cancelled wait must not reset.
     waiting_since: Option<Instant>,
@@ -44,18 +48,24 @@ impl Replication {
         let ((socket, writer), status) = (tokio::io::split(wire.socket), Arc::<Status>::default());
         let reporter = tokio::spawn(report(writer, status.clone()));
         let last_read = (Instant::now(), 0);
-        Self { socket, frames: wire.frames, status, reporter, behind: false, last_read, waiting_since: None }
+        Self { socket, frames: wire.frames, status, reporter, lag: Duration::ZERO, last_read, waiting_since: None }
     }
 
     /// Waits for a whole message. May be cancelled.
     pub async fn receive(&mut self) -> Result<()> {
         while !self.frames.has_whole() {
-            if self.behind && self.last_read.1 < GULP_BYTES {
-                sleep_until(self.last_read.0 + GULP_PAUSE).await;
+            if self.lag >= LEAST_LAG && self.last_read.1 < GULP_BYTES {
+                sleep_until(self.last_read.0 + (self.lag / 8).min(LONGEST_PAUSE)).await;
             }
             let deadline = *self.waiting_since.get_or_insert_with(Instant::now) + SILENCE;
             let filled = tokio::time::timeout_at(deadline, self.frames.fill(&mut self.socket)).await;
-            let bytes = filled.map_err(|_| Error::transient("the replication connection hangs"))??;
+            let mut bytes = filled.map_err(|_| Error::transient("the replication connection hangs"))??;
+            // An error here comes again at the next read, after the messages before it.
+            while bytes < GULP_BYTES
+                && let Some(Ok(more)) = self.frames.fill(&mut self.socket).now_or_never()
+            {
+                bytes += more;
+            }
             (self.last_read, self.waiting_since) = ((Instant::now(), bytes), None);
         }
         Ok(())

@@ -9,6 +9,12 @@ use txtrail_runtime::{Error, Result};
 use super::position::{Bookmark, Lsn};
 use super::wire::Wire;
 
+/// A transaction that outgrows this memory is written to disk and read back, a system call or two for each row.
+/// Unless someone has chosen a value, it becomes a quarter of `shared_buffers`, between the default and 256 MB.
+const DECODING_MEMORY: &str = "SELECT set_config(name, greatest(setting::int8,
+        least(pg_size_bytes(current_setting('shared_buffers')) / 4096, 262144))::text, false)
+    FROM pg_settings WHERE name = 'logical_decoding_work_mem' AND source = 'default'";
+
 /// The server that a stream's positions belong to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lineage {
@@ -83,6 +89,7 @@ pub async fn connect(session: &Session) -> Result<(Wire, Lineage, Lsn)> {
     })?;
     // A frozen producer holds its slot until the sender's timeout.
     wire.query(&format!("{VALUE_SETTINGS} SET search_path = pg_catalog; SET wal_sender_timeout = '20s'")).await?;
+    wire.query(DECODING_MEMORY).await?;
     let row = wire.query("IDENTIFY_SYSTEM").await?.pop().unwrap_or_default();
     if let [Some(system), Some(timeline), Some(end), ..] = &row[..]
         && let (Ok(timeline), Some(end)) = (timeline.parse(), Lsn::parse(end))

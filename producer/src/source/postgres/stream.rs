@@ -1,5 +1,7 @@
 //! Publishes the stream's events.
 
+use std::time::Duration;
+
 use serde::Deserialize;
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Audience, ChangeKind, Operation, Row, Statement, TableId, TableName};
@@ -15,8 +17,6 @@ use super::{Postgres, slot};
 use crate::output::Output;
 use crate::writer::Transaction;
 
-/// A transaction that is sent this long after its commit is part of a backlog.
-const BEHIND_MICROS: i64 = 20_000;
 const NOTE_VERSION: &str = "1";
 
 #[derive(Default)]
@@ -43,6 +43,10 @@ impl Postgres {
     pub(super) async fn publish_received(&mut self, output: &mut Output, pause: bool) -> Result<()> {
         while let Some(message) = self.replication.take()? {
             let (event, sent_micros) = pgoutput::parse(&message)?;
+            if output.in_transaction() {
+                self.replication.lag =
+                    Duration::from_micros(sent_micros.saturating_sub(self.open.committed_micros).max(0) as u64);
+            }
             let previous_relation = self.open.previous_relation.take();
             match event {
                 Event::Keepalive { position, wants_reply } => self.keepalive(position, wants_reply, output)?,
@@ -50,7 +54,6 @@ impl Postgres {
                     self.begin_transaction(commit, committed_micros, xid, output)?
                 }
                 Event::Commit { end } => {
-                    self.replication.behind = sent_micros - self.open.committed_micros > BEHIND_MICROS;
                     self.commit_transaction(end, output);
                     if pause {
                         break;
@@ -75,9 +78,6 @@ impl Postgres {
                         self.change(table, ChangeKind::Truncate, None, None, output).await?;
                     }
                 }
-            }
-            if output.in_transaction() {
-                self.replication.behind = sent_micros - self.open.committed_micros > BEHIND_MICROS;
             }
         }
         Ok(())

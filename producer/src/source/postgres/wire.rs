@@ -14,7 +14,7 @@ use txtrail_runtime::{Error, Result};
 use super::pgoutput::Input;
 use super::tls;
 
-const READ_BYTES: usize = 256 << 10;
+const READ_BYTES: usize = 1 << 20;
 /// A server that says nothing for this long, though asked each second, is taken for gone.
 pub const SILENCE: Duration = Duration::from_secs(30);
 
