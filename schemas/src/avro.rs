@@ -79,7 +79,7 @@ impl<'a> Input<'a> {
         self.0.split_off_first().copied().ok_or(Damage::Malformed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn long(&mut self) -> Result<i64, Damage> {
         let (mut bits, mut shift) = (0u64, 0);
         while shift < 64 {

@@ -60,7 +60,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(input: &mut Input<'a>) -> Result<Self, Damage> {
         Ok(match input.byte()? {
             NULL => Self::Null,

@@ -31,7 +31,7 @@ pub struct Applier {
     /// The clock and change number that events are at.
     pub place: (i64, u64),
     /// Marks this session's checkpoints.
-    pub writer: uuid::Uuid,
+    pub writer: u32,
 }
 
 impl Applier {
@@ -51,7 +51,7 @@ impl Applier {
             defers: true,
             own_writes: Vec::new(),
             place: (0, 0),
-            writer: uuid::Uuid::new_v4(),
+            writer: uuid::Uuid::new_v4().as_fields().0,
         })
     }
 

@@ -12,7 +12,7 @@ use crate::target::Write;
 const SMALL_ENTRIES: usize = 64;
 const SMALL_BYTES: usize = 256 << 10;
 /// In transactional mode, how many transactions share a round trip.
-const TRANSACTIONS_AT_ONCE: usize = 2000;
+const TRANSACTIONS_AT_ONCE: usize = 1000;
 
 /// Whole transactions, and their changes.
 #[derive(Clone, Copy)]
@@ -47,8 +47,11 @@ impl Applier {
     /// transaction that failed a check at its commit, to be read again with checks that name the change.
     pub async fn commit(&mut self, entries: &[Entry], ends: &[End]) -> Result<Option<u64>> {
         let mut rest = Span { all: entries, start: 0, ends };
+        let mut at_once = TRANSACTIONS_AT_ONCE;
         while !rest.ends.is_empty() {
-            let done = if self.in_transaction || !self.defers { 0 } else { self.commit_small(rest).await? };
+            let done = if self.in_transaction || !self.defers { 0 } else { self.commit_small(rest, at_once).await? };
+            // A bad value fails all that share its round trip.
+            at_once = if done > 0 { at_once * 2 } else { at_once / 4 }.clamp(1, TRANSACTIONS_AT_ONCE);
             if done > 0 {
                 rest = rest.split(done).1;
                 continue;
@@ -63,10 +66,10 @@ impl Applier {
     }
 
     /// The fast way for small target transactions. Returns how many source transactions it committed.
-    async fn commit_small(&mut self, span: Span<'_>) -> Result<usize> {
+    async fn commit_small(&mut self, span: Span<'_>, at_once: usize) -> Result<usize> {
         let size = if self.config.mode == Mode::Batch { span.ends.len() } else { 1 };
         let (mut rest, mut groups) = (span, Vec::new());
-        while groups.len() < TRANSACTIONS_AT_ONCE && !rest.ends.is_empty() && rest.split(size).0.is_small() {
+        while groups.len() < at_once && !rest.ends.is_empty() && rest.split(size).0.is_small() {
             groups.push(rest.split(size).0);
             rest = rest.split(size).1;
         }

@@ -5,8 +5,8 @@
 
 use std::rc::Rc;
 
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use txtrail_runtime::link::State;
 use txtrail_runtime::{Error, ErrorKind, ReloadRequest, Result, now_micros};
 use txtrail_schemas::{Head, Kind, Row, TableId, TableName, Value};
@@ -21,19 +21,38 @@ use crate::target::{Action, Ddl, Expect, Field, Statement, Target, Write, own_co
 const VERSION: i64 = 1;
 const NAME: Option<i32> = Some(64);
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// Stored as a JSON array, since it is sent twice with each transaction.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "(Uuid, u64, u64, i64, String, Option<i64>, u32)")]
 pub struct Checkpoint {
-    #[serde(flatten)]
     pub head: Head,
     /// Of the head's message in Kafka; none without Kafka.
     pub offset: Option<i64>,
     /// The session that wrote it.
-    pub writer: Uuid,
+    pub writer: u32,
 }
 
 impl Checkpoint {
     pub fn text(&self) -> String {
-        serde_json::to_string(self).expect("plain data")
+        let Head { stream, sequence, change, clock_micros, bookmark } = &self.head;
+        serde_json::to_string(&(stream, sequence, change, clock_micros, bookmark, self.offset, self.writer))
+            .expect("plain data")
+    }
+}
+
+impl From<(Uuid, u64, u64, i64, String, Option<i64>, u32)> for Checkpoint {
+    fn from(
+        (stream, sequence, change, clock_micros, bookmark, offset, writer): (
+            Uuid,
+            u64,
+            u64,
+            i64,
+            String,
+            Option<i64>,
+            u32,
+        ),
+    ) -> Self {
+        Self { head: Head { stream, sequence, change, clock_micros, bookmark }, offset, writer }
     }
 }
 

@@ -18,8 +18,10 @@ use super::{Ddl, Field, Replacement, Structure, Target, Write};
 use program::Program;
 
 /// Commits are asynchronous: the checkpoint shares each one, so what a crash undoes is read again.
+/// A small table that changes often is full of dead rows, which the planner does not count against a scan.
 const SETTINGS: &str = "SET synchronous_commit = off; SET lock_timeout = '10s'; SET row_security = off;
-    SET idle_in_transaction_session_timeout = 0; SET work_mem = '32MB'; SET plan_cache_mode = force_generic_plan";
+    SET idle_in_transaction_session_timeout = 0; SET work_mem = '32MB'; SET plan_cache_mode = force_generic_plan;
+    SET enable_seqscan = off";
 
 /// Ends a frozen copy of this sink, whose open transaction would hold the checkpoint for ever.
 const EVICT: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -239,6 +241,7 @@ impl Target for Postgres {
             self.run(format!("ANALYZE {}", qualified(&replacement.from))).await?;
             self.check_loaded_exact(replacement).await?;
         }
-        self.run(replace::statement(replacements)).await
+        let statement = replace::statement(replacements);
+        self.run(format!("SET LOCAL enable_seqscan = on; {statement}; SET LOCAL enable_seqscan = off")).await
     }
 }

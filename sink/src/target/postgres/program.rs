@@ -1,50 +1,122 @@
 //! Many single-row statements, and commits between them, in one round trip.
 //!
 //! They run as a PL/pgSQL block, which plans each distinct statement once, and checks on the server
-//! that a statement found its row before the transaction commits.
+//! that a statement found its row before the transaction commits. The block loops over a row for
+//! each step. Values of common types are fields of that row, which cost a statement nothing to
+//! read; the others are in one array of text.
 
 use std::rc::Rc;
 
 use foldhash::HashMap;
 use txtrail_runtime::postgres::MISMATCH_CODE;
 use txtrail_runtime::{Error, ErrorKind, Result};
-use txtrail_schemas::{Value, cells};
+use txtrail_schemas::{Kind, Value, cells};
 
 use super::sql;
 use crate::target::{Action, Expect, Statement, Write};
 
 /// The number of the step that commits; statements follow it.
 const COMMIT: usize = 0;
+/// Every step pays a little for each slot, used or not.
+const MAX_SLOTS: usize = 32;
+const SLOT_TYPES: [&str; 11] = [
+    "smallint",
+    "integer",
+    "bigint",
+    "numeric",
+    "boolean",
+    "text",
+    "character varying",
+    "uuid",
+    "date",
+    "timestamp with time zone",
+    "timestamp without time zone",
+];
+
+/// The items of an array literal.
+#[derive(Default)]
+struct Items {
+    /// Each with a comma before it.
+    text: Vec<u8>,
+    count: usize,
+}
+
+impl Items {
+    fn push(&mut self, value: Value, kind: Kind) {
+        self.count += 1;
+        self.text.push(b',');
+        match value {
+            Value::Null | Value::Unchanged => self.text.extend_from_slice(b"NULL"),
+            Value::Text(text) => put_quoted(&mut self.text, text),
+            Value::Bytes(_) => {
+                self.text.push(b'\\');
+                value.print(kind, &mut self.text);
+            }
+            _ => value.print(kind, &mut self.text),
+        }
+    }
+
+    fn push_number(&mut self, number: usize) {
+        self.push(Value::Integer(number as i64), Kind::Int32);
+    }
+
+    fn literal(&self, tag: &str, item_type: &str) -> Result<String> {
+        let text = std::str::from_utf8(self.text.get(1..).unwrap_or_default()).ok().filter(|text| !text.contains('\0'));
+        let refused = || Error::new(ErrorKind::Refused, "PostgreSQL's text cannot hold a zero byte or broken UTF-8");
+        Ok(format!("$v{tag}${{{}}}$v{tag}$::{item_type}[]", text.ok_or_else(refused)?))
+    }
+}
+
+/// A statement, and the slot of each of its fields that has one.
+struct Prepared {
+    statement: Rc<Statement>,
+    slots: Vec<Option<usize>>,
+}
 
 #[derive(Default)]
 pub struct Program {
-    statements: Vec<Rc<Statement>>,
+    statements: Vec<Prepared>,
     numbers: HashMap<*const Statement, usize>,
-    /// The items of two array literals, each with a comma before it.
-    steps: Vec<u8>,
-    values: Vec<u8>,
+    steps: Items,
+    /// For each step, how many of `others` come before its own.
+    starts: Items,
+    slots: Vec<(&'static str, Items)>,
+    others: Items,
     commits: bool,
 }
 
 impl Program {
     pub fn add(&mut self, write: &Write) {
-        let number = *self.numbers.entry(Rc::as_ptr(&write.statement)).or_insert_with(|| {
-            self.statements.push(write.statement.clone());
-            self.statements.len()
-        });
-        (0..write.rows).for_each(|_| self.step(number));
-        for ((value, _), field) in cells(&write.values).zip(write.statement.fields().cycle()) {
-            self.values.push(b',');
-            match value {
-                Value::Null | Value::Unchanged => self.values.extend_from_slice(b"NULL"),
-                Value::Text(text) => put_quoted(&mut self.values, text),
-                Value::Bytes(_) => {
-                    self.values.push(b'\\');
-                    value.print(field.values.kind, &mut self.values);
+        let number = self.numbers.get(&Rc::as_ptr(&write.statement)).copied();
+        let number = number.unwrap_or_else(|| self.prepare(&write.statement));
+        let mut values = cells(&write.values);
+        for _ in 0..write.rows {
+            self.step(number);
+            let fields = write.statement.fields().zip(&self.statements[number - 1].slots);
+            for ((field, slot), (value, _)) in fields.zip(&mut values) {
+                let items = slot.map_or(&mut self.others, |slot| &mut self.slots[slot].1);
+                while slot.is_some() && items.count + 1 < self.steps.count {
+                    items.push(Value::Null, Kind::Text);
                 }
-                _ => value.print(field.values.kind, &mut self.values),
+                items.push(value, field.values.kind);
             }
         }
+    }
+
+    fn prepare(&mut self, statement: &Rc<Statement>) -> usize {
+        let mut taken = Vec::new();
+        for field in statement.fields() {
+            let slot_type = SLOT_TYPES.into_iter().find(|name| *name == field.column.unlimited);
+            let free =
+                (0..self.slots.len()).find(|&at| Some(self.slots[at].0) == slot_type && !taken.contains(&Some(at)));
+            taken.push(free.or_else(|| {
+                self.slots.push((slot_type.filter(|_| self.slots.len() < MAX_SLOTS)?, Items::default()));
+                Some(self.slots.len() - 1)
+            }));
+        }
+        self.statements.push(Prepared { statement: statement.clone(), slots: taken });
+        self.numbers.insert(Rc::as_ptr(statement), self.statements.len());
+        self.statements.len()
     }
 
     pub fn commit(&mut self) {
@@ -53,33 +125,30 @@ impl Program {
     }
 
     fn step(&mut self, number: usize) {
-        self.steps.push(b',');
-        self.steps.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+        self.steps.push_number(number);
+        self.starts.push_number(self.others.count);
     }
 
     /// The block for the steps so far, if there are any.
     pub fn take(&mut self, defers: bool) -> Result<Option<String>> {
-        let Self { statements, steps, values, commits, .. } = std::mem::take(self);
-        if steps.is_empty() {
+        let Self { statements, steps, starts, slots, others, commits, .. } = std::mem::take(self);
+        if steps.count == 0 {
             return Ok(None);
         }
-        let text = |items: &[u8]| {
-            let text = std::str::from_utf8(items.get(1..).unwrap_or_default()).ok().filter(|text| !text.contains('\0'));
-            text.map(str::to_owned).ok_or_else(|| {
-                Error::new(ErrorKind::Refused, "PostgreSQL's text cannot hold a zero byte or broken UTF-8")
-            })
-        };
         let defer = if defers && commits { "SET CONSTRAINTS ALL DEFERRED;" } else { "" };
-        let branches: Vec<_> =
-            [format!("COMMIT; {defer}")].into_iter().chain(statements.iter().map(|it| branch(it))).collect();
+        let branches: Vec<_> = [format!("COMMIT; {defer}")].into_iter().chain(statements.iter().map(branch)).collect();
         // No value can foresee the tag, so none can end the quotes.
-        let tag = uuid::Uuid::new_v4().simple();
+        let tag = uuid::Uuid::new_v4().simple().to_string();
+        let arrays =
+            [("int", &steps), ("int", &starts)].into_iter().chain(slots.iter().map(|(name, items)| (*name, items)));
+        let arrays: Vec<_> = arrays.map(|(item_type, items)| items.literal(&tag, item_type)).collect::<Result<_>>()?;
         Ok(Some(format!(
             "DO $b{tag}$ #variable_conflict use_variable
-             DECLARE txtrail_values text[] := $v{tag}${{{}}}$v{tag}$; txtrail_at int := 0; txtrail_step int;
-             BEGIN {defer} FOREACH txtrail_step IN ARRAY '{{{}}}'::int[] LOOP {} END LOOP; END $b{tag}$",
-            text(&values)?,
-            text(&steps)?,
+             DECLARE txtrail_others text[] := {}; txtrail_step record;
+             BEGIN {defer} FOR txtrail_step IN SELECT * FROM unnest({}) steps (number, start{}) LOOP {} END LOOP; END $b{tag}$",
+            others.literal(&tag, "text")?,
+            arrays.join(", "),
+            (0..slots.len()).map(|slot| format!(", slot{slot}")).collect::<String>(),
             choose(&branches, 0)
         )))
     }
@@ -96,23 +165,28 @@ fn put_quoted(out: &mut Vec<u8>, mut text: &[u8]) {
     out.push(b'"');
 }
 
-fn branch(statement: &Statement) -> String {
+fn branch(Prepared { statement, slots }: &Prepared) -> String {
     let check = |found, words| format!("IF {found} THEN RAISE '{words}' USING ERRCODE = '{MISMATCH_CODE}'; END IF;");
     let check = match statement.action {
         Action::Update(Expect::One) | Action::Delete(Expect::One) => check("NOT FOUND", "the row is missing"),
         Action::Update(Expect::None) | Action::Delete(Expect::None) => check("FOUND", "the row exists"),
         _ => String::new(),
     };
-    let sql = sql::for_row(statement, |place| format!("txtrail_values[txtrail_at + {}]", place + 1));
-    format!("{sql}; {check} txtrail_at := txtrail_at + {};\n", statement.fields().count())
+    let sql = sql::for_row(statement, |place| match slots[place] {
+        Some(slot) => format!("txtrail_step.slot{slot}"),
+        None => {
+            format!("txtrail_others[txtrail_step.start + {}]", slots[..=place].iter().filter(|it| it.is_none()).count())
+        }
+    });
+    format!("{sql}; {check}\n")
 }
 
-/// A binary search for the branch of `txtrail_step`, among those numbered from `first`.
+/// A binary search for the step's branch, among those numbered from `first`.
 fn choose(branches: &[String], first: usize) -> String {
     if let [only] = branches {
         return only.clone();
     }
     let (low, high) = branches.split_at(branches.len() / 2);
     let middle = first + low.len();
-    format!("IF txtrail_step < {middle} THEN {} ELSE {} END IF;", choose(low, first), choose(high, middle))
+    format!("IF txtrail_step.number < {middle} THEN {} ELSE {} END IF;", choose(low, first), choose(high, middle))
 }
