@@ -54,7 +54,7 @@ impl Transactions {
         let settings = [
             ("transactional.id", &*cluster.pipeline),
             ("transaction.timeout.ms", &TRANSACTION_TIMEOUT.as_millis().to_string()),
-            ("linger.ms", "0.2"),
+            ("linger.ms", "1"),
             ("batch.num.messages", "100000"),
             ("batch.size", "500000"),
             ("queue.buffering.max.kbytes", "32768"),

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, timeout};
 use txtrail_runtime::{Error, ErrorKind, Result};
 
 use super::position::Lsn;
@@ -55,7 +55,9 @@ impl Replication {
     pub async fn receive(&mut self) -> Result<()> {
         while !self.frames.has_whole() {
             if self.lag >= LEAST_LAG && self.last_read.1 < GULP_BYTES {
-                sleep_until(self.last_read.0 + (self.lag / 8).min(LONGEST_PAUSE)).await;
+                // The runtime's own sleep would be woken by each packet, at the sender's expense.
+                std::thread::sleep((self.lag / 8).min(LONGEST_PAUSE).saturating_sub(self.last_read.0.elapsed()));
+                tokio::task::yield_now().await;
             }
             let deadline = *self.waiting_since.get_or_insert_with(Instant::now) + SILENCE;
             let filled = tokio::time::timeout_at(deadline, self.frames.fill(&mut self.socket)).await;
