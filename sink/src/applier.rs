@@ -1,12 +1,11 @@
 //! Writes changes inside one target transaction, and knows what the target holds.
 
 use foldhash::HashMap;
-use txtrail_runtime::config::{AcdTruncate, OnTruncate, SinkConfig};
+use txtrail_runtime::config::SinkConfig;
 use txtrail_runtime::{Error, Result, failpoint};
-use txtrail_schemas::{ChangeKind, Definition, TableId, cells};
+use txtrail_schemas::{ChangeKind, Definition, TableId};
 
 use crate::batch::Entry;
-use crate::history::acd;
 use crate::parking::Parking;
 use crate::replica::{Layout, Planner};
 use crate::schema::{Record, State, Table};
@@ -100,7 +99,7 @@ impl Applier {
     /// Opens the entries' tables, and checks that their rows fit.
     pub async fn open_for(&mut self, entries: &[Entry]) -> Result<()> {
         // Opening one table may close others that it is linked to.
-        'again: loop {
+        loop {
             let mut changed = false;
             for Entry { change, .. } in entries {
                 let table = match self.tables.get(&change.table) {
@@ -124,7 +123,7 @@ impl Applier {
                 }
             }
             if !changed {
-                break 'again Ok(());
+                return Ok(());
             }
         }
     }
@@ -151,6 +150,11 @@ impl Applier {
     }
 
     pub fn plan_history(&self, entries: &[Entry]) -> Vec<Write> {
+        self.plan_history_but(entries, &[])
+    }
+
+    /// The changes with the numbers `in_acd` have their ACD rows already.
+    pub fn plan_history_but(&self, entries: &[Entry], in_acd: &[u64]) -> Vec<Write> {
         let (mut lanes, mut mask, mut events) = (HashMap::default(), Vec::new(), Vec::new());
         for entry in entries.iter().filter(|entry| entry.change.kind != ChangeKind::Load) {
             let change = &entry.change;
@@ -167,7 +171,10 @@ impl Applier {
                 )
             });
             ct.iter().zip(ct_rows).for_each(|(table, write)| table.add(entry, write, &mut mask));
-            acd.iter().zip(acd_rows).for_each(|(table, write)| table.add(entry, write));
+            acd.iter()
+                .filter(|_| !in_acd.contains(&entry.number))
+                .zip(acd_rows)
+                .for_each(|(table, write)| table.add(entry, write));
             if (change.new.is_partial() || ct.is_some() && change.old.is_partial())
                 && !std::mem::replace(reported, true)
             {
@@ -198,61 +205,5 @@ impl Applier {
             }
         }
         Box::pin(self.search(entries)).await
-    }
-
-    /// Applies the tables of one TRUNCATE together.
-    pub async fn truncate(&mut self, entries: &[Entry]) -> Result<()> {
-        self.begin().await?;
-        self.open_for(entries).await?;
-        let (mut marked, mut names, mut row_by_row) = (Vec::new(), Vec::new(), false);
-        for entry in entries {
-            self.place = entry.place();
-            let layout = self.layout_for(entry).filter(|_| self.config.on_truncate == OnTruncate::Truncate);
-            let Some((name, plain, loading)) = layout.map(|it| (it.insert.table.clone(), it.plain, it.loading)) else {
-                marked.push(entry.clone());
-                continue;
-            };
-            if loading || self.config.acd.truncate == AcdTruncate::Marker || !self.write_deletes(entry).await? {
-                marked.push(entry.clone());
-            }
-            self.discard_parked(&self.record(entry.change.table)?.definition, "a truncate").await?;
-            names.push(name);
-            row_by_row |= !plain;
-        }
-        let mut writes = self.plan_history(entries);
-        writes.retain(|write| self.is_ct(write));
-        writes.extend(self.plan_history(&marked).into_iter().filter(|write| !self.is_ct(write)));
-        self.target.write(&writes).await?;
-        if names.is_empty() {
-            return Ok(());
-        }
-        match attempt(&mut *self.target, async |target| target.truncate(&names, row_by_row).await).await? {
-            Err(error) => self.refuse_truncate(entries, error).await,
-            done => done,
-        }
-    }
-
-    fn is_ct(&self, write: &Write) -> bool {
-        self.tables
-            .values()
-            .filter_map(|table| table.ct.as_ref())
-            .any(|ct| std::rc::Rc::ptr_eq(&ct.layout.insert, &write.statement))
-    }
-
-    /// Writes a `D` row into the ACD table for each row of the replica. False if there is no such table.
-    async fn write_deletes(&mut self, entry: &Entry) -> Result<bool> {
-        let table = entry.change.table;
-        let Some(Table { rows: Some(replica), acd: Some(acd), .. }) = self.tables.get(&table) else { return Ok(false) };
-        let (mut headers, insert) = (Vec::new(), &acd.layout.insert);
-        acd::put_headers(entry, "D", &mut headers);
-        let constants: Vec<_> = insert.set.iter().zip(cells(&headers).map(|(value, _)| value)).collect();
-        let stored = (0..acd.layout.positions.len()).filter(|&place| acd.layout.positions[place].is_some());
-        let named = insert.set[constants.len()..]
-            .iter()
-            .zip(stored)
-            .filter(|(_, place)| acd.naming_places().any(|it| it == *place));
-        let columns: Vec<_> =
-            named.map(|(field, place)| (field, &*self.records[&table].definition.columns[place].name)).collect();
-        self.target.copy_rows(&replica.insert.table, &insert.table, &constants, &columns).await.map(|()| true)
     }
 }

@@ -15,6 +15,7 @@ mod search;
 mod session;
 mod store;
 mod target;
+mod truncate;
 
 use std::sync::Arc;
 

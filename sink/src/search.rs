@@ -142,19 +142,8 @@ impl Applier {
         }
     }
 
-    pub async fn refuse_truncate(&mut self, entries: &[Entry], error: Error) -> Result<()> {
-        for entry in entries {
-            let refusal = self.refusal(entry, "apply", error.clone());
-            if self.config.on_error == OnError::Stop || !error.is_about_data() {
-                return Err(refusal.help("mend the target's table and start again, or set on_truncate = \"ignore\""));
-            }
-            self.suspend(entry.change.table, &refusal.summary()).await?;
-        }
-        Ok(())
-    }
-
     /// Says what, where and why. Its kind tells the caller that earlier transactions can still be committed.
-    fn refusal(&self, entry: &Entry, verb: &str, cause: Error) -> Error {
+    pub fn refusal(&self, entry: &Entry, verb: &str, cause: Error) -> Error {
         let (name, key) = self.records.get(&entry.change.table).map_or_else(Default::default, |record| {
             (record.definition.table_name().to_string(), record.definition.describe_key(named_row(entry)))
         });

@@ -96,9 +96,10 @@ fn a_parked_row_with_no_key_never_comes_back_after_its_columns_change() {
 fn a_producer_that_dies_between_the_fragments_of_a_row_goes_on() {
     let pipeline = Pipeline::postgres(T).loaded();
     pipeline.source.run("BEGIN; ALTER TABLE t ADD n int; INSERT INTO t SELECT g, repeat('x', 3000000) FROM generate_series(2, 20) g; COMMIT");
-    for pass in 2..7 {
+    for pass in 2..6 {
         let failpoint = format!("producer.after_commit:{pass}");
-        pipeline.spawn_with("produce --until-caught-up", &[("TXTRAIL_FAILPOINT", &failpoint)]).wait();
+        let outcome = pipeline.spawn_with("produce --until-caught-up", &[("TXTRAIL_FAILPOINT", &failpoint)]).wait();
+        assert_eq!(outcome.status.code(), None, "{}", outcome.log);
     }
     pipeline.catch_up();
     let digest = "SELECT id, md5(v), n FROM t ORDER BY id";

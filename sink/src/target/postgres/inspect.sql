@@ -1,4 +1,5 @@
--- The structure of the table `wanted`. `enforced` is false if foreign keys and triggers stay idle.
+-- The structure of the table $1. $2 is false if foreign keys and triggers stay idle.
+WITH asked (wanted, enforced) AS (SELECT to_regclass($1::text)::oid, $2::bool)
 SELECT
     ARRAY(
         SELECT json_build_object(

@@ -10,7 +10,7 @@ mod types;
 
 use async_trait::async_trait;
 use txtrail_runtime::config::{Constraints, SinkConfig};
-use txtrail_runtime::postgres::{Address, ENGINE, Session, identifier, literal, own_table_comment, qualified};
+use txtrail_runtime::postgres::{Address, ENGINE, Session, identifier, own_table_comment, qualified};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{DataType, Row, TableName, Value};
 
@@ -113,13 +113,15 @@ impl Target for Postgres {
     }
 
     async fn inspect(&mut self, table: &TableName) -> Result<Option<Structure>> {
-        let query = format!(
-            "WITH asked (wanted, enforced) AS (VALUES (to_regclass({})::oid, {}))\n{}",
-            literal(&qualified(table)),
-            self.enforced,
-            include_str!("inspect.sql")
-        );
-        let found: Option<Inspected> = self.session.records(&query).await?.pop();
+        // Prepared, since planning it takes far longer than running it.
+        let query = concat!("SELECT to_json(found)::text FROM (\n", include_str!("inspect.sql"), ") found");
+        let found = sqlx::query_scalar(query)
+            .bind(qualified(table))
+            .bind(self.enforced)
+            .fetch_all(&mut self.session.connection);
+        let found: Option<String> = self.session.backend.watch(found).await?.pop();
+        let found = found.map(|json| serde_json::from_str::<Inspected>(&json)).transpose();
+        let found = found.map_err(|error| Error::stop(format!("cannot read the structure of {table}: {error}")))?;
         self.has_deferrable |= found.as_ref().is_some_and(|found| found.deferrable);
         Ok(found.map(|found| found.structure))
     }
