@@ -1,0 +1,177 @@
+//! Groups messages into transactions, and transactions into batches.
+
+use std::rc::Rc;
+
+use txtrail_runtime::Result;
+use txtrail_schemas::{ChangeKind, Head, Header, Message, Note, Operation, Statement, Step};
+
+use super::Session;
+use crate::batch::{End, Entry, Origin};
+use crate::input::Received;
+
+const BATCH_BYTES: usize = 24 << 20;
+/// What a change takes in memory beside its rows, by the time that it is planned.
+const ENTRY_BYTES: usize = 256;
+
+/// The source transaction that is being read.
+pub struct Open {
+    origin: Rc<Origin>,
+    next_change: u64,
+    statement: Option<Rc<Statement>>,
+    notes: Vec<Note>,
+    /// Consecutive truncates, which go together.
+    truncates: Vec<Entry>,
+    /// It has a target transaction to itself, since it may be written before its end is read.
+    alone: bool,
+}
+
+impl Session {
+    pub(super) async fn take(&mut self, received: Received) -> Result<()> {
+        let mut operations = received.operations.into_iter();
+        for message in received.messages {
+            let Ok(Message { header, .. }) = Message::open(&message.bytes) else {
+                unreachable!("the input has read it")
+            };
+            if header.part == 0 {
+                let is_plain = |it: &Operation| match it {
+                    Operation::Change(change) => change.kind != ChangeKind::Truncate,
+                    other => matches!(other, Operation::Statement(_) | Operation::Note(_)),
+                };
+                let plain = header.last
+                    && message.skipped.is_none()
+                    && operations.as_slice()[..message.operations].iter().all(is_plain);
+                self.begin(&header, plain).await?;
+            }
+            if self.ending.is_some() {
+                break;
+            }
+            if let Some(why) = &message.skipped {
+                self.applier.skip(why, header.stream != self.applier.checkpoint.0.head.stream).await?;
+            }
+            self.batch.bytes += message.bytes.len() + (message.operations + 1) * ENTRY_BYTES;
+            for operation in operations.by_ref().take(message.operations) {
+                if let Some(rare) = self.take_plain(operation) {
+                    Box::pin(self.take_rare(rare)).await?;
+                }
+            }
+            if header.last {
+                self.end(&header, message.offset).await?;
+            } else if self.batch.bytes >= BATCH_BYTES {
+                self.write_entries().await?;
+            }
+            if self.ending.is_some() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn begin(&mut self, header: &Header<'_>, plain: bool) -> Result<()> {
+        // The producer started again in the middle of a transaction.
+        if self.open.take().is_some() {
+            self.batch.clear();
+            self.applier.rollback().await?;
+        }
+        let suspect = self.suspect == Some(header.first_change) && !header.transaction_id.is_empty();
+        let alone = !plain || suspect;
+        if alone {
+            Box::pin(self.commit()).await?;
+        }
+        // A load takes its place in one statement, and a check at the commit could not be traced to it.
+        self.applier.defers = !suspect && (plain || !header.transaction_id.is_empty());
+        self.applier.place = (header.clock_micros, header.first_change);
+        let origin = Rc::new(Origin::new(header));
+        self.open = Some(Open {
+            origin,
+            next_change: header.first_change,
+            statement: None,
+            notes: Vec::new(),
+            truncates: Vec::new(),
+            alone,
+        });
+        Ok(())
+    }
+
+    /// Takes what needs no write now, and gives back what does.
+    fn take_plain(&mut self, operation: Operation) -> Option<Operation> {
+        let open = self.open.as_mut()?;
+        match operation {
+            Operation::Change(change) if change.kind != ChangeKind::Truncate && open.truncates.is_empty() => {
+                self.batch.entries.push(open.entry(change));
+            }
+            Operation::Statement(statement) => open.statement = Some(Rc::new(statement)),
+            Operation::Note(note) => open.notes.push(note),
+            rare => return Some(rare),
+        }
+        None
+    }
+
+    async fn take_rare(&mut self, operation: Operation) -> Result<()> {
+        self.write_entries().await?;
+        let repeats =
+            |table| self.open.iter().flat_map(|open| &open.truncates).any(|entry| entry.change.table == table);
+        if !matches!(&operation, Operation::Change(change) if change.kind == ChangeKind::Truncate && !repeats(change.table))
+        {
+            self.write_truncates().await?;
+        }
+        let (applier, Some(open)) = (&mut self.applier, &mut self.open) else { return Ok(()) };
+        applier.place = (open.origin.clock_micros, open.next_change);
+        match operation {
+            Operation::Change(change) => {
+                let entry = open.entry(change);
+                if entry.change.kind == ChangeKind::Truncate {
+                    open.truncates.push(entry)
+                } else {
+                    self.batch.entries.push(entry)
+                }
+            }
+            Operation::Define(define) => applier.define(*define).await?,
+            Operation::Mark(mark) => match mark.step {
+                Step::LoadStart => applier.start_load(mark.table).await?,
+                Step::LoadEnd => applier.end_load(mark.table).await?,
+                Step::Dropped | Step::Released => applier.retire(mark.table, mark.step == Step::Dropped).await?,
+            },
+            Operation::Resync(_) | Operation::Statement(_) | Operation::Note(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Writes what there is of a transaction that is alone in its batch.
+    async fn write_entries(&mut self) -> Result<()> {
+        self.applier.apply(&self.batch.entries).await?;
+        self.batch.clear();
+        Ok(())
+    }
+
+    async fn write_truncates(&mut self) -> Result<()> {
+        let truncates = self.open.as_mut().map(|open| std::mem::take(&mut open.truncates)).unwrap_or_default();
+        if truncates.is_empty() { Ok(()) } else { Box::pin(self.applier.truncate(&truncates)).await }
+    }
+
+    async fn end(&mut self, header: &Header<'_>, offset: Option<i64>) -> Result<()> {
+        self.write_truncates().await?;
+        let Some(Open { origin, notes, alone, .. }) = self.open.take() else { return Ok(()) };
+        let mut head = Head::default();
+        head.advance(header);
+        self.batch.ends.push(End {
+            entries: self.batch.entries.len(),
+            origin,
+            changes: header.changes,
+            head,
+            offset,
+            notes,
+        });
+        if alone || self.batch.bytes >= BATCH_BYTES {
+            Box::pin(self.commit()).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Open {
+    fn entry(&mut self, change: txtrail_schemas::Change) -> Entry {
+        let number = self.next_change;
+        self.next_change += u64::from(change.kind != ChangeKind::Load);
+        Entry { change, number, origin: self.origin.clone(), statement: self.statement.clone() }
+    }
+}
