@@ -26,10 +26,10 @@ impl Outage {
 
     /// Work goes on again.
     pub fn over(&mut self) {
-        if self.began.take().is_some() {
+        if self.began.take().is_some_and(|began| self.reported >= Some(began)) {
             tracing::info!("working again");
         }
-        (self.reported, self.pause) = (None, FIRST_PAUSE);
+        self.pause = FIRST_PAUSE;
         self.patience = self.patience.map(|_| PATIENCE);
     }
 
@@ -42,7 +42,13 @@ impl Outage {
         if error.kind() == ErrorKind::Transient && self.patience.is_some_and(|patience| began.elapsed() > patience) {
             return Err(error);
         }
-        if self.reported.is_none_or(|reported| reported.elapsed() > REMINDER) {
+        // Two copies that take turns would otherwise report each turn.
+        let quiet = if self.reported >= Some(began) || error.kind() == ErrorKind::Superseded {
+            REMINDER
+        } else {
+            Duration::ZERO
+        };
+        if self.reported.is_none_or(|reported| reported.elapsed() >= quiet) {
             self.reported = Some(Instant::now());
             tracing::warn!(help = error.advice(), "{}; trying again", error.summary());
         }
