@@ -106,3 +106,14 @@ fn a_producer_that_dies_between_the_fragments_of_a_row_goes_on() {
     assert_eq!(pipeline.target.rows(digest), pipeline.source.rows(digest));
     assert_eq!(pipeline.target.count("t__ct"), 19);
 }
+
+#[test]
+fn a_schema_that_another_role_made_ahead_of_txtrail_is_not_trusted() {
+    let pipeline = Pipeline::postgres(T);
+    let intruder = crate::harness::create_role(&pipeline.source, "");
+    pipeline.source.run(&format!("CREATE SCHEMA txtrail AUTHORIZATION {}", intruder.user()));
+    pipeline.try_catch_up().fails(&[intruder.user(), "forge"]);
+    pipeline.source.run("DROP SCHEMA txtrail");
+    pipeline.catch_up();
+    pipeline.assert_equal(&["t"]);
+}

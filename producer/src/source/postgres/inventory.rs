@@ -20,12 +20,15 @@ pub struct Server {
     pub owns_notes: Option<bool>,
     pub event_trigger: bool,
     pub only_superusers_own: bool,
+    /// Of the schema `txtrail` or its notes, if it is neither a superuser nor a role such as txtrail's.
+    pub foreign_owner: Option<String>,
     pub newest_table: Oid,
     pub publication: Option<Publication>,
 }
 
 #[derive(Clone, Deserialize)]
 pub struct Publication {
+    all_tables: bool,
     pub via_root: bool,
     /// It publishes every kind of change.
     pub complete: bool,
@@ -70,9 +73,7 @@ pub struct Inventory {
 
 fn with_publication(config: &Config, query: &str) -> String {
     format!(
-        "WITH named (publication) AS (VALUES ({}::name)), notes AS (
-             SELECT relowner FROM pg_class WHERE relname = 'notes' AND relnamespace = to_regnamespace('txtrail'))
-         SELECT * FROM (\n{query}) found",
+        "WITH named (publication) AS (VALUES ({}::name)) SELECT * FROM (\n{query}) found",
         literal(&config.publication())
     )
 }
@@ -80,6 +81,11 @@ fn with_publication(config: &Config, query: &str) -> String {
 impl Server {
     pub async fn read(session: &mut Session, config: &Config) -> Result<Self> {
         session.record(&with_publication(config, include_str!("server.sql"))).await
+    }
+
+    /// A publication of all tables would also carry a look-alike that no one chose to publish.
+    pub fn has_true_notes(&self) -> bool {
+        self.foreign_owner.is_none() || self.publication.as_ref().is_some_and(|publication| !publication.all_tables)
     }
 
     pub fn with_generated(&self) -> bool {

@@ -52,6 +52,7 @@ pub struct Postgres {
     tables: tables::Tables,
     relations: HashMap<Oid, Relation>,
     notes_table: Option<Oid>,
+    trusts_notes: bool,
     /// Partitions that log only their key, and their roots.
     keyed_partitions: HashMap<Oid, Oid>,
     with_generated: bool,

@@ -1,14 +1,21 @@
 -- What txtrail has and may do in this database. `named (publication)` is the pipeline's.
+WITH notes AS (
+    SELECT relowner FROM pg_class WHERE relname = 'notes' AND relnamespace = to_regnamespace('txtrail')
+), owners AS (
+    SELECT * FROM pg_roles WHERE oid IN (TABLE notes UNION SELECT nspowner FROM pg_namespace WHERE nspname = 'txtrail')
+)
 SELECT current_setting('wal_level') AS wal_level, current_setting('is_superuser')::bool AS superuser,
     (SELECT pg_has_role(relowner, 'USAGE') FROM notes) AS owns_notes,
     (SELECT count(*) = 3 FROM pg_event_trigger WHERE evtname LIKE 'txtrail\_%' AND evtenabled = 'A') AS event_trigger,
     -- A function with a superuser's rights must not write where a lesser role could hook into it.
-    NOT EXISTS (SELECT FROM pg_roles WHERE NOT rolsuper AND oid IN (
-        SELECT relowner FROM notes UNION SELECT nspowner FROM pg_namespace WHERE nspname = 'txtrail')) AS only_superusers_own,
+    NOT EXISTS (SELECT FROM owners WHERE NOT rolsuper) AS only_superusers_own,
+    -- A role that made the schema ahead of txtrail could forge its notes.
+    (SELECT min(rolname::text) FROM owners WHERE NOT (rolsuper OR rolreplication
+        OR pg_has_role(oid, 'USAGE') AND NOT current_setting('is_superuser')::bool)) AS foreign_owner,
     (SELECT coalesce(max(oid), 0)::int8 FROM pg_class WHERE relkind IN ('r', 'p') AND relpersistence = 'p') AS newest_table,
     (
         SELECT json_build_object(
-            'via_root', pubviaroot, 'complete', pubinsert AND pubupdate AND pubdelete AND pubtruncate,
+            'all_tables', puballtables, 'via_root', pubviaroot, 'complete', pubinsert AND pubupdate AND pubdelete AND pubtruncate,
             'with_generated', coalesce(to_json(p) ->> 'pubgencols' = 's', false),
             'comment', obj_description(p.oid, 'pg_publication'),
             'has_notes', EXISTS (SELECT FROM pg_publication_tables t

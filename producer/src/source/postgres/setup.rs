@@ -44,6 +44,12 @@ pub fn plan(config: &Config, inventory: &Inventory, hands: Hands) -> Result<Plan
     let server = &inventory.server;
     let superuser = hands == Hands::Administrator || hands == Hands::Own && server.superuser;
     let has_notes = hands != Hands::Nobody && (superuser || server.owns_notes != Some(false));
+    if let Some(owner) = server.foreign_owner.as_ref().filter(|_| has_notes) {
+        return Err(Error::stop(format!(
+            "the schema txtrail in the source belongs to {owner}, who could forge what txtrail notes there"
+        ))
+        .help("drop that schema; or, if the role is txtrail's, give it REPLICATION"));
+    }
     let publishes_notes = has_notes || server.publication.as_ref().is_some_and(|it| it.has_notes);
     let installs_trigger = superuser && server.only_superusers_own && !server.event_trigger;
     let guarded = publishes_notes && (server.event_trigger || installs_trigger);

@@ -97,6 +97,7 @@ impl Postgres {
             rows: Default::default(),
             relations: Default::default(),
             notes_table: None,
+            trusts_notes: server.has_true_notes(),
             keyed_partitions: Default::default(),
             survey: Default::default(),
             reported_lock: false,

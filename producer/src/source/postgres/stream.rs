@@ -127,7 +127,7 @@ impl Postgres {
             Some(root) => self.keyed_partitions.insert(oid, root),
             None => self.keyed_partitions.remove(&oid),
         };
-        if relation.schema == "txtrail" && relation.name == "notes" {
+        if self.trusts_notes && relation.schema == "txtrail" && relation.name == "notes" {
             self.notes_table = Some(oid);
         }
         self.open.previous_relation = Some(oid);

@@ -141,7 +141,8 @@ impl Postgres {
     }
 
     async fn compare(&mut self, inventory: Inventory) -> Result<Findings> {
-        self.with_generated = inventory.server.with_generated();
+        (self.with_generated, self.trusts_notes) =
+            (inventory.server.with_generated(), inventory.server.has_true_notes());
         let types =
             Types::read(&mut self.session, inventory.captured.iter().flat_map(|(_, facts)| &facts.attributes)).await?;
         let mut findings = Findings::default();
