@@ -18,7 +18,8 @@ fn a_standby_that_forked_before_the_bookmark_is_a_stop() {
     let primary = Postgres::start(&["--18"]);
     let pipeline = Pipeline::between(primary.database(T), Postgres::shared().database(""), Way::Batch).loaded();
     let standby = primary.standby();
-    standby.open(pipeline.source.name()).run("SELECT pg_promote()");
+    let promoted = standby.open(pipeline.source.name());
+    promoted.run("SELECT pg_promote()");
     pipeline.replicate("INSERT INTO t VALUES (2, 'on the old timeline only')");
     pipeline.set_text("source.url", &pipeline.source.url().replace(&primary.address(), &standby.address()));
     pipeline.try_catch_up().fails(&["timeline", "reload --all --accept-gap"]);
