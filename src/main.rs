@@ -9,7 +9,7 @@ mod run;
 mod sink;
 
 use std::path::PathBuf;
-use std::process::ExitCode;
+
 use std::sync::Arc;
 
 use clap::{Parser, Subcommand, ValueEnum};
@@ -52,18 +52,18 @@ enum Command {
     Errors(errors::Arguments),
 }
 
-fn main() -> ExitCode {
+fn main() {
     _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let cli = Cli::parse();
     let json = cli.log_format == LogFormat::Json;
     logging::start(json);
-    let Err(error) = process::block_on(execute(cli)) else { return ExitCode::SUCCESS };
+    let Err(error) = process::block_on(execute(cli)) else { process::exit(0) };
     if json {
         tracing::error!(help = error.advice(), "{}", error.summary());
     } else {
         eprintln!("error: {error}");
     }
-    ExitCode::from(if error.kind() == ErrorKind::Config { 2 } else { 1 })
+    process::exit(if error.kind() == ErrorKind::Config { 2 } else { 1 })
 }
 
 async fn execute(cli: Cli) -> Result<()> {

@@ -29,6 +29,13 @@ pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     outcome
 }
 
+/// Skips the C libraries' exit handlers: OpenSSL's frees what the threads of a closing Kafka client still use.
+pub fn exit(status: i32) -> ! {
+    _ = std::io::Write::flush(&mut std::io::stdout());
+    // SAFETY: it takes no pointer, and runs no code of this process.
+    unsafe { libc::_exit(status) }
+}
+
 fn cannot_start(error: std::io::Error) -> Error {
     Error::stop(format!("cannot start: {error}"))
 }
