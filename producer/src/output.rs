@@ -28,6 +28,11 @@ const LOAD_PATIENCE: Duration = Duration::from_secs(30);
 /// A key's values, as canonical text.
 pub type Key = Vec<String>;
 
+pub fn key_of(definition: &Definition, row: &Row) -> Key {
+    let value = |place: usize| row.values().nth(place)?.to_text(definition.columns[place].data_type.kind);
+    definition.key_places().into_iter().filter_map(value).collect()
+}
+
 /// How far a table's load is.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Load {
@@ -178,7 +183,7 @@ impl Output {
             return Err(Error::stop(format!("a row of {name} ({key}) is larger than the limit of 256 MiB"))
                 .help("leave its large column out with exclude_columns"));
         }
-        self.writer.put_encoded(kind != ChangeKind::Load, |out| put_change(out, table, kind, in_load, width, rows));
+        self.writer.put_encoded(kind.is_numbered(), |out| put_change(out, table, kind, in_load, width, rows));
         Ok(())
     }
 

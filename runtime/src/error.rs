@@ -14,6 +14,8 @@ pub enum ErrorKind {
     Lost,
     /// Another copy of this process took over.
     Superseded,
+    /// The target has undone its open transaction, which is to be made again. Nothing is wrong.
+    Rewind,
     /// The target refuses a change.
     Refused,
     /// The target has the row that a change adds.

@@ -6,16 +6,23 @@ mod failpoint;
 pub mod kafka;
 pub mod link;
 pub mod logging;
+pub mod mysql;
 pub mod postgres;
 mod request;
 mod retry;
 mod shutdown;
+pub mod sqlite;
 
 pub use error::{Error, ErrorKind, Result};
 pub use failpoint::failpoint;
 pub use request::ReloadRequest;
 pub use retry::Outage;
 pub use shutdown::Shutdown;
+
+/// The comment on each table that a pipeline's sink creates, which keeps that pipeline from capturing it.
+pub fn own_table_comment(pipeline: &str) -> String {
+    format!("Written by txtrail pipeline {pipeline}")
+}
 
 /// The present, in microseconds since 1970.
 pub fn now_micros() -> i64 {

@@ -2,13 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Row;
+use crate::{DataType, Reference, Row};
 
 /// Outlasts a rename.
 pub type TableId = i64;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableName {
+    /// Empty where the database has none.
     pub schema: String,
     pub name: String,
 }
@@ -21,74 +22,8 @@ impl TableName {
 
 impl std::fmt::Display for TableName {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}.{}", self.schema, self.name)
+        if self.schema.is_empty() { f.write_str(&self.name) } else { write!(f, "{}.{}", self.schema, self.name) }
     }
-}
-
-/// A type's family, the same for every engine.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Kind {
-    Boolean,
-    Int16,
-    Int32,
-    Int64,
-    Float32,
-    Float64,
-    Decimal,
-    /// Padded with spaces.
-    Char,
-    Text,
-    Bytes,
-    Date,
-    Time,
-    Timestamp,
-    /// A timestamp with a zone, in UTC.
-    Instant,
-    Uuid,
-    Json,
-    Enum,
-    Array,
-    Other,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct DataType {
-    pub kind: Kind,
-    /// As the source's engine spells it.
-    pub native: String,
-    /// Characters, or a decimal's digits.
-    pub size: Option<i32>,
-    /// Digits after the point.
-    pub scale: Option<i32>,
-    /// Of an enum, or of an array's items.
-    pub enumeration: Option<Enumeration>,
-}
-
-impl DataType {
-    /// Whether every value of `narrower` is one of this type too, with the same text.
-    pub fn holds(&self, narrower: &Self) -> bool {
-        let reaches = |wide: Option<i32>, narrow: Option<i32>| wide.is_none() || narrow.is_some() && wide >= narrow;
-        match (self.kind, narrower.kind) {
-            _ if self.native == narrower.native => true,
-            (Kind::Int64, Kind::Int16 | Kind::Int32) | (Kind::Int32, Kind::Int16) => true,
-            (Kind::Text, Kind::Text) => reaches(self.size, narrower.size),
-            (Kind::Decimal, Kind::Decimal) => {
-                self.size.is_none() || self.scale == narrower.scale && reaches(self.size, narrower.size)
-            }
-            (Kind::Timestamp, Kind::Timestamp) | (Kind::Instant, Kind::Instant) | (Kind::Time, Kind::Time) => {
-                reaches(self.scale, narrower.scale)
-            }
-            _ => false,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Enumeration {
-    pub schema: String,
-    pub name: String,
-    pub labels: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,6 +52,8 @@ pub struct Definition {
     pub key: Vec<i32>,
     /// Two rows may share the key for a moment.
     pub key_deferrable: bool,
+    /// Foreign keys that change this table's rows without the source logging them.
+    pub references: Vec<Reference>,
 }
 
 impl Definition {
@@ -143,6 +80,10 @@ impl Definition {
 
     pub fn column(&self, id: i32) -> Option<&Column> {
         self.columns.iter().find(|column| column.id == id)
+    }
+
+    pub fn place_of(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name)
     }
 
     /// Names a row for a message, such as `id = 4711`.

@@ -1,19 +1,23 @@
 //! The words that producer and sink share: tables, values, changes and messages. No I/O.
 
 mod avro;
+mod data_type;
 mod definition;
 mod message;
 mod operation;
+mod reference;
 mod row;
 #[cfg(test)]
 mod tests;
 
 pub use avro::Damage;
-pub use definition::{Column, DataType, Definition, Enumeration, Kind, TableId, TableName};
+pub use data_type::{DataType, Enumeration, Kind};
+pub use definition::{Column, Definition, TableId, TableName};
 pub use message::{Head, Header, Message, Reassembly};
 pub use operation::{
     Audience, Change, ChangeKind, Define, Mark, Note, Operation, Resync, Statement, Step, put_change, put_fragment,
 };
+pub use reference::{Effect, Reference};
 pub use row::{Cells, Row, Value, cells};
 
 /// The largest row that txtrail carries.

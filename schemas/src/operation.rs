@@ -37,6 +37,15 @@ pub enum ChangeKind {
     Truncate,
     /// A row of a load. It takes no change number and is no history.
     Load,
+    /// What a foreign key did to this table; see `Reference`. It takes no change number and is no history.
+    Cascade,
+}
+
+impl ChangeKind {
+    /// Whether it takes a change number, and is history.
+    pub fn is_numbered(self) -> bool {
+        !matches!(self, Self::Load | Self::Cascade)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -155,7 +164,7 @@ impl Operation {
         Ok(match branch {
             CHANGE => Self::Change(Change {
                 table: input.long()?,
-                kind: *[Insert, Update, Delete, Truncate, Load]
+                kind: *[Insert, Update, Delete, Truncate, Load, Cascade]
                     .get(input.count()? as usize)
                     .ok_or(Damage::Malformed)?,
                 in_load: input.boolean()?,

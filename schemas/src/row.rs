@@ -85,7 +85,7 @@ impl<'a> Value<'a> {
             Kind::Int16 | Kind::Int32 | Kind::Int64 => parse(text).map(Value::Integer),
             Kind::Float32 => parse::<f32>(text).map(|float| Value::Float(float.into())),
             Kind::Float64 => parse(text).map(Value::Float),
-            Kind::Bytes => {
+            Kind::Bytes | Kind::Bits | Kind::Geometry => {
                 let bytes = text.strip_prefix(b"\\x").and_then(|digits| hex::decode(digits).ok());
                 return bytes.map(|bytes| Value::Bytes(&bytes).put(out)).is_some();
             }

@@ -57,6 +57,7 @@ impl Applier {
     /// Whatever is read after the checkpoint is void if that has moved, which `begin` finds out.
     pub async fn read_position(&mut self) -> Result<()> {
         self.checkpoint = self.store.read_checkpoint(&mut *self.target).await?;
+        self.target.settle().await?;
         self.read_records().await
     }
 
@@ -156,7 +157,7 @@ impl Applier {
     /// The changes with the numbers `in_acd` have their ACD rows already.
     pub fn plan_history_but(&self, entries: &[Entry], in_acd: &[u64]) -> Vec<Write> {
         let (mut lanes, mut mask, mut events) = (HashMap::default(), Vec::new(), Vec::new());
-        for entry in entries.iter().filter(|entry| entry.change.kind != ChangeKind::Load) {
+        for entry in entries.iter().filter(|entry| entry.change.kind.is_numbered()) {
             let change = &entry.change;
             let Some(Table { ct, acd, .. }) =
                 self.tables.get(&change.table).filter(|it| it.ct.is_some() || it.acd.is_some())

@@ -15,7 +15,17 @@ const NAMES: [&str; 3] = ["id", "small", "large"];
 
 pub fn definition(columns: Vec<Column>, key: Vec<i32>) -> Definition {
     let (engine, schema, name) = ("postgres".into(), "public".into(), "t".into());
-    Definition { id: 1, engine, schema, name, columns, computed: Vec::new(), key, key_deferrable: false }
+    Definition {
+        id: 1,
+        engine,
+        schema,
+        name,
+        columns,
+        computed: Vec::new(),
+        key,
+        key_deferrable: false,
+        references: Vec::new(),
+    }
 }
 
 pub fn structure<'a>(names: impl IntoIterator<Item = &'a str>) -> Structure {

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use txtrail_runtime::config::{Config, SinkConfig};
 use txtrail_runtime::link::{Sibling, State};
-use txtrail_runtime::{Outage, ReloadRequest, Result, Shutdown};
+use txtrail_runtime::{ErrorKind, Outage, ReloadRequest, Result, Shutdown};
 
 pub use input::Input;
 pub use parking::{ParkedChange, ParkedChanges, Selection};
@@ -54,6 +54,7 @@ impl Sink {
                 Ok(Ending::Done) => break,
                 Ok(Ending::Rewind) => {}
                 Ok(Ending::Suspect(change)) => suspect = Some(change),
+                Err(error) if error.kind() == ErrorKind::Rewind => {}
                 Err(error) => outage.wait(error, &self.shutdown).await?,
             }
         }

@@ -152,6 +152,7 @@ impl Applier {
             ChangeKind::Update => format!("an update to {name} ({key})"),
             ChangeKind::Delete => format!("a delete from {name} ({key})"),
             ChangeKind::Load => format!("a loaded row of {name} ({key})"),
+            ChangeKind::Cascade => format!("a foreign key's cascade into {name}"),
             ChangeKind::Truncate => format!("a truncate of {name}"),
         };
         let error = Error::new(ErrorKind::Refused, format!("cannot {verb} {what}"))

@@ -26,6 +26,7 @@ pub enum Start<'a> {
 pub async fn open(config: Arc<Config>, start: Start<'_>) -> Result<Box<dyn Source>> {
     match config.source.url()? {
         Url::Postgres(address) => Ok(Box::new(postgres::Postgres::open(config, address, start).await?)),
+        _ => Err(txtrail_runtime::Error::config("this version has no such source")),
     }
 }
 

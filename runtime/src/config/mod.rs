@@ -88,16 +88,18 @@ fn yes() -> bool {
 /// A database's address. It may hold a password, so it has no way to be printed.
 pub enum Url {
     Postgres(crate::postgres::Address),
+    MySql(crate::mysql::Address),
+    Sqlite(std::path::PathBuf),
 }
 
 impl Url {
     fn parse(url: &str) -> Result<Self> {
         match url.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase()).as_deref() {
             Some("postgres" | "postgresql") => crate::postgres::Address::parse(url).map(Self::Postgres),
-            Some("mysql" | "mariadb" | "sqlite") => Err(Error::config("this version works with PostgreSQL only")),
-            _ => {
-                Err(Error::config("this is no database URL").help("write postgres://USER:PASSWORD@HOST:PORT/DATABASE"))
-            }
+            Some("mysql" | "mariadb") => crate::mysql::Address::parse(url).map(Self::MySql),
+            Some("sqlite") => crate::sqlite::parse_url(url).map(Self::Sqlite),
+            _ => Err(Error::config("this is no database URL")
+                .help("write postgres://USER:PASSWORD@HOST:PORT/DATABASE, the same with mysql://, or sqlite:PATH")),
         }
     }
 }

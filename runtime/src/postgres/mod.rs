@@ -1,6 +1,7 @@
 //! Connections to PostgreSQL, as a source or a target.
 
 mod address;
+mod copy_text;
 mod error;
 mod quote;
 mod session;
@@ -12,8 +13,3 @@ pub use session::{Session, TextRow, VALUE_SETTINGS};
 
 /// The engine's name in a definition.
 pub const ENGINE: &str = "postgres";
-
-/// The comment on each table that a pipeline's sink creates, which keeps that pipeline from capturing it.
-pub fn own_table_comment(pipeline: &str) -> String {
-    format!("Written by txtrail pipeline {pipeline}")
-}

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use futures_util::{FutureExt, StreamExt};
 use serde::de::DeserializeOwned;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 use tokio::time::timeout;
+use txtrail_schemas::Kind;
 
-use super::{Address, Host};
+use super::{Address, Host, copy_text};
 use crate::{Error, ErrorKind, Result};
 
 /// Whatever decides how a value is printed or read.
@@ -90,6 +92,28 @@ impl Session {
     /// The first value of the last row.
     pub async fn value(&mut self, sql: impl Into<String>) -> Result<Option<String>> {
         Ok(self.rows(sql).await?.pop().and_then(|row| row.into_iter().next().flatten()))
+    }
+
+    /// Hands each row of a query to `each`, as `Value::put` writes it. After an error from there, the session is unusable.
+    pub async fn scan(
+        &mut self,
+        query: &str,
+        kinds: &[Kind],
+        mut each: impl AsyncFnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (statement, mut row) = (format!("COPY ({query}) TO STDOUT"), Vec::new());
+        let mut lines = self.backend.watch(self.connection.copy_out_raw(&statement)).await?;
+        loop {
+            let line = match lines.next().now_or_never() {
+                Some(line) => line.transpose()?,
+                None => self.backend.watch(lines.next().map(Option::transpose)).await?,
+            };
+            let Some(line) = line else { return Ok(()) };
+            row.clear();
+            copy_text::parse_line(&line, kinds, &mut row)
+                .ok_or_else(|| Error::stop("a row does not fit the table's definition"))?;
+            each(&row).await?;
+        }
     }
 
     /// Reads each row of one query into a type with a field for each column.

@@ -72,7 +72,7 @@ impl AcdTable {
                 put(if apart { "A" } else { "C" }, new, None);
             }
             ChangeKind::Truncate => put("T", new, None),
-            ChangeKind::Load => {}
+            ChangeKind::Load | ChangeKind::Cascade => {}
         }
     }
 }

@@ -64,7 +64,7 @@ impl ChangeTable {
             ChangeKind::Truncate if self.config.ddl == Ddl::Apply => {
                 self.put(entry, write, "TRUNCATE", Value::Null, new)
             }
-            ChangeKind::Truncate | ChangeKind::Load => {}
+            ChangeKind::Truncate | ChangeKind::Load | ChangeKind::Cascade => {}
         }
     }
 

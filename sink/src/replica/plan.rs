@@ -93,7 +93,7 @@ impl<'a> Lane<'a> {
                 in_order(layout, change, &mut alone);
                 self.writes.append(&mut alone);
             }
-            ChangeKind::Truncate => {}
+            ChangeKind::Truncate | ChangeKind::Cascade => {}
         }
     }
 
@@ -132,7 +132,7 @@ fn in_order(layout: &Layout, Change { kind, old, new, .. }: &Change, writes: &mu
                 layout.put_update(Write::last_of(writes, &update.statement), &update, old, new);
             }
         }
-        ChangeKind::Truncate => {}
+        ChangeKind::Truncate | ChangeKind::Cascade => {}
     }
 }
 

@@ -188,12 +188,14 @@ impl Applier {
     /// Moves the tables of whichever other source table had this name out of the way, under numbered names.
     async fn claim(&mut self, name: &TableName, claimant: &Definition) -> Result<()> {
         let outputs = [Output::Replica, Output::Ct, Output::Acd];
-        let has = |it: &Record| [&it.replica, &it.ct, &it.acd].into_iter().flatten().any(|placed| placed.name == *name);
+        let folds = self.target.folds_table_names();
+        let is_it = |it: &TableName| it == name || folds && it.to_string().eq_ignore_ascii_case(&name.to_string());
+        let has = |it: &Record| [&it.replica, &it.ct, &it.acd].into_iter().flatten().any(|placed| is_it(&placed.name));
         let awaits = |it: &Record| {
             it.replica.is_none()
                 && it.state == State::Planned
                 && !it.displaced
-                && self.wanted_name(&it.definition, outputs[0]) == *name
+                && is_it(&self.wanted_name(&it.definition, outputs[0]))
         };
         let holder = self.records.values().find(|it| it.definition.id != claimant.id && (has(it) || awaits(it)));
         let Some(mut holder) = holder.cloned() else { return Ok(()) };

@@ -41,8 +41,11 @@ impl Applier {
     }
 
     pub(super) async fn create_replica(&mut self, name: TableName, definition: &Definition) -> Result<Placed> {
-        let create =
-            |computes| Ddl::Create { columns: replica::columns(definition, computes), required: key_names(definition) };
+        let create = |computes| Ddl::Create {
+            columns: replica::columns(definition, computes),
+            key: key_names(definition),
+            deferrable: definition.key_deferrable,
+        };
         let computes = self.target.computes() && !definition.computed.is_empty();
         let refusal = if computes { self.try_alter(&name, &create(true)).await?.err() } else { None };
         if !computes || refusal.is_some() {

@@ -19,17 +19,15 @@ pub fn wanted(config: &SinkConfig, target: &dyn Target, definition: &Definition,
     let source = definition.table_name();
     let renamed = config.rename.iter().find(|(pattern, _)| pattern.matches(&source)).map(|(_, name)| &**name);
     let (schema, name) = match renamed.map(|name| name.split_once('.').ok_or(name)) {
-        Some(Ok(qualified)) => qualified,
-        other => {
-            (config.schema.as_deref().unwrap_or(&source.schema), other.and_then(Result::err).unwrap_or(&source.name))
-        }
+        Some(Ok((schema, name))) => (Some(schema), name),
+        other => (config.schema.as_deref(), other.and_then(Result::err).unwrap_or(&source.name)),
     };
     let (own_schema, suffix) = match output {
         Output::Replica => (None, ""),
         Output::Ct => (config.ct.schema.as_deref(), &*config.ct.suffix),
         Output::Acd => (config.acd.schema.as_deref(), &*config.acd.suffix),
     };
-    target.place(own_schema.unwrap_or(schema), fit(name, &target.fold(suffix), target.max_name_bytes()))
+    target.place(own_schema.or(schema), &source.schema, fit(name, &target.fold(suffix), target.max_name_bytes()))
 }
 
 /// Beside the replica, so that it gets that schema's default privileges.

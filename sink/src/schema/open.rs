@@ -55,7 +55,7 @@ impl Applier {
     pub(super) async fn alter(&mut self, table: &TableName, ddl: &Ddl) -> Result<()> {
         self.begin().await?;
         self.target.alter(table, ddl).await.map_err(|error| match error.kind() {
-            ErrorKind::Transient => error,
+            ErrorKind::Transient | ErrorKind::Rewind => error,
             _ => error.with_kind(ErrorKind::Stop).context(format!("cannot create or alter {table} in the target")),
         })
     }
@@ -188,7 +188,8 @@ impl Applier {
         output: Output,
     ) -> Result<Placed> {
         let columns: Vec<_> = definition.columns.iter().map(|column| Column { fill: None, ..column.clone() }).collect();
-        self.alter(name, &Ddl::Create { columns: [headers, &columns].concat(), required: Vec::new() }).await?;
+        self.alter(name, &Ddl::Create { columns: [headers, &columns].concat(), key: Vec::new(), deferrable: false })
+            .await?;
         if output == Output::Ct {
             self.alter(name, &Ddl::AddIndex(vec![headers[0].name.clone()])).await?;
         }

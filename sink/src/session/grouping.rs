@@ -171,7 +171,7 @@ impl Session {
 impl Open {
     fn entry(&mut self, change: txtrail_schemas::Change) -> Entry {
         let number = self.next_change;
-        self.next_change += u64::from(change.kind != ChangeKind::Load);
+        self.next_change += u64::from(change.kind.is_numbered());
         Entry { change, number, origin: self.origin.clone(), statement: self.statement.clone() }
     }
 }

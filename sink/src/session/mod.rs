@@ -80,7 +80,9 @@ impl Session {
             outcome = self.read(outage) => outcome,
             () = deadline => return Ok(Ending::Done),
         };
-        if outcome.as_ref().is_err_and(|error| matches!(error.kind(), ErrorKind::Transient | ErrorKind::Superseded)) {
+        if outcome.as_ref().is_err_and(|error| {
+            matches!(error.kind(), ErrorKind::Transient | ErrorKind::Superseded | ErrorKind::Rewind)
+        }) {
             return outcome;
         }
         let settled = async {

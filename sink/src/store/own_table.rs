@@ -6,7 +6,7 @@ use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Kind, Row, TableName, Value};
 
 use super::NAME;
-use crate::target::{Action, Ddl, Expect, Field, Statement, Target, Write, own_column};
+use crate::target::{Action, Ddl, Expect, Field, Query, Statement, Target, Write, own_column, select};
 
 /// One of txtrail's own tables. Its first two columns are the pipeline and the sink.
 pub struct OwnTable {
@@ -47,7 +47,7 @@ impl OwnTable {
         let mut structure = target.inspect(&name).await?;
         if structure.is_none() {
             let key: Vec<_> = columns[..plan.key].iter().map(|column| column.name.clone()).collect();
-            let mut steps = vec![Ddl::Create { columns: columns.clone(), required: key.clone() }];
+            let mut steps = vec![Ddl::Create { columns: columns.clone(), key: key.clone(), deferrable: false }];
             steps.extend((!key.is_empty()).then_some(Ddl::AddKey { columns: key, deferrable: false }));
             steps.extend(plan.indexes.iter().map(|column| Ddl::AddIndex(vec![target.fold(column)])));
             let created = create(target, &name, &steps).await;
@@ -104,8 +104,8 @@ impl OwnTable {
         filter: Option<(usize, Value<'_>)>,
     ) -> Result<Vec<Row>> {
         let filter = filter.map(|(place, value)| (&self.fields[place], value));
-        let by: Vec<_> = self.fields.iter().zip(self.owned([])).chain(filter).collect();
-        target.select(&self.name, &self.fields[places], &by).await
+        let tests = self.fields.iter().zip(self.owned([])).chain(filter).map(|(field, value)| (field, "=", value));
+        select(target, &Query { tests: tests.collect(), ..Query::new(&self.name, &self.fields[places]) }).await
     }
 }
 

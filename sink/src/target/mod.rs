@@ -5,13 +5,16 @@ mod postgres;
 use std::rc::Rc;
 
 use async_trait::async_trait;
-use txtrail_runtime::Result;
 use txtrail_runtime::config::{SinkConfig, Url};
+use txtrail_runtime::{ErrorKind, Result};
 use txtrail_schemas::{Column, DataType, Kind, Row, TableName, Value};
 
 pub async fn open(pipeline: &str, config: &SinkConfig) -> Result<Box<dyn Target>> {
     match config.url()? {
         Url::Postgres(address) => Ok(Box::new(postgres::Postgres::open(address, pipeline, config).await?)),
+        Url::MySql(_) => Err(txtrail_runtime::Error::config("this version has no MySQL target")),
+
+        Url::Sqlite(_) => Err(txtrail_runtime::Error::config("this version has no SQLite target")),
     }
 }
 
@@ -85,11 +88,13 @@ pub struct Statement {
     pub exact: bool,
     /// Its rows depend on each other, and go one by one.
     pub in_order: bool,
+    /// Text in `by` matches as in the source: without regard to case or trailing spaces.
+    pub folded: bool,
 }
 
 impl Statement {
     pub fn new(table: &TableName, action: Action, by: Vec<Field>, set: Vec<Field>) -> Self {
-        Self { table: table.clone(), action, by, set, key: Vec::new(), exact: false, in_order: false }
+        Self { table: table.clone(), action, by, set, key: Vec::new(), exact: false, in_order: false, folded: false }
     }
 
     pub fn fields(&self) -> impl Iterator<Item = &Field> + Clone {
@@ -133,13 +138,33 @@ impl Write {
     }
 }
 
+/// Reads rows. Their values are as the log would have them for each field's type.
+pub struct Query<'a> {
+    pub table: &'a TableName,
+    pub wanted: &'a [Field],
+    /// Each has one of `=`, `<`, `<=`, `>` and `>=`.
+    pub tests: Vec<(&'a Field, &'static str, Value<'a>)>,
+    /// As in `Statement`.
+    pub folded: bool,
+    /// Rising.
+    pub order: &'a [Field],
+    pub limit: Option<u64>,
+}
+
+impl<'a> Query<'a> {
+    pub fn new(table: &'a TableName, wanted: &'a [Field]) -> Self {
+        Self { table, wanted, tests: Vec::new(), folded: false, order: &[], limit: None }
+    }
+}
+
 /// One step of a change to a table's structure.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ddl {
-    /// `required` names the columns that a key will have.
+    /// `AddKey` follows for `key`, sooner or later. A target may build that key here, and then do nothing there.
     Create {
         columns: Vec<Column>,
-        required: Vec<String>,
+        key: Vec<String>,
+        deferrable: bool,
     },
     Rename(TableName),
     Drop,
@@ -149,6 +174,13 @@ pub enum Ddl {
     },
     DropKey,
     AddIndex(Vec<String>),
+    /// Serves the cascades of a foreign key, which find rows by these fields. Does nothing if an index does already.
+    AddLookup {
+        by: Vec<Column>,
+        folded: bool,
+    },
+    /// Puts the columns in this order, as far as that costs the table nothing that its users added.
+    Order(Vec<String>),
     /// Rows that exist get the column's fill.
     AddColumn(Column),
     /// Sets a column that exists to its fill.
@@ -178,7 +210,7 @@ pub struct Replacement {
 /// A column of txtrail's own, whose type each target spells for itself.
 pub fn own_column(name: String, kind: Kind, size: Option<i32>) -> Column {
     let scale = (kind == Kind::Timestamp).then_some(6);
-    let data_type = DataType { kind, native: String::new(), size, scale, enumeration: None };
+    let data_type = DataType { kind, size, scale, ..DataType::default() };
     Column { id: 0, name, data_type, fill: None, expression: None }
 }
 
@@ -192,8 +224,11 @@ pub trait Target {
 
     fn max_name_bytes(&self) -> usize;
 
-    /// Where a table of the source goes, if `schema` is the one that it asks for.
-    fn place(&self, schema: &str, name: String) -> TableName;
+    /// Where a table goes whose schema is `source` in the source, and `chosen` in the settings.
+    fn place(&self, chosen: Option<&str>, source: &str, name: String) -> TableName;
+
+    /// Whether it takes `orders` and `Orders` for one table.
+    fn folds_table_names(&self) -> bool;
 
     /// Where a table of txtrail's own goes. A `public` one has its name from the interface.
     fn own_table(&self, name: &str, public: bool) -> TableName;
@@ -201,11 +236,19 @@ pub trait Target {
     /// Whether it can compute the source's generated columns.
     fn computes(&self) -> bool;
 
-    /// Makes a type usable, creating it or adding labels, and spells it as `inspect` would.
-    async fn prepare_type(&mut self, data_type: &DataType) -> Result<String>;
+    /// Makes a type usable, creating it or adding labels.
+    async fn prepare_type(&mut self, _data_type: &DataType) -> Result<()> {
+        Ok(())
+    }
+
+    /// Finishes the schema steps of the last commit, where they cannot be part of it. Called after the checkpoint is read.
+    async fn settle(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     async fn inspect(&mut self, table: &TableName) -> Result<Option<Structure>>;
 
+    /// Inside a transaction. May undo that and fail with `ErrorKind::Rewind`, to succeed when it is made again.
     async fn alter(&mut self, table: &TableName, ddl: &Ddl) -> Result<()>;
 
     /// With `defer`, constraints that allow it are checked at the commit.
@@ -228,8 +271,8 @@ pub trait Target {
     /// Commits each list as a transaction of its own, in order, up to the first that fails.
     async fn write_transactions(&mut self, transactions: &[Vec<Write>]) -> Result<()>;
 
-    /// The `wanted` fields of the rows whose `by` fields have these values.
-    async fn select(&mut self, table: &TableName, wanted: &[Field], by: &[(&Field, Value<'_>)]) -> Result<Vec<Row>>;
+    /// Hands each row to `each` as it comes, as `Value::put` writes it. After an error from there, the target is unusable.
+    async fn scan(&mut self, query: &Query<'_>, each: &mut dyn for<'r> FnMut(&'r [u8]) -> Result<()>) -> Result<()>;
 
     async fn has_rows(&mut self, table: &TableName) -> Result<bool>;
 
@@ -249,6 +292,16 @@ pub trait Target {
     async fn replace_rows(&mut self, replacements: &[Replacement]) -> Result<()>;
 }
 
+pub async fn select(target: &mut dyn Target, query: &Query<'_>) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    let mut keep = |row: &[u8]| {
+        rows.push(Row::from_encoded(row.to_vec()));
+        Ok(())
+    };
+    target.scan(query, &mut keep).await?;
+    Ok(rows)
+}
+
 /// Runs `step` under a savepoint, and undoes it if the target refuses it for any reason that lasts.
 pub async fn attempt(
     target: &mut dyn Target,
@@ -256,7 +309,7 @@ pub async fn attempt(
 ) -> Result<Result<()>> {
     target.savepoint().await?;
     match step(target).await {
-        Err(error) if error.kind() == txtrail_runtime::ErrorKind::Transient => Err(error),
+        Err(error) if matches!(error.kind(), ErrorKind::Transient | ErrorKind::Rewind) => Err(error),
         outcome => target.release(outcome.is_ok()).await.map(|()| outcome),
     }
 }

@@ -1,6 +1,5 @@
 //! Reads one chunk of a table, under the definition that the stream has reached.
 
-use futures_util::{FutureExt, StreamExt};
 use txtrail_runtime::postgres::{MISSING_CODES, identifier, literal, qualified};
 use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{Definition, Row, TableId};
@@ -11,14 +10,9 @@ use super::position::Snapshot;
 use super::tables::Verdict;
 use super::tracked::{Tracked, Witness};
 use super::types::Types;
-use super::{Postgres, copy_text, is_lock_timeout};
-use crate::output::{Key, Output};
+use super::{Postgres, is_lock_timeout};
+use crate::output::{Key, Output, key_of};
 use crate::source::{Chunk, Range};
-
-pub fn key_of(definition: &Definition, row: &Row) -> Key {
-    let value = |place: usize| row.values().nth(place)?.to_text(definition.columns[place].data_type.kind);
-    definition.key_places().into_iter().filter_map(value).collect()
-}
 
 fn only(tracked: &Tracked) -> String {
     format!("{}{}", if tracked.facts.partitioned { "" } else { "ONLY " }, qualified(&tracked.facts.table_name()))
@@ -117,24 +111,15 @@ impl Postgres {
     async fn copy(&mut self, tracked: &Tracked, range: &Range<'_>, output: &mut Output) -> Result<Chunk> {
         let definition = output.definitions()[&tracked.facts.oid.into()].clone();
         let kinds: Vec<_> = definition.columns.iter().map(|column| column.data_type.kind).collect();
-        let statement = format!("COPY ({}) TO STDOUT", select(tracked, &definition, range));
-        let backend = &self.session.backend;
-        let mut lines = backend.watch(self.session.connection.copy_out_raw(&statement)).await?;
-        let (mut chunk, mut row) = (Chunk::default(), Vec::new());
+        let (mut chunk, mut last) = (Chunk::default(), Vec::new());
         output.begin_chunk(definition.id);
-        loop {
-            let line = match lines.next().now_or_never() {
-                Some(line) => line.transpose()?,
-                None => backend.watch(lines.next().map(Option::transpose)).await?,
-            };
-            let Some(line) = line else { break };
-            row.clear();
-            copy_text::parse_line(&line, &kinds, &mut row)
-                .ok_or_else(|| Error::stop("a row does not fit the table's definition"))?;
-            output.load_row(definition.id, kinds.len(), &row).await?;
+        let publish = async |row: &[u8]| {
             (chunk.rows, chunk.bytes) = (chunk.rows + 1, chunk.bytes + row.len() as u64);
-        }
-        chunk.last_key = (chunk.rows > 0).then(|| key_of(&definition, &Row::from_encoded(row)));
+            row.clone_into(&mut last);
+            output.load_row(definition.id, kinds.len(), row).await
+        };
+        self.session.scan(&select(tracked, &definition, range), &kinds, publish).await?;
+        chunk.last_key = (chunk.rows > 0).then(|| key_of(&definition, &Row::from_encoded(last)));
         Ok(chunk)
     }
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 use txtrail_runtime::config::{Config, suggest};
-use txtrail_runtime::postgres::{Session, literal, own_table_comment};
-use txtrail_runtime::{Error, Result};
+use txtrail_runtime::postgres::{Session, literal};
+use txtrail_runtime::{Error, Result, own_table_comment};
 use txtrail_schemas::TableName;
 
 use super::facts::Facts;

@@ -1,7 +1,6 @@
 //! PostgreSQL 14 and later, through logical replication.
 
 mod chunk;
-mod copy_text;
 mod facts;
 mod infer;
 mod inventory;
@@ -25,8 +24,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use foldhash::HashMap;
 use txtrail_runtime::config::Config;
-use txtrail_runtime::postgres::{BUSY_CODES, Session, identifier, literal, own_table_comment};
-use txtrail_runtime::{Error, Result};
+use txtrail_runtime::postgres::{BUSY_CODES, Session, identifier, literal};
+use txtrail_runtime::{Error, Result, own_table_comment};
 use txtrail_schemas::TableId;
 
 use super::{Chunk, Range, Source};

@@ -172,7 +172,7 @@ impl Postgres {
                 output.reload(id, Audience::default());
             } else if gaps.moved_partial && output.loads().contains_key(&id) {
                 let (definition, row) = (&output.definitions()[&id], Row::from_encoded(self.rows[1].clone()));
-                output.reread(id, super::chunk::key_of(definition, &row));
+                output.reread(id, crate::output::key_of(definition, &row));
             }
         }
         if let Some(statement) = self.open.statement.take() {

@@ -116,6 +116,7 @@ impl Tracked {
             computed,
             key,
             key_deferrable: facts.key.as_ref().is_some_and(|key| key.deferrable),
+            references: Vec::new(),
         })
     }
 

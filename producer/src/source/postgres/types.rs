@@ -24,8 +24,7 @@ pub struct Type {
 impl Type {
     /// For a type that has no counterpart elsewhere, or is gone by now.
     pub fn text() -> Self {
-        let data_type =
-            DataType { kind: Kind::Text, native: "text".into(), size: None, scale: None, enumeration: None };
+        let data_type = DataType { native: "text".into(), ..DataType::default() };
         Self { data_type, fields: None, label_ids: BTreeSet::new(), plain_order: false }
     }
 }
@@ -84,7 +83,7 @@ impl Found {
         let native = if kind == Kind::Array { format!("{}[]", self.spelling) } else { self.spelling };
         let enumeration = self.labels.map(|labels| Enumeration { schema: self.schema, name: self.name, labels });
         Type {
-            data_type: DataType { kind, native, size, scale, enumeration },
+            data_type: DataType { kind, native, size, scale, enumeration, ..DataType::default() },
             fields: None,
             label_ids: self.label_ids,
             plain_order,

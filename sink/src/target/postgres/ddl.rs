@@ -30,11 +30,11 @@ impl Postgres {
         let name = qualified(table);
         let alter = format!("ALTER TABLE {name}");
         let sql = match ddl {
-            Ddl::Create { columns, required } => {
+            Ddl::Create { columns, key, .. } => {
                 ensure_schema(&mut self.session, &table.schema).await?;
                 let mut declarations = Vec::new();
                 for column in columns {
-                    let null = if required.contains(&column.name) { " NOT NULL" } else { "" };
+                    let null = if key.contains(&column.name) { " NOT NULL" } else { "" };
                     declarations.push(self.declaration(column).await? + null);
                 }
                 format!(
@@ -57,6 +57,7 @@ impl Postgres {
                 format!("{alter} DROP CONSTRAINT {constraint} {columns}")
             }
             Ddl::AddIndex(columns) => format!("CREATE INDEX ON {name} ({})", names(columns)),
+            Ddl::AddLookup { .. } | Ddl::Order(_) => return Ok(()),
             Ddl::AddColumn(column) if column.fill.is_some() => format!(
                 "{alter} ADD {} DEFAULT {}; {alter} ALTER {} DROP DEFAULT",
                 self.declaration(column).await?,

@@ -10,11 +10,11 @@ mod types;
 
 use async_trait::async_trait;
 use txtrail_runtime::config::{Constraints, SinkConfig};
-use txtrail_runtime::postgres::{Address, ENGINE, Session, identifier, own_table_comment, qualified};
-use txtrail_runtime::{Error, Result};
-use txtrail_schemas::{DataType, Row, TableName, Value};
+use txtrail_runtime::postgres::{Address, ENGINE, Session, identifier, qualified};
+use txtrail_runtime::{Error, Result, own_table_comment};
+use txtrail_schemas::{DataType, TableName, Value};
 
-use super::{Ddl, Field, Replacement, Structure, Target, Write};
+use super::{Ddl, Field, Query, Replacement, Structure, Target, Write};
 use program::Program;
 
 /// Commits are asynchronous: the checkpoint shares each one, so what a crash undoes is read again.
@@ -96,8 +96,12 @@ impl Target for Postgres {
         63
     }
 
-    fn place(&self, schema: &str, name: String) -> TableName {
-        TableName::new(schema, name)
+    fn place(&self, chosen: Option<&str>, source: &str, name: String) -> TableName {
+        TableName::new(chosen.unwrap_or(if source.is_empty() { "public" } else { source }), name)
+    }
+
+    fn folds_table_names(&self) -> bool {
+        false
     }
 
     fn own_table(&self, name: &str, _public: bool) -> TableName {
@@ -108,8 +112,8 @@ impl Target for Postgres {
         self.types.same_engine
     }
 
-    async fn prepare_type(&mut self, data_type: &DataType) -> Result<String> {
-        self.types.prepare(&mut self.session, data_type).await
+    async fn prepare_type(&mut self, data_type: &DataType) -> Result<()> {
+        self.types.prepare(&mut self.session, data_type).await.map(drop)
     }
 
     async fn inspect(&mut self, table: &TableName) -> Result<Option<Structure>> {
@@ -175,33 +179,9 @@ impl Target for Postgres {
         self.run_program(&mut program).await
     }
 
-    async fn select(&mut self, table: &TableName, wanted: &[Field], by: &[(&Field, Value<'_>)]) -> Result<Vec<Row>> {
-        let names = sql::list(wanted, |field| identifier(&field.column.name));
-        let tests: Vec<_> = by
-            .iter()
-            .map(|(field, value)| format!("{} = {}", identifier(&field.column.name), sql::constant(field, *value)))
-            .collect();
-        let rows = self
-            .session
-            .rows(format!("SELECT {names} FROM {} WHERE {}", qualified(table), tests.join(" AND ")))
-            .await?;
-        let parse = |texts: Vec<Option<String>>| {
-            let mut row = Vec::new();
-            for (text, field) in texts.iter().zip(wanted) {
-                match text {
-                    Some(text) if Value::put_parsed(field.values.kind, text.as_bytes(), &mut row) => {}
-                    Some(_) => {
-                        return Err(Error::stop(format!(
-                            "{table} has a column {} of the wrong type",
-                            field.column.name
-                        )));
-                    }
-                    None => Value::Null.put(&mut row),
-                }
-            }
-            Ok(Row::from_encoded(row))
-        };
-        rows.into_iter().map(parse).collect()
+    async fn scan(&mut self, query: &Query<'_>, each: &mut dyn for<'r> FnMut(&'r [u8]) -> Result<()>) -> Result<()> {
+        let kinds: Vec<_> = query.wanted.iter().map(|field| field.values.kind).collect();
+        self.session.scan(&sql::query(query), &kinds, async |row| each(row)).await
     }
 
     async fn has_rows(&mut self, table: &TableName) -> Result<bool> {

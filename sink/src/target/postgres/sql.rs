@@ -3,7 +3,7 @@
 use txtrail_runtime::postgres::{identifier, literal, qualified};
 use txtrail_schemas::{Kind, Value};
 
-use crate::target::{Action, Field, Statement};
+use crate::target::{Action, Field, Query, Statement};
 
 pub fn list<T>(items: impl IntoIterator<Item = T>, text: impl FnMut(T) -> String) -> String {
     items.into_iter().map(text).collect::<Vec<_>>().join(", ")
@@ -25,6 +25,15 @@ pub fn converted(field: &Field, column: &str) -> String {
 
 pub fn constant(field: &Field, value: Value) -> String {
     typed(field, &value.to_text(field.values.kind).map_or("NULL".into(), |text| literal(&text)))
+}
+
+pub fn query(Query { table, wanted, tests, order, limit, .. }: &Query) -> String {
+    let tests =
+        tests.iter().map(|(field, test, value)| format!(" AND {} {test} {}", name(field), constant(field, *value)));
+    let order = if order.is_empty() { String::new() } else { format!("ORDER BY {}", list(*order, name)) };
+    let limit = limit.map_or("ALL".into(), |rows| rows.to_string());
+    let (names, tests) = (list(*wanted, name), tests.collect::<String>());
+    format!("SELECT {names} FROM {} WHERE true{tests} {order} LIMIT {limit}", qualified(table))
 }
 
 /// The statement for one row, whose texts `value` names by their place.

@@ -46,7 +46,7 @@ impl Types {
 
     /// The type that a column would have, if this server has it.
     pub fn spell(&self, data_type: &DataType) -> String {
-        let DataType { kind, native, size, scale, enumeration } = data_type;
+        let DataType { kind, native, size, scale, enumeration, .. } = data_type;
         if self.same_engine && !native.is_empty() {
             let brackets = if *kind == Kind::Array { "[]" } else { "" };
             return enumeration.as_ref().map_or(native.clone(), |it| qualified(&self.enum_name(it)) + brackets);
