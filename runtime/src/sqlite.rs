@@ -43,7 +43,7 @@ impl From<rusqlite::Error> for Error {
             other => other.to_string(),
         };
         let Some(found) = error.sqlite_error() else { return Error::stop(message) };
-        match (found.code, found.extended_code) {
+        match (found.code, found.extended_code.get()) {
             (_, ffi::SQLITE_CONSTRAINT_PRIMARYKEY | ffi::SQLITE_CONSTRAINT_UNIQUE | ffi::SQLITE_CONSTRAINT_ROWID) => {
                 Error::new(ErrorKind::Duplicate, message)
             }

@@ -41,7 +41,14 @@ fn row(width: usize) -> impl Strategy<Value = Row> {
 
 fn define(name: String, load: bool) -> Operation {
     let enumeration = Some(Enumeration { schema: "s".into(), name: "e".into(), labels: vec![name.clone()] });
-    let data_type = DataType { kind: Kind::Enum, native: "s.e".into(), size: None, scale: Some(-2), enumeration };
+    let data_type = DataType {
+        kind: Kind::Enum,
+        native: "s.e".into(),
+        scale: Some(-2),
+        bytes: Some(1 << 40),
+        enumeration,
+        ..DataType::default()
+    };
     let column = Column { id: 1, name: name.clone(), data_type, fill: Some("x".into()), expression: None };
     let definition = Definition {
         id: 9,
@@ -52,6 +59,14 @@ fn define(name: String, load: bool) -> Operation {
         computed: vec![column],
         key: vec![0],
         key_deferrable: false,
+        references: vec![Reference {
+            columns: vec![1],
+            parent: TableName::new("s", "p"),
+            parent_columns: vec!["id".into()],
+            on_delete: Effect::SetNull,
+            on_update: Effect::None,
+            folded: true,
+        }],
     };
     Operation::Define(Box::new(Define { definition, load: load.then(Audience::default) }))
 }
