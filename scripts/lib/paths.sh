@@ -9,10 +9,12 @@ kafka_jars=$cache/kafka-$kafka_version
 
 # PostgreSQL refuses to run as root, and the user `postgres` cannot enter root's home.
 if ((EUID == 0)); then
-    postgres_18=/var/cache/txtrail/postgresql-18
+    conda_servers=/var/cache/txtrail
 else
-    postgres_18=$cache/postgresql-18
+    conda_servers=$cache
 fi
+postgres_18=$conda_servers/postgresql-18
+mysql_8=$conda_servers/mysql-8.4
 
 die() {
     echo "error: $1" >&2
@@ -31,3 +33,6 @@ postgres_bin() {
     fi
     [[ -x $initdb ]] && dirname "$(realpath "$initdb")"
 }
+
+# Debian keeps it in a folder that only root's PATH has.
+mariadb_program() { PATH=$PATH:/usr/sbin command -v mariadbd; }

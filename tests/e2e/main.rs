@@ -1,12 +1,14 @@
 //! The command, end to end, against real servers. Run `scripts/setup --tests` once first.
 //!
-//! Tests share one PostgreSQL server and one broker, each with databases and topics of its own.
+//! Tests share one server of each kind, each with databases and topics of its own.
 //! One that crashes a server, or holds a transaction open, starts a server for itself.
 
 mod failures;
 mod harness;
 mod history;
 mod loading;
+mod mysql;
 mod operation;
 mod replica;
 mod schema;
+mod sqlite;

@@ -3,7 +3,7 @@
 //! A transfer updates two accounts and inserts a row. Balances always sum to zero, and one
 //! connection writes at a time, so transfers commit in the order of their ids.
 
-use super::{Background, Pipeline, Random};
+use super::{Background, Database, Dialect, Pipeline, Random};
 
 pub struct Bank;
 
@@ -13,6 +13,22 @@ impl Bank {
         CREATE TABLE transfer (id serial PRIMARY KEY, amount int, memo text);
         INSERT INTO account SELECT n, 0 FROM generate_series(0, 199) n";
     pub const TABLES: &[&str] = &["account", "transfer"];
+
+    /// Makes the tables in an empty source of any engine.
+    pub fn found(source: Database) -> Database {
+        if source.dialect() == Dialect::Postgres {
+            source.run(Self::SCHEMA);
+            return source;
+        }
+        let accounts: Vec<_> = (0..200).map(|id| format!("({id}, 0)")).collect();
+        source.run(&format!(
+            "CREATE TABLE account (id int PRIMARY KEY, balance bigint NOT NULL);
+             CREATE TABLE transfer (id int AUTO_INCREMENT PRIMARY KEY, amount int, memo longtext);
+             INSERT INTO account VALUES {}",
+            accounts.join(", ")
+        ));
+        source
+    }
 
     /// Now and then a memo is too large for one Kafka message.
     pub fn transfers(random: &mut Random, count: usize) -> String {
@@ -51,8 +67,8 @@ impl Bank {
     pub fn await_progress(pipeline: &Pipeline) {
         let newest = "SELECT coalesce(max(id), 0) FROM transfer";
         let newest = pipeline.source.value(newest);
-        let arrived = format!("SELECT max(id) > {newest} FROM transfer__ct");
-        pipeline.target.await_value(&arrived, "t");
+        let arrived = format!("SELECT sign(count(*)) FROM transfer__ct WHERE id > {newest}");
+        pipeline.target.await_value(&arrived, "1");
     }
 
     /// Asserts equal tables, and every transfer once and in order in both kinds of history.
@@ -64,10 +80,12 @@ impl Bank {
         assert!(!transfers.is_empty(), "the bank made no transfer");
         let in_ct = "SELECT id FROM transfer__ct ORDER BY header__change_seq";
         assert_eq!(target.rows(in_ct), transfers);
-        let in_acd = "SELECT id FROM transfer_cnx_acd
-                      JOIN txtrail.transactions ON txid = cnx_acd_txid ORDER BY change_seq";
-        assert_eq!(target.rows(in_acd), transfers);
+        let in_acd = format!(
+            "SELECT id FROM transfer_CNX_ACD JOIN {} ON txid = CNX_ACD_TXID ORDER BY change_seq",
+            target.own_table("transactions")
+        );
+        assert_eq!(target.rows(&in_acd), transfers);
         assert_eq!(target.count("account__ct"), 4 * transfers.len() as u64);
-        assert_eq!(target.count("account_cnx_acd"), 4 * transfers.len() as u64);
+        assert_eq!(target.count("account_CNX_ACD"), 4 * transfers.len() as u64);
     }
 }

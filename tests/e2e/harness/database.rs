@@ -6,27 +6,40 @@ use std::sync::Arc;
 use std::thread;
 
 use super::background::comes_true;
+use super::contents::{contents, describe};
 
 /// The password of every user but the administrator.
 pub const PASSWORD: &str = "Tr0ub4dor-and-3";
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dialect {
+    Postgres,
+    MySql,
+    Sqlite,
+}
+
 /// One database of one engine. `user` is `None` for the administrator.
 pub trait Engine: Send + Sync {
+    fn dialect(&self) -> Dialect;
     fn name(&self) -> &str;
     fn url(&self, user: Option<&str>) -> String;
     /// Runs standard input up to the first error, and prints a row a line: `1|text|NULL`.
     fn client(&self, user: Option<&str>) -> Command;
+    /// What the client prints in place of `|`.
+    fn separator(&self) -> char {
+        '|'
+    }
     /// Prints SQL that makes the database again.
     fn dumper(&self) -> Command;
-    /// A query for a line of each row, which differs when any value's text does.
-    fn contents_query(&self, table: &str) -> String;
     /// A query for `name|type` of each column, in order.
     fn columns_query(&self, table: &str) -> String;
+    /// An expression for a column's exact text or bytes, in upper-case hex.
+    fn hex_of(&self, column: &str, data_type: &str) -> String;
 }
 
 #[derive(Clone)]
 pub struct Database {
-    engine: Arc<dyn Engine>,
+    pub(super) engine: Arc<dyn Engine>,
     user: Option<String>,
 }
 
@@ -39,6 +52,15 @@ impl Database {
     pub fn as_user(&self, user: &str) -> Self {
         let (engine, user) = (Arc::clone(&self.engine), Some(user.to_owned()));
         Self { engine, user }
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.engine.dialect()
+    }
+
+    /// The name that one of txtrail's own tables has here, such as `events`.
+    pub fn own_table(&self, name: &str) -> String {
+        format!("txtrail{}{name}", if self.dialect() == Dialect::Postgres { '.' } else { '_' })
     }
 
     pub fn name(&self) -> &str {
@@ -73,7 +95,7 @@ impl Database {
         if !output.status.success() {
             return Err(String::from_utf8_lossy(&output.stderr).into_owned());
         }
-        let text = String::from_utf8(output.stdout).unwrap();
+        let text = String::from_utf8_lossy(&output.stdout).replace(self.engine.separator(), "|");
         Ok(text.lines().map(str::to_owned).collect())
     }
 
@@ -130,35 +152,29 @@ impl Database {
         self.columns(table).iter().map(name).collect()
     }
 
-    fn contents(&self, table: &str) -> Result<Vec<String>, String> {
-        let mut rows = self.try_rows(&self.engine.contents_query(table))?;
-        rows.sort();
-        Ok(rows)
-    }
-
     /// Asserts that the table has the same column names and rows here as in the source.
     #[track_caller]
     pub fn assert_copy_of(&self, source: &Database, table: &str) {
         let names = source.column_names(table);
         assert_eq!(self.column_names(table), names, "columns of {table}");
-        let (copy, original) = (self.contents(table), source.contents(table));
+        let (copy, original) = (contents(self, table, [source, self]), contents(source, table, [source, self]));
         let (copy, original) = (copy.unwrap(), original.unwrap());
         let at = (copy.iter().zip(&original)).take_while(|(a, b)| a == b);
         let at = at.count();
         assert!(
             copy == original,
-            "{table} has {} rows for the source's {}; first difference: {:?} for {:?}",
+            "{table} has {} rows for the source's {}; first difference: {} for {}",
             copy.len(),
             original.len(),
-            copy.get(at),
-            original.get(at),
+            describe(copy.get(at)),
+            describe(original.get(at)),
         );
     }
 
     #[track_caller]
     pub fn await_copy_of(&self, source: &Database, table: &str) {
-        let original = source.contents(table);
-        comes_true(|| self.contents(table) == original);
+        let original = contents(source, table, [source, self]);
+        comes_true(|| contents(self, table, [source, self]) == original);
         self.assert_copy_of(source, table);
     }
 

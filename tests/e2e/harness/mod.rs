@@ -1,26 +1,31 @@
-//! What the tests are written with. Only `postgres` knows an engine: another one joins by
-//! implementing [`database::Engine`], and its databases go to [`Pipeline::between`].
+//! What the tests are written with. An engine joins by implementing [`database::Engine`], and its
+//! databases go to [`Pipeline::between`].
 
 mod background;
 mod bank;
+mod contents;
 mod database;
 mod kafka;
+mod mysql;
 mod pipeline;
 mod postgres;
 mod process;
 mod random;
 mod servers;
 mod settings;
+mod sqlite;
 
 pub use background::{Background, pause, wait_until};
 pub use bank::Bank;
-pub use database::{Database, PASSWORD};
+pub use database::{Database, Dialect, PASSWORD};
 pub use kafka::Kafka;
+pub use mysql::{Flavor, MySql, create_user};
 pub use pipeline::{Pipeline, Way};
 pub use postgres::{Postgres, create_role};
 pub use process::Process;
 pub use random::Random;
-pub use servers::output_of;
+pub use servers::{Server, output_of};
+pub use sqlite::Sqlite;
 
 /// Makes three tests of a function that takes a [`Way`].
 macro_rules! test_each_way {
@@ -46,3 +51,23 @@ macro_rules! test_each_way {
     };
 }
 pub(crate) use test_each_way;
+
+/// Makes two tests of a function that takes a shared [`MySql`].
+macro_rules! test_each_flavor {
+    ($function:ident) => {
+        mod $function {
+            use crate::harness::MySql;
+
+            #[test]
+            fn mariadb() {
+                super::$function(MySql::mariadb());
+            }
+
+            #[test]
+            fn oracle() {
+                super::$function(MySql::oracle());
+            }
+        }
+    };
+}
+pub(crate) use test_each_flavor;

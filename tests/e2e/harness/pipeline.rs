@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::process::{Outcome, Process};
 use super::servers::{scratch_path, unique_name};
 use super::settings::Settings;
-use super::{Database, Kafka, Postgres};
+use super::{Database, Dialect, Kafka, Postgres};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Way {
@@ -47,6 +47,10 @@ impl Pipeline {
     }
 
     pub fn between(source: Database, target: Database, way: Way) -> Self {
+        if (source.dialect(), target.dialect()) == (Dialect::MySql, Dialect::Postgres) {
+            // The tables arrive in a schema named for the source's database.
+            target.run(&format!("ALTER DATABASE {} SET search_path = {}, public", target.name(), source.name()));
+        }
         let name = unique_name("pipe");
         let folder = scratch_path(&name);
         fs::create_dir(&folder).unwrap();
@@ -177,7 +181,7 @@ impl Pipeline {
     /// How many events of this kind the target has recorded.
     #[track_caller]
     pub fn events(&self, kind: &str) -> u64 {
-        let events = format!("txtrail.events WHERE kind = '{kind}'");
+        let events = format!("{} WHERE kind = '{kind}'", self.target.own_table("events"));
         self.target.count(&events)
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, LazyLock};
 
-use super::database::{Database, Engine, PASSWORD};
+use super::database::{Database, Dialect, Engine, PASSWORD};
 use super::servers::{Server, output_of, scratch_path, servers, unique_name};
 
 #[derive(Clone)]
@@ -111,6 +111,10 @@ struct PostgresDatabase {
 }
 
 impl Engine for PostgresDatabase {
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
     fn name(&self) -> &str {
         &self.name
     }
@@ -133,11 +137,11 @@ impl Engine for PostgresDatabase {
         pg_dump
     }
 
-    fn contents_query(&self, table: &str) -> String {
-        format!(
-            "SELECT replace(left(line, 300), E'\\n', ' '), md5(line)
-             FROM (SELECT ROW(each_row.*)::text AS line FROM {table} each_row) lines"
-        )
+    fn hex_of(&self, column: &str, data_type: &str) -> String {
+        let column = format!("\"{}\"", column.replace('"', "\"\""));
+        // Unlike a cast, `format` keeps the spaces that pad a `char`.
+        let text = format!("CASE WHEN num_nulls({column}) = 0 THEN convert_to(format('%s', {column}), 'UTF8') END");
+        format!("upper(encode({}, 'hex') COLLATE \"C\")", if data_type == "bytea" { column } else { text })
     }
 
     fn columns_query(&self, table: &str) -> String {

@@ -48,7 +48,7 @@ pub fn servers(action: &str, folder: &Path) -> Command {
     command
 }
 
-/// One PostgreSQL server or one broker. It ends when this is dropped.
+/// One database server or one broker. It ends when this is dropped.
 pub struct Server {
     pub folder: PathBuf,
 }

@@ -1,0 +1,1 @@
+//! What only MySQL and MariaDB do, as a source or a target.
