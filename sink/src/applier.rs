@@ -114,10 +114,15 @@ impl Applier {
                         continue;
                     }
                 };
-                let has_old = matches!(change.kind, ChangeKind::Update | ChangeKind::Delete);
-                let has_new = !matches!(change.kind, ChangeKind::Delete | ChangeKind::Truncate);
+                let has_old = matches!(change.kind, ChangeKind::Update | ChangeKind::Delete | ChangeKind::Cascade);
+                let has_new = match change.kind {
+                    ChangeKind::Cascade => change.new.width() > 0,
+                    kind => !matches!(kind, ChangeKind::Delete | ChangeKind::Truncate),
+                };
+                let lacks_reference = |rows: &Layout| rows.cascade(change).is_none();
                 if (change.old.width(), change.new.width())
                     != (table.width * usize::from(has_old), table.width * usize::from(has_new))
+                    || change.kind == ChangeKind::Cascade && table.rows.as_ref().is_some_and(lacks_reference)
                 {
                     let name = self.record(change.table)?.definition.table_name();
                     return Err(Error::stop(format!("the log has a row of {name} that does not fit its definition")));
@@ -195,7 +200,7 @@ impl Applier {
             return Ok(());
         }
         self.open_for(entries).await?;
-        if !entries.iter().any(|entry| self.meets_parked(entry)) {
+        if !entries.iter().any(|entry| self.needs_care(entry)) {
             let mut writes = self.plan_rows(entries);
             writes.append(&mut self.plan_history(entries));
             match attempt(&mut *self.target, async |target| target.write(&writes).await).await? {

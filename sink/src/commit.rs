@@ -78,7 +78,7 @@ impl Applier {
             self.end_transaction(None).await?;
         }
         let (mut transactions, mut checkpoints) = (Vec::new(), vec![self.checkpoint.clone()]);
-        for group in groups.iter().take_while(|group| !group.entries().iter().any(|entry| self.meets_parked(entry))) {
+        for group in groups.iter().take_while(|group| !group.entries().iter().any(|entry| self.needs_care(entry))) {
             let next = self.checkpoint_after(group.ends);
             let mut writes = vec![self.store.checkpoint_write(&checkpoints[transactions.len()].1, &next.1)];
             writes.append(&mut self.plan_rows(group.entries()));

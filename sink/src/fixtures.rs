@@ -1,7 +1,7 @@
 //! A source and a target in memory, with one table `(id, small, large)`, for property tests.
 
 use proptest::prelude::*;
-use txtrail_schemas::{Change, ChangeKind, Column, Definition, Kind, Row, Value, cells};
+use txtrail_schemas::{Change, ChangeKind, Column, Definition, Effect, Kind, Reference, Row, Value, cells};
 
 use crate::replica::{Layout, Planner};
 use crate::target::{Action, Existing, Expect, Structure, own_column};
@@ -40,11 +40,24 @@ pub struct Step {
     to: Option<[i64; 3]>,
     moves: bool,
     touches_large: bool,
+    /// Instead, the parent whose key is in `small` is deleted or gets another key.
+    cascades: bool,
 }
 
 pub fn steps() -> impl Strategy<Value = Vec<Step>> {
+    steps_with_cascades().prop_map(|steps| steps.into_iter().map(|step| Step { cascades: false, ..step }).collect())
+}
+
+pub fn steps_with_cascades() -> impl Strategy<Value = Vec<Step>> {
     let step = (0..6i64, prop::option::weighted(0.8, [0..6i64, 0..3, 0..100]), any::<bool>(), any::<bool>());
-    prop::collection::vec(step.prop_map(|(id, to, moves, touches_large)| Step { id, to, moves, touches_large }), 0..12)
+    let step = (step, prop::bool::weighted(0.2)).prop_map(|((id, to, moves, touches_large), cascades)| Step {
+        id,
+        to,
+        moves,
+        touches_large,
+        cascades,
+    });
+    prop::collection::vec(step, 0..12)
 }
 
 pub struct Source {
@@ -65,9 +78,25 @@ impl Source {
         Self { keyed, rows: Vec::new() }
     }
 
+    fn definition(&self) -> Definition {
+        let columns =
+            NAMES.iter().zip(0..).map(|(name, id)| Column { id, ..own_column((*name).into(), Kind::Int64, None) });
+        let (parent, parent_columns, folded) = Default::default();
+        let (on_delete, on_update) = (Effect::Cascade, Effect::Cascade);
+        let references = vec![Reference { columns: vec![1], parent, parent_columns, on_delete, on_update, folded }];
+        Definition { references, ..definition(columns.collect(), self.keyed.then_some(0).into_iter().collect()) }
+    }
+
+    fn cascade(&mut self, from: i64, to: Option<i64>) -> Option<Change> {
+        self.rows.retain_mut(|row| row[1] != from || to.map(|to| row[1] = to).is_some());
+        let (definition, to) = (self.definition(), to.map(|to| [Value::Integer(to)]));
+        let [old, new] =
+            definition.references[0].cascade(&definition, &[Value::Integer(from)], to.as_ref().map(|it| &it[..]))?;
+        Some(change(ChangeKind::Cascade, old, new))
+    }
+
     pub fn layout(&self, loading: Option<bool>, in_order: bool) -> Layout {
-        let columns = NAMES.map(|name| own_column(name.into(), Kind::Int64, None)).into();
-        let definition = definition(columns, self.keyed.then_some(0).into_iter().collect());
+        let definition = self.definition();
         let unique_keys = self.keyed.then(|| vec!["id".into()]).into_iter().collect();
         Layout::new(
             &definition.table_name(),
@@ -81,6 +110,9 @@ impl Source {
 
     /// With a key, old rows have only that, and new ones lack a large value that was not touched.
     pub fn step(&mut self, step: &Step) -> Option<Change> {
+        if step.cascades {
+            return self.cascade(step.id % 3, step.to.filter(|_| step.moves).map(|[_, small, _]| small));
+        }
         let Some(at) = self.rows.iter().position(|row| row[0] == step.id) else {
             let new = step.to.map(|[_, small, large]| [step.id, small, large])?;
             self.rows.push(new);
@@ -154,6 +186,10 @@ impl Model {
     }
 
     fn run(&mut self, action: Action, by: &[(usize, i64)], set: &[(usize, i64)]) -> bool {
+        if let [(1, parent)] = by {
+            self.0.retain_mut(|row| row[1] != *parent || set.first().map(|&(_, to)| row[1] = to).is_some());
+            return true;
+        }
         let by = if action == Action::Upsert { &set[..1] } else { by };
         let found = self.0.iter().position(|row| by.iter().all(|&(place, value)| row[place] == value));
         let row = match (action, found) {

@@ -5,6 +5,7 @@
 
 mod applier;
 mod batch;
+mod cascade;
 mod commit;
 mod history;
 mod input;

@@ -22,8 +22,12 @@ enum Part {
 
 impl Applier {
     pub async fn search(&mut self, entries: &[Entry]) -> Result<()> {
-        self.search_part(entries, Part::Rows).await?;
+        self.search_rows(entries).await?;
         self.search_part(entries, Part::History).await
+    }
+
+    pub async fn search_rows(&mut self, entries: &[Entry]) -> Result<()> {
+        self.search_part(entries, Part::Rows).await
     }
 
     async fn search_part(&mut self, mut rest: &[Entry], part: Part) -> Result<()> {
@@ -32,12 +36,14 @@ impl Applier {
             let mut slice = &rest[..size.min(rest.len())];
             self.open_for(slice).await?;
             if part == Part::Rows {
-                slice = &slice[..slice.iter().position(|entry| self.meets_parked(entry)).unwrap_or(slice.len())];
+                slice = &slice[..slice.iter().position(|entry| self.needs_care(entry)).unwrap_or(slice.len())];
             }
             self.place = first.place();
             if slice.is_empty() {
-                for entry in self.absorb_parked(first).await? {
-                    self.apply_one(&entry, None, &mut repaired).await?;
+                if first.change.kind == ChangeKind::Cascade {
+                    self.cascade(first, &mut repaired).await?;
+                } else {
+                    self.apply_absorbing(first, &mut repaired).await?;
                 }
                 (rest, size) = (&rest[1..], size.min(64));
                 continue;
@@ -121,17 +127,26 @@ impl Applier {
         Ok(Err(error))
     }
 
-    async fn apply_one(&mut self, entry: &Entry, known: Option<Error>, repaired: &mut usize) -> Result<()> {
+    pub async fn apply_absorbing(&mut self, entry: &Entry, repaired: &mut usize) -> Result<()> {
+        for entry in self.absorb_parked(entry).await? {
+            self.apply_one(&entry, None, repaired).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn apply_one(&mut self, entry: &Entry, known: Option<Error>, repaired: &mut usize) -> Result<()> {
         let Err(error) = self.apply_repairing(entry, known, repaired).await? else { return Ok(()) };
-        // A load's rows have no replica yet to be retried on.
-        let loading = self.layout_for(entry).is_some_and(|layout| layout.loading);
+        // A load's rows have no replica yet to be retried on, and a cascade would later reach other rows.
+        let cascades = entry.change.kind == ChangeKind::Cascade;
+        let can_wait = !cascades && !self.layout_for(entry).is_some_and(|layout| layout.loading);
         match self.config.on_error {
-            OnError::Park if !loading => self.park(entry, &error).await,
+            OnError::Park if can_wait => self.park(entry, &error).await,
             OnError::Park | OnError::Suspend => {
                 self.suspend(entry.change.table, &self.refusal(entry, "apply", error).summary()).await
             }
             OnError::Stop => {
                 let help = match error.kind() {
+                    _ if cascades => "mend the target's table and start again, or set on_error = \"suspend\"",
                     ErrorKind::Missing => {
                         "put the row back and start again; or set on_error = \"suspend\", and run `txtrail reload` on the table"
                     }

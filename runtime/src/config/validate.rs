@@ -64,6 +64,13 @@ impl Config {
         require(!deletes || sink.writes(Output::Replica), at, "truncate = \"deletes\" needs \"replica\" in write")?;
         let names = [&sink.schema, &sink.ct.schema, &sink.acd.schema].into_iter().flatten().chain(sink.rename.values());
         require(names.into_iter().all(|name| !name.is_empty()), at, "this sink has an empty schema or table name")?;
+        let has_schema = [&sink.schema, &sink.ct.schema, &sink.acd.schema].iter().any(|schema| schema.is_some())
+            || sink.rename.values().any(|name| name.contains('.'));
+        require(
+            !has_schema || !matches!(sink.url(), Ok(Url::Sqlite(_))),
+            at,
+            "SQLite has no schemas; take this sink's schema settings out, and rename to names without a dot",
+        )?;
         let onto_itself = sink.url == self.source.url && sink.schema.is_none() && sink.rename.is_empty();
         require(
             !onto_itself || !sink.writes(Output::Replica),

@@ -26,9 +26,13 @@ pub struct Layout {
 impl Layout {
     pub fn new(headers: &[Column], definition: &Definition, placed: &Placed, structure: &Structure) -> Result<Self> {
         let field = |name: &str, column: &Column| -> Result<_> {
-            let position = structure.columns.iter().position(|existing| existing.name == name).ok_or_else(|| {
-                Error::stop(format!("the history table {} has no column {name}", placed.name)).help("add it again")
-            })?;
+            let position = structure
+                .columns
+                .iter()
+                .position(|existing| structure.same_name(&existing.name, name))
+                .ok_or_else(|| {
+                    Error::stop(format!("the history table {} has no column {name}", placed.name)).help("add it again")
+                })?;
             Ok((position, Field { column: structure.columns[position].clone(), values: column.data_type.clone() }))
         };
         let mut fields: Vec<_> =

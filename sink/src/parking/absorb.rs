@@ -5,7 +5,7 @@
 use txtrail_schemas::{Change, ChangeKind, Row};
 
 /// A change as the rows before and after it; either may be absent.
-fn from_rows(like: &Change, old: Option<&Row>, new: Option<Row>) -> Option<Change> {
+pub fn from_rows(like: &Change, old: Option<&Row>, new: Option<Row>) -> Option<Change> {
     let kind = match (old, &new) {
         (None, None) => return None,
         (None, Some(_)) => ChangeKind::Insert,

@@ -1,8 +1,10 @@
 //! Sets aside the changes that a replica refuses, and keeps them from ever undoing a later one.
 
 mod absorb;
+mod cascade;
 mod command;
 mod tables;
+mod text;
 
 use std::rc::Rc;
 
@@ -10,6 +12,7 @@ use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{Change, ChangeKind, Definition, Row, Value};
 use uuid::Uuid;
 
+pub use cascade::Reached;
 pub use command::{ParkedChanges, Selection};
 pub use tables::{ParkedChange, Parking};
 
@@ -27,7 +30,7 @@ impl Applier {
     fn parked_pointers(&self, entry: &Entry) -> [Option<Uuid>; 2] {
         let change = &entry.change;
         let found = self.parking.pointers_of(change.table).and_then(|parked| Some((parked, self.layout_for(entry)?)));
-        let Some((parked, layout)) = found.filter(|_| change.kind != ChangeKind::Load) else { return [None; 2] };
+        let Some((parked, layout)) = found.filter(|_| change.kind.is_numbered()) else { return [None; 2] };
         [old_row(change), new_row(change)]
             .map(|row| Some(pointer(change.table, &layout.identity, row?)).filter(|it| parked.contains(it)))
     }
@@ -113,7 +116,7 @@ impl Applier {
                 match stored.map_or_else(fill, |(name, text)| (name.is_some(), text.clone())) {
                     (false, _) => Value::Unchanged.put(&mut row),
                     (true, None) => Value::Null.put(&mut row),
-                    (true, Some(text)) if Value::put_parsed(column.data_type.kind, text.as_bytes(), &mut row) => {}
+                    (true, Some(text)) if text::parse(&text, column.data_type.kind, &mut row) => {}
                     (true, Some(_)) => {
                         let why = format!(
                             "parked operation {} has a value for {} that is no {}",

@@ -227,7 +227,7 @@ impl Parking {
                     line.iter().enumerate().filter(|(_, (_, value))| *value != Value::Unchanged)
                 {
                     (slots[at], slots[COLUMNS_A_LINE + at]) =
-                        (Some(column.name.clone()), value.to_text(column.data_type.kind));
+                        (Some(column.name.clone()), super::text::print(*value, column.data_type.kind));
                 }
                 self.values.add(
                     writes,

@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use foldhash::HashMap;
 use txtrail_runtime::{Error, Result};
-use txtrail_schemas::{Definition, Row, TableName, Value};
+use txtrail_schemas::{Change, Definition, Row, TableName, Value};
 
-use crate::target::{Action, Expect, Field, Statement, Structure, Write};
+use crate::target::{Action, Existing, Expect, Field, Statement, Structure, Write};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Order {
@@ -40,6 +40,8 @@ pub struct Layout {
     pub clear: Rc<Statement>,
     /// Of a row that must not be there.
     pub absent: Rc<Statement>,
+    /// One for each of the definition's references.
+    cascades: Vec<Cascade>,
     table: TableName,
     /// One for each column of the definition.
     fields: Vec<Field>,
@@ -56,6 +58,26 @@ pub struct Update {
     places: Rc<[usize]>,
 }
 
+/// What a foreign key does to the table.
+pub struct Cascade {
+    /// Of its columns, rising.
+    pub places: Vec<usize>,
+    pub delete: Rc<Statement>,
+    pub update: Rc<Statement>,
+}
+
+impl Cascade {
+    fn new(table: &TableName, places: Vec<usize>, fields: &[Field], folded: bool, order: Order) -> Self {
+        let by: Vec<_> = places.iter().map(|&place| fields[place].clone()).collect();
+        let statement = |action, set, in_order| {
+            Rc::new(Statement { in_order, folded, ..Statement::new(table, action, by.clone(), set) })
+        };
+        let delete = statement(Action::Delete(Expect::Any), Vec::new(), matches!(order, Order::Own | Order::Shared));
+        // One may move the rows on that the one before it has moved.
+        Self { places, delete, update: statement(Action::Update(Expect::Any), by.clone(), true) }
+    }
+}
+
 impl Layout {
     /// `loading` says, for a table that a load fills, whether its key is built.
     pub fn new(
@@ -65,19 +87,23 @@ impl Layout {
         loading: Option<bool>,
         in_order: bool,
     ) -> Result<Self> {
+        structure.tell_apart(definition)?;
         let field = |column: &txtrail_schemas::Column| {
             let existing = structure.column(&column.name).ok_or_else(|| {
                 Error::stop(format!("the replica {table} has no column {}", column.name))
                     .help("add it there, or leave it out with exclude_columns")
             })?;
-            Ok(Field { column: existing.clone(), values: column.data_type.clone() })
+            Ok(Field {
+                column: Existing { name: column.name.clone(), ..existing.clone() },
+                values: column.data_type.clone(),
+            })
         };
         let fields: Vec<_> = definition.columns.iter().map(field).collect::<Result<_>>()?;
         let written: Vec<_> = (0..fields.len()).filter(|&place| !fields[place].column.generated).collect();
         let (keyed, key): (_, Vec<_>) =
             (definition.has_usable_key(), definition.key_columns().map(|it| it.name.clone()).collect());
-        let is_key =
-            |names: &Vec<String>| keyed && names.len() == key.len() && names.iter().all(|name| key.contains(name));
+        let in_key = |name: &String| key.iter().any(|it| structure.same_name(it, name));
+        let is_key = |names: &Vec<String>| keyed && names.len() == key.len() && names.iter().all(in_key);
         let linked = structure.has_triggers || !structure.links.is_empty();
         let plain = !linked && structure.columns.iter().filter(|it| !it.generated).count() == written.len();
         let order = match &structure.unique_keys[..] {
@@ -108,7 +134,12 @@ impl Layout {
         };
         let delete = |expect| statement(Action::Delete(expect), &identity, &[]);
         let insert = statement(if loading.is_some() && keyed { Action::Upsert } else { Action::Insert }, &[], &written);
+        let cascades = definition.references.iter().map(|reference| {
+            let places = (0..fields.len()).filter(|&place| reference.columns.contains(&definition.columns[place].id));
+            Cascade::new(table, places.collect(), &fields, reference.folded, order)
+        });
         let mut layout = Self {
+            cascades: cascades.filter(|cascade| !cascade.places.is_empty()).collect(),
             order,
             links: structure.links.clone(),
             loading: loading.is_some(),
@@ -134,6 +165,16 @@ impl Layout {
 
     pub fn fields(&self) -> impl Iterator<Item = &Field> {
         self.written.iter().map(|&place| &self.fields[place])
+    }
+
+    pub fn field(&self, place: usize) -> &Field {
+        &self.fields[place]
+    }
+
+    /// The statements of the foreign key whose columns the change names.
+    pub fn cascade(&self, change: &Change) -> Option<&Cascade> {
+        let named = || change.old.values().enumerate().filter(|(_, value)| *value != Value::Unchanged);
+        self.cascades.iter().find(|cascade| named().map(|(place, _)| place).eq(cascade.places.iter().copied()))
     }
 
     pub fn put_row(&self, write: &mut Write, row: &Row) {

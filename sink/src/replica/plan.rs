@@ -41,6 +41,11 @@ impl<'a> Planner<'a> {
             deletes: Write::new(&layout.delete),
         });
         match layout.order {
+            // It may reach any row, so nothing is netted or counted across it.
+            _ if change.kind == ChangeKind::Cascade => {
+                lane.finish();
+                in_order(layout, change, &mut lane.writes);
+            }
             Order::Netted => lane.add_netted(change),
             Order::Counted => lane.add_counted(change),
             Order::Own | Order::Shared => in_order(layout, change, &mut lane.writes),
@@ -52,9 +57,8 @@ impl<'a> Planner<'a> {
         lanes.sort_unstable_by_key(|(table, _)| *table);
         let mut writes = Vec::new();
         for (_, mut lane) in lanes {
-            lane.drain();
+            lane.finish();
             writes.append(&mut lane.writes);
-            writes.extend(Some(lane.deletes).filter(|deletes| deletes.rows > 0));
         }
         writes.extend(self.shared);
         writes
@@ -67,6 +71,13 @@ impl<'a> Lane<'a> {
             self.layout.put_row(Write::last_of(&mut self.writes, &self.layout.insert), row);
         }
         self.net.drain(self.layout, &mut self.writes);
+    }
+
+    fn finish(&mut self) {
+        self.drain();
+        if self.deletes.rows > 0 {
+            self.writes.push(std::mem::replace(&mut self.deletes, Write::new(&self.layout.delete)));
+        }
     }
 
     fn add_netted(&mut self, change: &'a Change) {
@@ -123,7 +134,7 @@ impl<'a> Lane<'a> {
     }
 }
 
-fn in_order(layout: &Layout, Change { kind, old, new, .. }: &Change, writes: &mut Vec<Write>) {
+fn in_order(layout: &Layout, change @ Change { kind, old, new, .. }: &Change, writes: &mut Vec<Write>) {
     match kind {
         ChangeKind::Insert | ChangeKind::Load => layout.put_row(Write::last_of(writes, &layout.insert), new),
         ChangeKind::Delete => layout.put_identity(Write::last_of(writes, &layout.delete), old),
@@ -132,7 +143,13 @@ fn in_order(layout: &Layout, Change { kind, old, new, .. }: &Change, writes: &mu
                 layout.put_update(Write::last_of(writes, &update.statement), &update, old, new);
             }
         }
-        ChangeKind::Truncate | ChangeKind::Cascade => {}
+        ChangeKind::Cascade => {
+            let Some(cascade) = layout.cascade(change) else { return };
+            let out =
+                Write::last_of(writes, if new.width() == 0 { &cascade.delete } else { &cascade.update }).add_row();
+            [old, new].iter().filter(|row| row.width() > 0).for_each(|row| row.put_places(&cascade.places, out));
+        }
+        ChangeKind::Truncate => {}
     }
 }
 
@@ -141,13 +158,13 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::fixtures::{Model, Source, seeded, steps};
+    use crate::fixtures::{Model, Source, seeded, steps, steps_with_cascades};
 
     proptest! {
         #![proptest_config(seeded(2000))]
 
         #[test]
-        fn a_planned_batch_equals_its_changes_in_order(before in steps(), batch in steps(), keyed: bool, in_order: bool) {
+        fn a_planned_batch_equals_its_changes_in_order(before in steps(), batch in steps_with_cascades(), keyed: bool, in_order: bool) {
             let mut source = Source::new(keyed);
             before.iter().for_each(|step| drop(source.step(step)));
             let (mut target, layout) = (Model::new(&source), source.layout(None, in_order));

@@ -4,7 +4,7 @@ use txtrail_runtime::config::{OnDrop, OnExistingRows, Output};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Define, Definition, TableId, TableName};
 
-use super::names::fit;
+use super::names::{fit, same};
 use super::{Placed, Record, State, key_of, replica};
 use crate::applier::Applier;
 use crate::replica::Layout;
@@ -101,6 +101,7 @@ impl Applier {
             columns: replica::columns(definition, self.target.computes()),
             key: key_of(definition),
             created: false,
+            lookups: Vec::new(),
         }))
     }
 
@@ -112,6 +113,8 @@ impl Applier {
         reloading: bool,
     ) -> Result<bool> {
         let (structure, name) = (self.structure(&placed.name).await?, placed.name.clone());
+        let ids = |placed: &Placed| placed.columns.iter().map(|column| column.id).collect::<Vec<_>>();
+        let ids_before = ids(placed);
         let replica::Steps { steps, rekeys } =
             replica::steps(placed, definition, &structure, self.target.computes(), reloading);
         for step in &steps {
@@ -131,6 +134,17 @@ impl Applier {
                 _ => self.alter(&name, step).await?,
             }
         }
+        let reshaped = ids(placed) != ids_before;
+        if reshaped
+            && placed.created
+            && let Some(step) = replica::order(placed, &self.structure(&name).await?)
+        {
+            self.alter(&name, &step).await?;
+        }
+        // An index goes with its column.
+        if reshaped || !steps.is_empty() {
+            placed.lookups.clear();
+        }
         Ok(rekeys)
     }
 
@@ -144,6 +158,7 @@ impl Applier {
         let columns: Vec<_> = definition.columns.iter().chain(&definition.computed).collect();
         for placed in record.placements() {
             let old_key = placed.key.take();
+            placed.lookups.clear();
             let mut ids = Vec::new();
             for (column, unmatched) in placed.columns.iter_mut().zip(1..) {
                 let id = columns.iter().find(|new| new.name == column.name).map_or(-unmatched, |new| new.id);
@@ -188,8 +203,7 @@ impl Applier {
     /// Moves the tables of whichever other source table had this name out of the way, under numbered names.
     async fn claim(&mut self, name: &TableName, claimant: &Definition) -> Result<()> {
         let outputs = [Output::Replica, Output::Ct, Output::Acd];
-        let folds = self.target.folds_table_names();
-        let is_it = |it: &TableName| it == name || folds && it.to_string().eq_ignore_ascii_case(&name.to_string());
+        let is_it = |it: &TableName| same(&*self.target, it, name);
         let has = |it: &Record| [&it.replica, &it.ct, &it.acd].into_iter().flatten().any(|placed| is_it(&placed.name));
         let awaits = |it: &Record| {
             it.replica.is_none()

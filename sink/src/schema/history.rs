@@ -23,7 +23,8 @@ pub fn steps(
     max_bytes: usize,
 ) -> Vec<Ddl> {
     let mut names: Vec<_> = structure.columns.iter().map(|column| column.name.clone()).collect();
-    placed.columns.retain(|column| names.contains(&column.name) || definition.column(column.id).is_some());
+    let among = |names: &[String], name: &str| names.iter().any(|it| structure.same_name(it, name));
+    placed.columns.retain(|column| among(&names, &column.name) || definition.column(column.id).is_some());
     let (before, mut later) = (placed.columns.clone(), Vec::new());
     let mut added = Vec::new();
     for column in &definition.columns {
@@ -48,17 +49,17 @@ pub fn steps(
     }
 
     // One that the table has though txtrail did not put it there is used as it is.
-    let known = |name: &String| before.iter().any(|column| column.name == *name);
+    let known = |name: &String| before.iter().any(|column| structure.same_name(&column.name, name));
     let (adopted, mut added): (Vec<_>, Vec<_>) =
-        added.into_iter().partition(|it| names.contains(&it.name) && !known(&it.name));
+        added.into_iter().partition(|it| among(&names, &it.name) && !known(&it.name));
     added.retain(|_| follows.adds);
     let live = placed.columns.iter().filter(|it| definition.column(it.id).is_some());
     let taken: Vec<_> = live.chain(&added).map(|column| column.name.clone()).collect();
     names.extend(taken.iter().chain(definition.columns.iter().map(|it| &it.name)).cloned());
-    for dropped in placed.columns.iter_mut().filter(|it| definition.column(it.id).is_none() && taken.contains(&it.name))
+    for dropped in placed.columns.iter_mut().filter(|it| definition.column(it.id).is_none() && among(&taken, &it.name))
     {
         let numbered =
-            (1..).map(|number| fit(&dropped.name, &format!("_{number}"), max_bytes)).find(|name| !names.contains(name));
+            (1..).map(|number| fit(&dropped.name, &format!("_{number}"), max_bytes)).find(|name| !among(&names, name));
         dropped.name = numbered.expect("numbers do not run out");
         names.push(dropped.name.clone());
     }
@@ -83,7 +84,7 @@ mod tests {
     use crate::target::own_column;
 
     fn definitions() -> impl Strategy<Value = Definition> {
-        let names = Just(["a", "b", "c", "a_1"]).prop_shuffle();
+        let names = prop_oneof![Just(["a", "b", "c", "a_1"]), Just(["A", "b", "C", "A_1"])].prop_shuffle();
         let kinds = prop::collection::vec(
             prop::option::of(prop::sample::select(&[Kind::Int32, Kind::Int64, Kind::Text][..])),
             4,
@@ -103,12 +104,12 @@ mod tests {
 
         #[test]
         fn no_column_is_lost_and_each_holds_what_it_gets(definitions in prop::collection::vec(definitions(), 1..5)) {
-            let mut placed = Placed { name: TableName::new("s", "t"), columns: Vec::new(), key: None, created: true };
+            let mut placed = Placed { name: TableName::new("s", "t"), columns: Vec::new(), key: None, created: true, lookups: Vec::new() };
             let mut table: Vec<Column> = Vec::new();
             for definition in &definitions {
                 let found = structure(table.iter().map(|column| &*column.name));
                 for step in steps(&mut placed, definition, &found, Follows { adds: true, alters: true }, 63) {
-                    let at = |name: &str| table.iter().position(|column| column.name == name);
+                    let at = |name: &str| table.iter().position(|column| column.name.eq_ignore_ascii_case(name));
                     match step {
                         Ddl::AddColumn(column) if at(&column.name).is_none() => table.push(column),
                         Ddl::RenameColumn { from, to } if at(&to).is_none() => {

@@ -55,7 +55,13 @@ impl Applier {
                 tracing::warn!("the replica of {} goes without its generated columns: {why}", definition.table_name());
             }
         }
-        Ok(Placed { name, columns: replica::columns(definition, self.target.computes()), key: None, created: true })
+        Ok(Placed {
+            name,
+            columns: replica::columns(definition, self.target.computes()),
+            key: None,
+            created: true,
+            lookups: Vec::new(),
+        })
     }
 
     pub(super) async fn add_key(&mut self, placed: &mut Placed, definition: &Definition) -> Result<()> {
@@ -69,11 +75,14 @@ impl Applier {
         Ok(())
     }
 
-    /// Before the first change reaches a shadow, which needs the key to find its row.
+    /// Before the first change reaches a shadow, which needs the key or a lookup to find its rows.
     pub async fn index_shadow(&mut self, table: TableId) -> Result<()> {
         let mut record = self.record(table)?;
         if let Some(shadow) = &mut record.shadow {
-            self.add_key(shadow, &record.definition).await?;
+            if shadow.key.is_none() {
+                self.add_key(shadow, &record.definition).await?;
+            }
+            self.add_lookups(shadow, &record.definition).await?;
         }
         self.save(record).await
     }
@@ -95,8 +104,8 @@ impl Applier {
                 continue;
             };
             for link in self.target.inspect(&name).await?.unwrap_or_default().links {
-                let owner =
-                    self.records.values().find(|it| it.replica.as_ref().is_some_and(|replica| replica.name == link));
+                let is_it = |replica: &Placed| names::same(&*self.target, &replica.name, &link);
+                let owner = self.records.values().find(|it| it.replica.as_ref().is_some_and(is_it));
                 open.extend(owner.map(|it| it.definition.id).filter(|&id| group.insert(id)));
             }
         }
@@ -171,8 +180,11 @@ impl Applier {
             if let Err(error) = &outcome {
                 self.report_suspension(&record.definition, &error.summary());
             } else {
-                if let Some(replica) = record.replica.as_mut().filter(|_| rekeyed.contains(&record.definition.id)) {
-                    self.add_key(replica, &record.definition).await?;
+                if let Some(replica) = &mut record.replica {
+                    if rekeyed.contains(&record.definition.id) {
+                        self.add_key(replica, &record.definition).await?;
+                    }
+                    self.add_lookups(replica, &record.definition).await?;
                 }
                 record.loaded = true;
                 tracing::info!("the replica of {} is loaded", record.definition.table_name());

@@ -3,6 +3,7 @@
 mod define;
 mod history;
 mod loads;
+mod lookups;
 mod names;
 mod open;
 mod replica;
@@ -54,6 +55,9 @@ pub struct Placed {
     pub key: Option<(Vec<i32>, bool)>,
     /// txtrail created it.
     pub created: bool,
+    /// The ids of the columns of each foreign key whose cascades have an index.
+    #[serde(default)]
+    pub lookups: Vec<Vec<i32>>,
 }
 
 impl Placed {
@@ -80,7 +84,7 @@ fn key_names(definition: &Definition) -> Vec<String> {
 /// Steps that rename columns, through passing names where one takes the name that another gives up.
 fn renames(pairs: Vec<(String, String)>) -> Vec<crate::target::Ddl> {
     let step = |from, to| crate::target::Ddl::RenameColumn { from, to };
-    if !pairs.iter().any(|(_, to)| pairs.iter().any(|(from, _)| from == to)) {
+    if !pairs.iter().any(|(_, to)| pairs.iter().any(|(from, _)| from.eq_ignore_ascii_case(to))) {
         return pairs.into_iter().map(|(from, to)| step(from, to)).collect();
     }
     let passing = |place| format!("txtrail_renaming_{place}");

@@ -30,6 +30,11 @@ pub fn wanted(config: &SinkConfig, target: &dyn Target, definition: &Definition,
     target.place(own_schema.or(schema), &source.schema, fit(name, &target.fold(suffix), target.max_name_bytes()))
 }
 
+/// Whether the target takes them for one table.
+pub fn same(target: &dyn Target, one: &TableName, other: &TableName) -> bool {
+    one == other || target.folds_table_names() && one.to_string().eq_ignore_ascii_case(&other.to_string())
+}
+
 /// Beside the replica, so that it gets that schema's default privileges.
 pub fn shadow(replica: &TableName) -> TableName {
     TableName::new(&replica.schema, format!("txtrail_load_{}", &uuid::Uuid::new_v4().simple().to_string()[..16]))

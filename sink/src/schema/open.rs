@@ -18,7 +18,7 @@ pub struct Table {
     pub width: usize,
     /// The replica or the shadow.
     pub rows: Option<Layout>,
-    /// A load has filled the shadow so far, and its key is not built yet.
+    /// A load has filled the shadow so far, and its key or a lookup is not built yet.
     pub unindexed: bool,
     pub ct: Option<ChangeTable>,
     pub acd: Option<AcdTable>,
@@ -85,8 +85,9 @@ impl Applier {
             opened.acd = Some(AcdTable::new(layout, &record.definition, &self.config.acd));
         }
         opened.rows = self.open_rows(&mut record).await?;
-        opened.unindexed =
-            record.definition.has_usable_key() && record.shadow.as_ref().is_some_and(|shadow| shadow.key.is_none());
+        opened.unindexed = record.shadow.as_ref().is_some_and(|shadow| {
+            record.definition.has_usable_key() && shadow.key.is_none() || shadow.unserved(&record.definition).is_some()
+        });
         self.save(record).await?;
         self.tables.insert(table, opened);
         Ok(())
@@ -104,6 +105,9 @@ impl Applier {
                 self.report_suspension(&record.definition, &format!("its replica {name} is missing from the target"));
                 return Ok(None);
             };
+            if let Some(replica) = &mut record.replica {
+                self.add_lookups(replica, &record.definition).await?;
+            }
             if !self.divert_if_linked(record, &structure).await? {
                 return Layout::new(
                     &name,
@@ -131,8 +135,10 @@ impl Applier {
             }
             _ => (&mut record.acd, acd::headers(&*self.target), self.config.acd.ddl, self.config.acd.ddl),
         };
+        let names = Structure { cased_names: self.target.has_cased_columns(), ..Structure::default() };
+        names.tell_apart(definition)?;
         if let Some(clash) =
-            definition.columns.iter().find(|column| headers.iter().any(|header| header.name == column.name))
+            definition.columns.iter().find(|column| headers.iter().any(|it| names.same_name(&it.name, &column.name)))
         {
             return Err(Error::stop(format!(
                 "{} has a column {}, which is also a header of its history",
@@ -161,6 +167,7 @@ impl Applier {
             columns: Vec::new(),
             key: key_of(definition),
             created: false,
+            lookups: Vec::new(),
         });
         let follows = Follows { adds: adds == config::Ddl::Apply, alters: alters == config::Ddl::Apply };
         let mut steps: Vec<_> =
@@ -193,6 +200,6 @@ impl Applier {
         if output == Output::Ct {
             self.alter(name, &Ddl::AddIndex(vec![headers[0].name.clone()])).await?;
         }
-        Ok(Placed { name: name.clone(), columns, key: None, created: true })
+        Ok(Placed { name: name.clone(), columns, key: None, created: true, lookups: Vec::new() })
     }
 }

@@ -15,6 +15,17 @@ pub fn columns(definition: &Definition, computes: bool) -> Vec<Column> {
     columns
 }
 
+/// The step that puts the table's columns in the source's order, if they are not. Its users' own come last.
+pub fn order(placed: &Placed, structure: &Structure) -> Option<Ddl> {
+    let place = |name: &String| placed.columns.iter().position(|column| structure.same_name(&column.name, name));
+    let mut names: Vec<_> = structure.columns.iter().map(|column| column.name.clone()).collect();
+    if names.iter().filter_map(place).is_sorted() {
+        return None;
+    }
+    names.sort_by_key(|name| place(name).unwrap_or(usize::MAX));
+    Some(Ddl::Order(names))
+}
+
 pub struct Steps {
     pub steps: Vec<Ddl>,
     /// Its key was dropped, or never fitted; the new one is to be built once the rows are right.
@@ -40,8 +51,8 @@ pub fn steps(
     };
     let mut kept: Vec<_> =
         placed.columns.iter().filter_map(|old| Some((old, wanted.iter().find(|new| survives(old, new))?))).collect();
-    if reloading && placed.created {
-        // A column can only be added at the end, so those after one that is out of place are made again.
+    if reloading && placed.created && computes {
+        // Generated columns cannot be moved, so those after one that is out of place are made again.
         kept.truncate(kept.iter().zip(&wanted).take_while(|((_, new), due)| new.id == due.id).count());
     }
     let is_kept = |id: i32| kept.iter().any(|(old, _)| old.id == id);
@@ -62,7 +73,7 @@ pub fn steps(
     let retyped = kept.iter().filter(|(old, new)| old.data_type.native != new.data_type.native && follows(old));
     steps.extend(retyped.map(|(_, new)| Ddl::Retype((*new).clone())));
     for column in wanted.iter().filter(|new| !is_kept(new.id)) {
-        if !has(&column.name) || placed.columns.iter().any(|old| old.name == column.name) {
+        if !has(&column.name) || placed.columns.iter().any(|old| structure.same_name(&old.name, &column.name)) {
             steps.push(Ddl::AddColumn(column.clone()));
         } else if column.fill.is_some() && !reloading {
             steps.push(Ddl::Fill(column.clone()));

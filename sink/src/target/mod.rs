@@ -1,20 +1,20 @@
 //! What the sink needs of a database. A target holds its SQL, its types and its bulk path, and decides nothing.
 
 mod postgres;
+mod sqlite;
 
 use std::rc::Rc;
 
 use async_trait::async_trait;
 use txtrail_runtime::config::{SinkConfig, Url};
-use txtrail_runtime::{ErrorKind, Result};
-use txtrail_schemas::{Column, DataType, Kind, Row, TableName, Value};
+use txtrail_runtime::{Error, ErrorKind, Result};
+use txtrail_schemas::{Column, DataType, Definition, Kind, Row, TableName, Value};
 
 pub async fn open(pipeline: &str, config: &SinkConfig) -> Result<Box<dyn Target>> {
     match config.url()? {
         Url::Postgres(address) => Ok(Box::new(postgres::Postgres::open(address, pipeline, config).await?)),
         Url::MySql(_) => Err(txtrail_runtime::Error::config("this version has no MySQL target")),
-
-        Url::Sqlite(_) => Err(txtrail_runtime::Error::config("this version has no SQLite target")),
+        Url::Sqlite(path) => Ok(Box::new(sqlite::Sqlite::open(&path, config)?)),
     }
 }
 
@@ -31,6 +31,9 @@ pub struct Structure {
     pub links: Vec<TableName>,
     /// A foreign key deletes its rows with their parent's.
     pub cascades: bool,
+    /// As `Target::has_cased_columns`.
+    #[serde(default)]
+    pub cased_names: bool,
 }
 
 #[derive(Clone, Debug, Default, serde::Deserialize)]
@@ -46,7 +49,25 @@ pub struct Existing {
 
 impl Structure {
     pub fn column(&self, name: &str) -> Option<&Existing> {
-        self.columns.iter().find(|column| column.name == name)
+        self.columns.iter().find(|column| self.same_name(&column.name, name))
+    }
+
+    pub fn same_name(&self, one: &str, other: &str) -> bool {
+        if self.cased_names { one == other } else { one.eq_ignore_ascii_case(other) }
+    }
+
+    /// Fails if the table would take two of the source's columns for one.
+    pub fn tell_apart(&self, definition: &Definition) -> Result<()> {
+        let mut seen = foldhash::HashSet::default();
+        match definition.columns.iter().find(|it| !self.cased_names && !seen.insert(it.name.to_ascii_lowercase())) {
+            Some(twin) => Err(Error::stop(format!(
+                "{} has two columns called {}, in different case, which the target takes for one",
+                definition.table_name(),
+                twin.name
+            ))
+            .help("leave one out with exclude_columns")),
+            None => Ok(()),
+        }
     }
 }
 
@@ -100,6 +121,11 @@ impl Statement {
     pub fn fields(&self) -> impl Iterator<Item = &Field> + Clone {
         self.by.iter().chain(&self.set)
     }
+}
+
+/// Whether `folded` applies to a column with these values.
+pub fn folds(values: &DataType) -> bool {
+    matches!(values.kind, Kind::Text | Kind::Char)
 }
 
 /// A statement and its rows.
@@ -229,6 +255,11 @@ pub trait Target {
 
     /// Whether it takes `orders` and `Orders` for one table.
     fn folds_table_names(&self) -> bool;
+
+    /// Whether it takes `id` and `ID` for two columns.
+    fn has_cased_columns(&self) -> bool {
+        false
+    }
 
     /// Where a table of txtrail's own goes. A `public` one has its name from the interface.
     fn own_table(&self, name: &str, public: bool) -> TableName;

@@ -5,9 +5,9 @@ use txtrail_runtime::postgres::{identifier, literal, qualified};
 use txtrail_schemas::{Column, Kind, TableName};
 
 use super::Postgres;
-use super::sql::list;
+use super::sql::{fold, list};
 use super::types::ensure_schema;
-use crate::target::Ddl;
+use crate::target::{Ddl, folds};
 
 /// A table with checks that still wait for the commit cannot be altered. If one fails now, it may yet hold then.
 const RUN_WAITING_CHECKS: &str =
@@ -57,7 +57,8 @@ impl Postgres {
                 format!("{alter} DROP CONSTRAINT {constraint} {columns}")
             }
             Ddl::AddIndex(columns) => format!("CREATE INDEX ON {name} ({})", names(columns)),
-            Ddl::AddLookup { .. } | Ddl::Order(_) => return Ok(()),
+            Ddl::AddLookup { by, folded } => return self.add_lookup(table, by, *folded).await,
+            Ddl::Order(columns) => return self.order(table, columns).await,
             Ddl::AddColumn(column) if column.fill.is_some() => format!(
                 "{alter} ADD {} DEFAULT {}; {alter} ALTER {} DROP DEFAULT",
                 self.declaration(column).await?,
@@ -97,6 +98,25 @@ impl Postgres {
             None => String::new(),
         };
         Ok(format!("{} {native}{rest}", identifier(&column.name)))
+    }
+
+    async fn add_lookup(&mut self, table: &TableName, by: &[Column], folded: bool) -> Result<()> {
+        let (name, is_folded) = (qualified(table), |column: &Column| folded && folds(&column.data_type));
+        let printed = list(by, |it| {
+            format!("format('{}', {})", if is_folded(it) { "lower(rtrim(%I))" } else { "%I" }, literal(&it.name))
+        });
+        let served = format!(
+            "SELECT FROM pg_index WHERE indrelid = {}::regclass AND indisvalid AND indpred IS NULL AND ARRAY[{printed}] <@ ARRAY(
+                 SELECT replace(pg_get_indexdef(indexrelid, place, true), '::text', '')
+                 FROM generate_series(1, least({}, indnkeyatts)) place)",
+            literal(&name),
+            by.len()
+        );
+        if !self.session.rows(served).await?.is_empty() {
+            return Ok(());
+        }
+        let terms = list(by, |it| if is_folded(it) { fold(&identifier(&it.name)) } else { identifier(&it.name) });
+        self.run(format!("CREATE INDEX txtrail_lookup_{} ON {name} ({terms})", uuid::Uuid::new_v4().simple())).await
     }
 
     /// Its quoted name, and the clauses that let its columns be NULL again.

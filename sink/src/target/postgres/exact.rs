@@ -8,7 +8,7 @@ use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{Kind, cells};
 
 use super::bulk::TextArray;
-use super::{Postgres, sql};
+use super::{Postgres, foreign, sql};
 use crate::target::{Field, Replacement, Statement, Write};
 
 fn refusal(field: &Field, why: Option<Error>) -> Error {
@@ -30,11 +30,12 @@ impl Postgres {
             Kind::Json => stored == "json",
             _ => false,
         };
-        if wider || stored == "text" || values.native.is_empty() || self.types.same_engine && stored == values.native {
+        let is_own = values.native.is_empty() && values.kind != Kind::Any;
+        if wider || stored == "text" || is_own || self.types.same_engine && stored == values.native {
             return None;
         }
         let own = self.types.spell(values);
-        if stored == own && self.types.same_engine || values.enumeration.is_some() && own.ends_with(stored) {
+        if stored == own || self.types.same_engine && values.enumeration.is_some() && own.ends_with(stored) {
             return None;
         }
         let kept = format!("{text}::{stored}::text");
@@ -42,7 +43,7 @@ impl Postgres {
             Kind::Int16 | Kind::Int32 | Kind::Int64 | Kind::Decimal => format!("{kept}::numeric <> {text}::numeric"),
             Kind::Char => format!("rtrim({kept}) <> rtrim({text})"),
             Kind::Json => format!("{kept}::jsonb <> {text}::jsonb"),
-            Kind::Text | Kind::Enum => format!("{kept} <> {text}"),
+            Kind::Text | Kind::Enum | Kind::Set | Kind::Any => format!("{kept} <> {text}"),
             Kind::Array | Kind::Other if own.contains('.') => format!("{kept} <> {text}"),
             Kind::Array | Kind::Other => format!("{kept}::{own}::text <> {text}::{own}::text"),
             _ => format!("{kept}::{own} <> {text}::{own}"),
@@ -50,6 +51,9 @@ impl Postgres {
     }
 
     pub(super) async fn check_exact(&mut self, writes: impl Iterator<Item = &Write> + Clone) -> Result<()> {
+        if !self.types.same_engine {
+            writes.clone().try_for_each(foreign::check)?;
+        }
         let mut seen = foldhash::HashSet::<*const Statement>::default();
         for statement in writes.clone().map(|write| &write.statement).filter(|it| seen.insert(Rc::as_ptr(it))) {
             let width = statement.fields().count();

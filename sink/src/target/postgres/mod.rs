@@ -3,6 +3,8 @@
 mod bulk;
 mod ddl;
 mod exact;
+mod foreign;
+mod order;
 mod program;
 mod replace;
 mod sql;
@@ -104,6 +106,10 @@ impl Target for Postgres {
         false
     }
 
+    fn has_cased_columns(&self) -> bool {
+        true
+    }
+
     fn own_table(&self, name: &str, _public: bool) -> TableName {
         TableName::new("txtrail", self.fold(name))
     }
@@ -127,7 +133,7 @@ impl Target for Postgres {
         let found = found.map(|json| serde_json::from_str::<Inspected>(&json)).transpose();
         let found = found.map_err(|error| Error::stop(format!("cannot read the structure of {table}: {error}")))?;
         self.has_deferrable |= found.as_ref().is_some_and(|found| found.deferrable);
-        Ok(found.map(|found| found.structure))
+        Ok(found.map(|found| Structure { cased_names: true, ..found.structure }))
     }
 
     async fn alter(&mut self, table: &TableName, ddl: &Ddl) -> Result<()> {
@@ -181,7 +187,7 @@ impl Target for Postgres {
 
     async fn scan(&mut self, query: &Query<'_>, each: &mut dyn for<'r> FnMut(&'r [u8]) -> Result<()>) -> Result<()> {
         let kinds: Vec<_> = query.wanted.iter().map(|field| field.values.kind).collect();
-        self.session.scan(&sql::query(query), &kinds, async |row| each(row)).await
+        self.session.scan(&sql::query(query, |field| self.types.canonical(field)), &kinds, async |row| each(row)).await
     }
 
     async fn has_rows(&mut self, table: &TableName) -> Result<bool> {
@@ -223,7 +229,7 @@ impl Target for Postgres {
             self.run(format!("ANALYZE {}", qualified(&replacement.from))).await?;
             self.check_loaded_exact(replacement).await?;
         }
-        let statement = replace::statement(replacements);
+        let statement = replace::statement(replacements, self.types.same_engine);
         self.run(format!("SET LOCAL enable_seqscan = on; {statement}; SET LOCAL enable_seqscan = off")).await
     }
 }

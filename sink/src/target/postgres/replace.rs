@@ -6,14 +6,18 @@ use super::sql::{converted, list, name};
 use crate::target::{Field, Replacement};
 
 /// One statement, since foreign keys are checked at its end. Each step counts the one before, which runs that first.
-pub fn statement(replacements: &[Replacement]) -> String {
-    let steps = replacements.iter().enumerate().map(|(number, replacement)| steps(number, replacement));
+pub fn statement(replacements: &[Replacement], same_engine: bool) -> String {
+    let steps = replacements.iter().enumerate().map(|(number, replacement)| steps(number, replacement, same_engine));
     format!("WITH {} SELECT", steps.collect::<Vec<_>>().join(",\n"))
 }
 
-fn steps(number: usize, Replacement { table, from, fields, key, merge, plain }: &Replacement) -> String {
+fn steps(
+    number: usize,
+    Replacement { table, from, fields, key, merge, plain }: &Replacement,
+    same_engine: bool,
+) -> String {
     let (table, from) = (qualified(table), qualified(from));
-    let loaded = |field: &Field| converted(field, &format!("s.{}", name(field)));
+    let loaded = |field: &Field| converted(field, &format!("s.{}", name(field)), same_engine);
     let in_key = |field: &&Field| key.contains(&field.column.name);
     let mut same: Vec<_> =
         fields.iter().filter(in_key).map(|field| format!("t.{} = {}", name(field), loaded(field))).collect();

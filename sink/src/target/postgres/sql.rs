@@ -3,7 +3,7 @@
 use txtrail_runtime::postgres::{identifier, literal, qualified};
 use txtrail_schemas::{Kind, Value};
 
-use crate::target::{Action, Field, Query, Statement};
+use crate::target::{Action, Field, Query, Statement, folds};
 
 pub fn list<T>(items: impl IntoIterator<Item = T>, text: impl FnMut(T) -> String) -> String {
     items.into_iter().map(text).collect::<Vec<_>>().join(", ")
@@ -19,21 +19,43 @@ pub fn typed(field: &Field, text: &str) -> String {
 }
 
 /// Another table's column, of whatever type, as a value for this one.
-pub fn converted(field: &Field, column: &str) -> String {
-    if field.column.native == field.values.native { column.into() } else { typed(field, &format!("{column}::text")) }
+pub fn converted(field: &Field, column: &str, same_engine: bool) -> String {
+    if same_engine && field.column.native == field.values.native {
+        column.into()
+    } else {
+        typed(field, &format!("{column}::text"))
+    }
 }
 
 pub fn constant(field: &Field, value: Value) -> String {
     typed(field, &value.to_text(field.values.kind).map_or("NULL".into(), |text| literal(&text)))
 }
 
-pub fn query(Query { table, wanted, tests, order, limit, .. }: &Query) -> String {
-    let tests =
-        tests.iter().map(|(field, test, value)| format!(" AND {} {test} {}", name(field), constant(field, *value)));
-    let order = if order.is_empty() { String::new() } else { format!("ORDER BY {}", list(*order, name)) };
+pub fn fold(text: &str) -> String {
+    format!("lower(rtrim({text}::text))")
+}
+
+fn compare(field: &Field, test: &str, value: &str, folded: bool) -> String {
+    let column = format!("t.{}", name(field));
+    match folded && folds(&field.values) {
+        true => format!("{} {test} {}", fold(&column), fold(value)),
+        false => format!("{column} {test} {value}"),
+    }
+}
+
+/// `read` gives the expression for a wanted field.
+pub fn query(Query { table, wanted, tests, folded, order, limit }: &Query, read: impl Fn(&Field) -> String) -> String {
+    let tests = tests
+        .iter()
+        .map(|(field, test, value)| format!(" AND {}", compare(field, test, &constant(field, *value), *folded)));
+    let order = if order.is_empty() {
+        String::new()
+    } else {
+        format!("ORDER BY {}", list(*order, |it| format!("t.{}", name(it))))
+    };
     let limit = limit.map_or("ALL".into(), |rows| rows.to_string());
-    let (names, tests) = (list(*wanted, name), tests.collect::<String>());
-    format!("SELECT {names} FROM {} WHERE true{tests} {order} LIMIT {limit}", qualified(table))
+    let (names, tests) = (list(*wanted, read), tests.collect::<String>());
+    format!("SELECT {names} FROM {} t WHERE true{tests} {order} LIMIT {limit}", qualified(table))
 }
 
 /// The statement for one row, whose texts `value` names by their place.
@@ -107,8 +129,11 @@ fn text(statement: &Statement, value: &impl Fn(usize) -> String, rows: &str, fou
 }
 
 fn same_key(statement: &Statement, value: &impl Fn(usize) -> String) -> String {
-    let tests =
-        statement.by.iter().enumerate().map(|(at, field)| format!("t.{} = {}", name(field), typed(field, &value(at))));
+    let tests = statement
+        .by
+        .iter()
+        .enumerate()
+        .map(|(at, field)| compare(field, "=", &typed(field, &value(at)), statement.folded));
     tests.collect::<Vec<_>>().join(" AND ")
 }
 

@@ -6,7 +6,11 @@ use txtrail_runtime::postgres::{Session, identifier, literal, qualified};
 use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{DataType, Enumeration, Kind, TableName};
 
-use super::sql::list;
+use super::sql::{self, list};
+use crate::target::Field;
+
+/// The most that `character varying` may be declared with.
+const MAX_LENGTH: i32 = 10 << 20;
 
 pub struct Types {
     pub same_engine: bool,
@@ -61,9 +65,11 @@ impl Types {
             (Kind::Float64, _) => "double precision".into(),
             (Kind::Decimal, Some(digits)) => format!("numeric({digits},{})", scale.unwrap_or(0)),
             (Kind::Decimal, None) => "numeric".into(),
-            (Kind::Char, Some(length)) => format!("character({length})"),
-            (Kind::Text, Some(length)) => format!("character varying({length})"),
-            (Kind::Bytes, _) => "bytea".into(),
+            // Only txtrail's own: another engine's values come without their padding.
+            (Kind::Char, Some(length)) if native.is_empty() => format!("character({length})"),
+            (Kind::Char | Kind::Text, Some(length @ ..=MAX_LENGTH)) => format!("character varying({})", length.max(&1)),
+            (Kind::Bytes | Kind::Bits | Kind::Geometry, _) => "bytea".into(),
+            (Kind::Duration, _) => "interval".into(),
             (Kind::Date, _) => "date".into(),
             (Kind::Time, _) => format!("time({fraction}) without time zone"),
             (Kind::Timestamp, _) => format!("timestamp({fraction}) without time zone"),
@@ -71,6 +77,18 @@ impl Types {
             (Kind::Uuid, _) => "uuid".into(),
             (Kind::Json, _) => "json".into(),
             _ => "text".into(),
+        }
+    }
+
+    /// The field's column, as an expression whose text is the log's for its values.
+    pub fn canonical(&self, field: &Field) -> String {
+        let (name, own) = (sql::name(field), self.spell(&field.values));
+        match (field.values.kind, &*field.column.unlimited) {
+            _ if self.same_engine => name,
+            // Days would be printed apart from the hours.
+            (Kind::Duration, "interval") => format!("(extract(epoch FROM {name}) || ' seconds')::interval"),
+            (_, "text" | "character varying") => name,
+            _ => format!("{name}::{own}"),
         }
     }
 

@@ -1,0 +1,161 @@
+//! Edits the text of a CREATE TABLE, so that a table that is built again keeps whatever its users declared.
+
+/// Words that begin a table's constraint.
+const TABLE_CONSTRAINTS: [&str; 5] = ["CONSTRAINT", "PRIMARY", "UNIQUE", "CHECK", "FOREIGN"];
+/// Words that end a column's type.
+const COLUMN_CONSTRAINTS: [&str; 11] =
+    ["CONSTRAINT", "PRIMARY", "NOT", "NULL", "UNIQUE", "CHECK", "DEFAULT", "COLLATE", "REFERENCES", "GENERATED", "AS"];
+
+/// A word, a quoted text or a sign.
+#[derive(Clone, Copy)]
+pub struct Token<'a> {
+    text: &'a str,
+    /// Where it starts in the statement.
+    at: usize,
+}
+
+impl Token<'_> {
+    pub fn is(&self, word: &str) -> bool {
+        self.text.eq_ignore_ascii_case(word)
+    }
+
+    fn is_any(&self, words: &[&str]) -> bool {
+        words.iter().any(|word| self.is(word))
+    }
+
+    pub fn names(&self, name: &str) -> bool {
+        let inner = self.text.get(1..self.text.len() - 1).unwrap_or_default();
+        match self.text.get(..1) {
+            Some("[") => inner.eq_ignore_ascii_case(name),
+            Some(quote @ ("\"" | "'" | "`")) => inner.replace(&quote.repeat(2), quote).eq_ignore_ascii_case(name),
+            _ => self.is(name),
+        }
+    }
+
+    fn end(&self) -> usize {
+        self.at + self.text.len()
+    }
+}
+
+/// Without spaces and comments.
+pub fn tokens(sql: &str) -> Vec<Token<'_>> {
+    let (mut tokens, mut at) = (Vec::new(), 0);
+    let in_word = |it: char| it.is_ascii_alphanumeric() || "_$".contains(it) || !it.is_ascii();
+    while let Some(first) = sql[at..].chars().next() {
+        let rest = &sql[at..];
+        let through =
+            |from: usize, end: &str| rest[from..].find(end).map_or(rest.len(), |found| from + found + end.len());
+        let (length, counts) = match first {
+            '-' if rest.starts_with("--") => (through(2, "\n"), false),
+            '/' if rest.starts_with("/*") => (through(2, "*/"), false),
+            '[' => (through(1, "]"), true),
+            '"' | '\'' | '`' => {
+                let mut length = through(1, &rest[..1]);
+                while rest[length..].starts_with(first) {
+                    length = through(length + 1, &rest[..1]);
+                }
+                (length, true)
+            }
+            _ if in_word(first) => (rest.find(|it| !in_word(it)).unwrap_or(rest.len()), true),
+            _ => (1, !first.is_ascii_whitespace()),
+        };
+        tokens.extend(counts.then_some(Token { text: &rest[..length], at }));
+        at += length;
+    }
+    tokens
+}
+
+pub struct Declaration {
+    columns: Vec<String>,
+    constraints: Vec<String>,
+    /// Such as STRICT.
+    options: Vec<String>,
+}
+
+impl Declaration {
+    /// None unless it is an ordinary table's.
+    pub fn parse(sql: &str) -> Option<Self> {
+        let all = tokens(sql);
+        let open =
+            all.iter().position(|token| token.is("(")).filter(|_| all.get(1).is_some_and(|it| it.is("TABLE")))?;
+        let (mut items, mut depth, mut start) = (Vec::new(), 0, open + 1);
+        for (place, token) in all.iter().enumerate().skip(open) {
+            depth += i32::from(token.is("(")) - i32::from(token.is(")"));
+            if depth == 0 || depth == 1 && token.is(",") {
+                items.push((all[start].is_any(&TABLE_CONSTRAINTS), sql.get(all[start].at..all[place - 1].end())?));
+                start = place + 1;
+            }
+            if depth == 0 {
+                break;
+            }
+        }
+        let pick = |wanted| items.iter().filter(|(is, _)| *is == wanted).map(|(_, text)| text.to_string()).collect();
+        let options = all[start..].split(|token| token.is(",")).filter(|words| !words.is_empty());
+        let options =
+            options.map(|words| words.iter().map(|word| word.text).collect::<Vec<_>>().join(" ").to_uppercase());
+        Some(Self { columns: pick(false), constraints: pick(true), options: options.collect() })
+    }
+
+    pub fn create(&self, quoted_name: &str) -> String {
+        let items = [&self.columns[..], &self.constraints].concat().join(", ");
+        format!("CREATE TABLE {quoted_name} ({items}) {}", self.options.join(", "))
+    }
+
+    /// Columns that are not named come last.
+    pub fn order(&mut self, names: &[String]) {
+        self.columns.sort_by_cached_key(|column| {
+            let name = tokens(column)[0];
+            names.iter().position(|it| name.names(it)).unwrap_or(names.len())
+        });
+    }
+
+    pub fn retype(&mut self, name: &str, quoted_type: &str) {
+        for column in &mut self.columns {
+            let words = tokens(column);
+            if words[0].names(name) {
+                let rest =
+                    words[1..].iter().find(|word| word.is_any(&COLUMN_CONSTRAINTS)).map_or("", |it| &column[it.at..]);
+                *column = format!("{} {quoted_type} {rest}", words[0].text);
+            }
+        }
+    }
+
+    pub fn add_key(&mut self, quoted_names: &str) {
+        self.constraints.push(format!("PRIMARY KEY ({quoted_names})"));
+    }
+
+    pub fn drop_key(&mut self) {
+        for item in self.columns.iter_mut().chain(&mut self.constraints) {
+            let words = tokens(item);
+            let Some(primary) = words.iter().position(|word| word.is("PRIMARY")) else { continue };
+            let first = primary.checked_sub(2).filter(|&at| words[at].is("CONSTRAINT")).unwrap_or(primary);
+            let mut depth = 0;
+            let clause = words[primary..].iter().take_while(|word| {
+                depth += i32::from(word.is("(")) - i32::from(word.is(")"));
+                let conflict = ["ON", "CONFLICT", "ROLLBACK", "ABORT", "FAIL", "IGNORE", "REPLACE"];
+                depth > 0
+                    || word.is_any(&["PRIMARY", "KEY", ")", "ASC", "DESC", "AUTOINCREMENT"])
+                    || word.is_any(&conflict)
+            });
+            let clause = words[first].at..clause.last().map_or(item.len(), Token::end);
+            item.replace_range(clause, "");
+        }
+        self.constraints.retain(|constraint| !constraint.is_empty());
+        self.options.retain(|option| option != "WITHOUT ROWID");
+    }
+}
+
+#[test]
+fn edits_leave_the_rest_as_it_was() {
+    let sql = "CREATE TABLE \"a(\" ( -- one, two\n [x y] INT CONSTRAINT k PRIMARY KEY ON CONFLICT IGNORE NOT NULL,
+        \"q\"\",\" DECIMAL(5, 2) DEFAULT ',)''' /* ) */, é, CHECK (é IN (1, 2))) without rowid, STRICT";
+    let mut declaration = Declaration::parse(sql).unwrap();
+    declaration.drop_key();
+    declaration.retype("Q\",", "TEXT");
+    declaration.order(&["é".into(), "x y".into()]);
+    declaration.add_key("é");
+    assert_eq!(
+        declaration.create("b"),
+        "CREATE TABLE b (é, [x y] INT  NOT NULL, \"q\"\",\" TEXT DEFAULT ',)''', CHECK (é IN (1, 2)), PRIMARY KEY (é)) STRICT"
+    );
+}

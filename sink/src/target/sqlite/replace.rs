@@ -1,0 +1,88 @@
+//! Turns replicas into their loaded rows, by the difference.
+
+use txtrail_runtime::Result;
+use txtrail_runtime::sqlite::identifier;
+use txtrail_schemas::TableName;
+
+use super::ddl::passing_name;
+use super::sql::{identical, list, name, same_key};
+use super::{Sqlite, types};
+use crate::target::{Field, Replacement};
+
+impl Sqlite {
+    /// All deletes come first, so that a row which a cascade takes by the way is inserted again.
+    pub(super) fn replace(&self, replacements: &[Replacement]) -> Result<()> {
+        let mut phases: [String; 4] = Default::default();
+        for replacement in replacements {
+            let converted = self.convert(replacement)?;
+            let from = identifier(&converted.as_ref().unwrap_or(&replacement.from).name);
+            let steps = steps(replacement, &from, self.manners(&replacement.table.name)?.or_abort);
+            let clean_up = converted.map(|_| format!("DROP TABLE {from}"));
+            for (phase, step) in phases.iter_mut().zip(steps.into_iter().chain([clean_up])) {
+                phase.extend(step.map(|step| step + ";"));
+            }
+        }
+        phases.iter().try_for_each(|phase| self.run(phase))
+    }
+
+    /// If the replica has types of its own, a copy of the loaded rows as it would store them.
+    fn convert(&self, Replacement { table, from, fields, key, .. }: &Replacement) -> Result<Option<TableName>> {
+        let loaded_by_number = self.row_id_column(&from.name)?;
+        let is_safe = |(slot, field): (&super::values::Slot, &Field)| {
+            slot.usual && (!slot.is_row_id || loaded_by_number.as_ref() == Some(&field.column.name))
+        };
+        if self.slots(fields).iter().zip(fields).all(is_safe) {
+            return Ok(None);
+        }
+        let copy = TableName::new("", passing_name("load"));
+        let columns =
+            list(fields, |field| format!("{} {}", name(field), types::Affinity::of(&field.column.unlimited).name()));
+        self.run(&format!("CREATE TABLE {} ({columns})", copy.name))?;
+        let pairs: Vec<_> = fields.iter().map(|field| (field, &*field.column.name)).collect();
+        let first: Vec<_> = fields.iter().take(8).map(|field| field.column.name.clone()).collect();
+        let copied = self.copy(from, &copy, &[], &pairs, if key.is_empty() { &first } else { key });
+        copied.map_err(|error| error.context(table.to_string()))?;
+        if !key.is_empty() {
+            self.add_index(&copy.name, "index", &list(key, |it| identifier(it)))?;
+        }
+        Ok(Some(copy))
+    }
+}
+
+/// The delete, the update and the insert, where each is needed.
+fn steps(
+    Replacement { table, fields, key, merge, plain, .. }: &Replacement,
+    from: &str,
+    or_abort: &str,
+) -> [Option<String>; 3] {
+    let table = identifier(&table.name);
+    let keyed = |left: &str, right: &str| {
+        let tests = key
+            .iter()
+            .map(|it| same_key(&format!("{left}.{}", identifier(it)), &format!("{right}.{}", identifier(it))));
+        if key.is_empty() { "0".into() } else { tests.collect::<Vec<_>>().join(" AND ") }
+    };
+    let pairs: Vec<_> =
+        fields.iter().map(|field| (format!("t.{}", name(field)), format!("s.{}", name(field)))).collect();
+    let (equal, updates) = (identical(&pairs), (!plain || *merge) && !key.is_empty());
+    let kept = if updates { keyed("s", "t") } else { format!("{} AND {equal}", keyed("s", "t")) };
+    let assignments = list(fields, |field| format!("{0} = s.{0}", name(field)));
+    let (names, values) = match &fields[..] {
+        [] => ("rowid".into(), "NULL".into()),
+        fields => (list(fields, name), list(&pairs, |(_, loaded)| loaded.clone())),
+    };
+    [
+        (!merge).then(|| format!("DELETE FROM {table} AS t WHERE NOT EXISTS (SELECT 1 FROM {from} s WHERE {kept})")),
+        updates.then(|| {
+            format!(
+                "UPDATE {or_abort} {table} AS t SET {assignments} FROM {from} s WHERE {} AND NOT ({equal})",
+                keyed("s", "t")
+            )
+        }),
+        Some(format!(
+            "INSERT {or_abort} INTO {table} ({names}) SELECT {values} FROM {from} s
+             WHERE NOT EXISTS (SELECT 1 FROM {table} t WHERE {})",
+            keyed("t", "s")
+        )),
+    ]
+}

@@ -1,0 +1,165 @@
+//! Writes and reads rows, one at a time through prepared statements.
+
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use txtrail_runtime::sqlite::identifier;
+use txtrail_runtime::{Error, ErrorKind, Result};
+use txtrail_schemas::{TableName, Value, cells};
+
+use super::catalog::Manners;
+use super::values::{Slot, as_value};
+use super::{CACHED_STATEMENTS, Sqlite, sql};
+use crate::target::{Action, Existing, Expect, Field, Query, Statement, Write};
+
+/// From this many deletes on, a table with no key is read once for all of them.
+const LEAST_SWEPT_ROWS: usize = 4;
+
+pub struct Prepared {
+    statement: Rc<Statement>,
+    manners: Manners,
+    sql: String,
+    slots: Vec<Slot>,
+}
+
+fn missing(what: &str) -> Error {
+    Error::new(ErrorKind::Missing, what)
+}
+
+fn bind<'a>(
+    statement: &mut rusqlite::Statement,
+    slots: &[Slot],
+    values: impl Iterator<Item = Value<'a>>,
+    room: &mut Vec<u8>,
+) -> Result<()> {
+    for ((slot, value), at) in slots.iter().zip(values).zip(1usize..) {
+        statement.raw_bind_parameter(at, slot.store(value, room)?)?;
+    }
+    Ok(())
+}
+
+impl Sqlite {
+    pub(super) fn slots<'a>(&self, fields: impl IntoIterator<Item = &'a Field>) -> Vec<Slot> {
+        fields.into_iter().map(|field| Slot::new(field, self.same_engine)).collect()
+    }
+
+    fn prepare(&self, statement: Rc<Statement>) -> Result<Prepared> {
+        let (manners, slots) = (self.manners(&statement.table.name)?, self.slots(statement.fields()));
+        Ok(Prepared { sql: sql::statement(&statement, &manners), manners, slots, statement })
+    }
+
+    pub(super) fn write_rows(&mut self, write: &Write) -> Result<()> {
+        let address = Rc::as_ptr(&write.statement);
+        if !self.prepared.contains_key(&address) {
+            if self.prepared.len() >= CACHED_STATEMENTS {
+                self.prepared.clear();
+            }
+            self.prepared.insert(address, self.prepare(write.statement.clone())?);
+        }
+        let (prepared, statement) = (&self.prepared[&address], &write.statement);
+        let unindexed = statement.exact && statement.key.is_empty() && !statement.in_order && !statement.by.is_empty();
+        if unindexed
+            && statement.action == Action::Delete(Expect::One)
+            && write.rows >= LEAST_SWEPT_ROWS
+            && prepared.manners.numbered
+        {
+            return self.sweep(prepared, write);
+        }
+        let mut compiled = self.connection.prepare_cached(&prepared.sql)?;
+        let (mut values, mut room) = (cells(&write.values).map(|(value, _)| value), Vec::new());
+        for _ in 0..write.rows {
+            bind(&mut compiled, &prepared.slots, &mut values, &mut room)?;
+            match (statement.action, compiled.raw_execute()?) {
+                (Action::Update(Expect::One) | Action::Delete(Expect::One), 0) => {
+                    return Err(missing("the row is missing"));
+                }
+                (Action::Update(Expect::One) | Action::Delete(Expect::One), found @ 2..) => {
+                    return Err(Error::new(ErrorKind::Refused, format!("{found} rows have its key")));
+                }
+                (Action::Update(Expect::None) | Action::Delete(Expect::None), 1..) => {
+                    return Err(missing("the row exists"));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Deletes one equal row for each of the write's.
+    fn sweep(&self, Prepared { statement, manners, slots, .. }: &Prepared, write: &Write) -> Result<()> {
+        let (mut wanted, mut values, mut room) = (HashMap::<_, usize>::default(), cells(&write.values), Vec::new());
+        for _ in 0..write.rows {
+            let mut row = Vec::new();
+            for (slot, (value, _)) in slots.iter().zip(&mut values) {
+                as_value(slot.store(value, &mut room)?).put(&mut row);
+            }
+            *wanted.entry(row).or_default() += 1;
+        }
+        let (table, row_id) = (identifier(&statement.table.name), &manners.row_id);
+        let mut all = self
+            .connection
+            .prepare_cached(&format!("SELECT {}, {row_id} FROM {table}", sql::list(&statement.by, sql::name)))?;
+        let (mut rows, mut found) = (all.raw_query(), Vec::<i64>::new());
+        while found.len() < write.rows {
+            let row = rows.next()?.ok_or_else(|| missing("a row is missing"))?;
+            room.clear();
+            (0..slots.len()).try_for_each(|at| row.get_ref(at).map(|stored| as_value(stored).put(&mut room)))?;
+            if let Some(copies @ 1..) = wanted.get_mut(&room) {
+                *copies -= 1;
+                found.push(row.get(slots.len())?);
+            }
+        }
+        drop(rows);
+        let mut delete = self.connection.prepare_cached(&format!("DELETE FROM {table} WHERE {row_id} = ?1"))?;
+        Ok(found.into_iter().try_for_each(|id| delete.execute([id]).map(drop))?)
+    }
+
+    pub(super) fn read_rows(&self, query: &Query, each: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let (mut compiled, mut out) = (self.connection.prepare_cached(&sql::query(query))?, Vec::new());
+        let tested = self.slots(query.tests.iter().map(|(field, ..)| *field));
+        bind(&mut compiled, &tested, query.tests.iter().map(|(.., value)| *value), &mut out)?;
+        let (mut rows, slots) = (compiled.raw_query(), self.slots(query.wanted));
+        while let Some(row) = rows.next()? {
+            out.clear();
+            for (at, slot) in slots.iter().enumerate() {
+                slot.read(row.get_ref(at)?, &mut out);
+            }
+            each(&out)?;
+        }
+        Ok(())
+    }
+
+    /// Each value goes the way of a change's. A refusal names its row by the columns `naming`.
+    pub(super) fn copy(
+        &self,
+        from: &TableName,
+        to: &TableName,
+        constants: &[(&Field, Value)],
+        columns: &[(&Field, &str)],
+        naming: &[String],
+    ) -> Result<()> {
+        let fields = constants.iter().map(|(field, _)| *field).chain(columns.iter().map(|(field, _)| *field));
+        let insert =
+            self.prepare(Rc::new(Statement::new(to, Action::Insert, Vec::new(), fields.cloned().collect())))?;
+        let origin = self.structure(&from.name)?.unwrap_or_default();
+        let read = |(field, name): &(&Field, &str)| {
+            let column =
+                origin.column(name).cloned().unwrap_or(Existing { name: (*name).into(), ..Existing::default() });
+            Field { column, values: field.values.clone() }
+        };
+        let wanted: Vec<_> = columns.iter().map(read).collect();
+        let (mut compiled, mut room) = (self.connection.prepare(&insert.sql)?, Vec::new());
+        self.read_rows(&Query::new(from, &wanted), &mut |row| {
+            let values = || cells(row).map(|(value, _)| value);
+            let all = constants.iter().map(|(_, value)| *value).chain(values());
+            let written = bind(&mut compiled, &insert.slots, all, &mut room).and_then(|()| Ok(compiled.raw_execute()?));
+            written.map(drop).map_err(|error| {
+                let named = wanted.iter().zip(values()).filter(|(field, _)| naming.contains(&field.column.name));
+                let key = sql::list(named, |(field, value)| {
+                    format!("{} = {:.60}", field.column.name, value.to_text(field.values.kind).unwrap_or("NULL".into()))
+                });
+                if key.is_empty() { error } else { error.context(format!("the row ({key})")) }
+            })
+        })
+    }
+}

@@ -1,0 +1,90 @@
+//! The text of statements. Parameters are numbered by their fields' places.
+
+use txtrail_runtime::sqlite::identifier;
+
+use super::catalog::Manners;
+use crate::target::{Action, Field, Query, Statement, folds};
+
+pub fn list<T>(items: impl IntoIterator<Item = T>, text: impl FnMut(T) -> String) -> String {
+    items.into_iter().map(text).collect::<Vec<_>>().join(", ")
+}
+
+pub fn name(field: &Field) -> String {
+    identifier(&field.column.name)
+}
+
+pub fn fold(text: &str) -> String {
+    format!("lower(rtrim({text}))")
+}
+
+/// Each pair is the same in class and bytes. As rows, since SQLite limits how many ANDs may follow each other.
+pub fn identical(pairs: &[(String, String)]) -> String {
+    if pairs.is_empty() {
+        return "1".into();
+    }
+    format!(
+        "({}) IS ({}) AND ({}) = ({})",
+        list(pairs, |(left, _)| left.clone()),
+        list(pairs, |(_, right)| format!("{right} COLLATE BINARY")),
+        list(pairs, |(left, _)| format!("typeof({left})")),
+        list(pairs, |(_, right)| format!("typeof({right})"))
+    )
+}
+
+/// The column's own collation lets its index serve, but must not make two of the source's keys one.
+pub fn same_key(column: &str, value: &str) -> String {
+    format!("{column} IS {value} AND {column} IS {value} COLLATE BINARY")
+}
+
+pub fn query(Query { table, wanted, tests, folded, order, limit }: &Query) -> String {
+    let tests = tests.iter().zip(1..).map(|((field, test, _), at)| match *folded && folds(&field.values) {
+        true => format!(" AND {} {test} {}", fold(&name(field)), fold(&format!("?{at}"))),
+        false => format!(" AND {} {test} ?{at}", name(field)),
+    });
+    let order = if order.is_empty() { String::new() } else { format!("ORDER BY {}", list(*order, name)) };
+    let limit = limit.map_or("-1".into(), |rows| rows.min(i64::MAX as u64).to_string());
+    let names = if wanted.is_empty() { "1".into() } else { list(*wanted, name) };
+    format!(
+        "SELECT {names} FROM {} WHERE 1{} {order} LIMIT {limit}",
+        identifier(&table.name),
+        tests.collect::<String>()
+    )
+}
+
+pub fn statement(statement: &Statement, Manners { row_id, or_abort, .. }: &Manners) -> String {
+    let (table, set) = (identifier(&statement.table.name), statement.set.iter().zip(statement.by.len() + 1..));
+    let insert = || match &statement.set[..] {
+        [] => format!("INSERT {or_abort} INTO {table} DEFAULT VALUES"),
+        fields => {
+            let values = list(set.clone(), |(_, at)| format!("?{at}"));
+            format!("INSERT {or_abort} INTO {table} ({}) VALUES ({values})", list(fields, name))
+        }
+    };
+    let found = || match statement.exact {
+        true => format!("({row_id}) = (SELECT {row_id} FROM {table} WHERE {} LIMIT 1)", tests(statement)),
+        false => tests(statement),
+    };
+    match statement.action {
+        Action::Insert => insert(),
+        Action::Upsert => {
+            let assignments = list(&statement.set, |field| format!("{0} = excluded.{0}", name(field)));
+            let key = list(&statement.key, |it| identifier(it));
+            format!("{} ON CONFLICT ({key}) DO UPDATE SET {assignments}", insert())
+        }
+        Action::Update(_) => {
+            let assignments = list(set.clone(), |(field, at)| format!("{} = ?{at}", name(field)));
+            format!("UPDATE {or_abort} {table} SET {assignments} WHERE {}", found())
+        }
+        Action::Delete(_) => format!("DELETE FROM {table} WHERE {}", found()),
+    }
+}
+
+fn tests(statement: &Statement) -> String {
+    let pairs: Vec<_> = statement.by.iter().zip(1..).map(|(field, at)| (name(field), format!("?{at}"))).collect();
+    let tests = statement.by.iter().zip(&pairs).filter_map(|(field, (column, value))| match () {
+        () if statement.exact => statement.key.contains(&field.column.name).then(|| format!("{column} IS {value}")),
+        () if statement.folded && folds(&field.values) => Some(format!("{} = {}", fold(column), fold(value))),
+        () => Some(same_key(column, value)),
+    });
+    tests.chain(statement.exact.then(|| identical(&pairs))).collect::<Vec<_>>().join(" AND ")
+}
