@@ -1,1 +1,3 @@
 //! What only SQLite does.
+
+mod target;
