@@ -1,0 +1,71 @@
+//! Logs in as the driver has just done.
+//!
+//! That login has put the password in the server's cache, so a connection without TLS needs no RSA exchange.
+
+use mysql_async::Opts;
+use tokio::net::{TcpStream, UnixStream};
+use txtrail_runtime::{Error, Result};
+
+use super::input::Input;
+use super::wire::{Socket, Wire, broken};
+use super::{scramble, tls};
+
+/// Long passwords, protocol 4.1, transactions, a counted answer, and named methods.
+const CAPABILITIES: u32 = 0x1 | 0x200 | 0x2000 | 0x8000 | 0x8_0000;
+const TLS: u32 = 0x800;
+const UTF8MB4: u8 = 45;
+const NATIVE: &[u8] = b"mysql_native_password";
+const CACHING_SHA2: &[u8] = b"caching_sha2_password";
+
+pub async fn connect(options: &Opts) -> Result<Wire> {
+    let socket: Box<dyn Socket> = match options.socket() {
+        Some(path) => Box::new(UnixStream::connect(path).await.map_err(broken)?),
+        None => Box::new(TcpStream::connect((options.ip_or_hostname(), options.tcp_port())).await.map_err(broken)?),
+    };
+    let mut wire = Wire::new(socket, 0);
+    let greeting = wire.reply().await?;
+    let (method, nonce) = read_greeting(Input(&greeting))
+        .map_err(|_| Error::transient("the source's greeting on the binlog connection cannot be read"))?;
+    let capabilities = CAPABILITIES | options.ssl_opts().map_or(0, |_| TLS);
+    let head = [&capabilities.to_le_bytes()[..], &(1u32 << 30).to_le_bytes(), &[UTF8MB4], &[0; 23]].concat();
+    if let Some(settings) = options.ssl_opts() {
+        wire.send(&head).await?;
+        wire = Wire::new(tls::upgrade(wire.socket, options.ip_or_hostname(), settings).await?, wire.sequence);
+    }
+    let (user, password) = (options.user().unwrap_or_default(), options.pass().unwrap_or_default().as_bytes());
+    let proof = prove(method, password, &nonce)?;
+    wire.send(&[&head, user.as_bytes(), &[0, proof.len() as u8], &proof, method, &[0]].concat()).await?;
+    let is_private = options.ssl_opts().is_some() || options.socket().is_some();
+    loop {
+        match &wire.reply().await?[..] {
+            [0, ..] => return Ok(wire),
+            // The proof matched the cache.
+            [1, 3] => {}
+            [1, 4] if is_private => wire.send(&[password, &[0]].concat()).await?,
+            [254, request @ ..] => {
+                let mut request = Input(request);
+                let method = request.terminated();
+                wire.send(&prove(method, password, request.0.get(..20).unwrap_or(request.0))?).await?;
+            }
+            _ => return Err(Error::transient("the source did not take the login for the binlog connection")),
+        }
+    }
+}
+
+/// The method to try first, and the nonce.
+fn read_greeting(mut input: Input) -> Result<(&'static [u8], Vec<u8>)> {
+    input.terminated();
+    let (_id, start, _settings, end) = (input.take(4)?, input.take(8)?, input.take(19)?, input.take(12)?);
+    input.terminated();
+    Ok((if input.terminated() == CACHING_SHA2 { CACHING_SHA2 } else { NATIVE }, [start, end].concat()))
+}
+
+fn prove(method: &[u8], password: &[u8], nonce: &[u8]) -> Result<Vec<u8>> {
+    match method {
+        NATIVE | CACHING_SHA2 if password.is_empty() => Ok(Vec::new()),
+        NATIVE => Ok(scramble::native(password, nonce)),
+        CACHING_SHA2 => Ok(scramble::caching_sha2(password, nonce)),
+        _ => Err(Error::stop(format!("the source's user logs in with {}", String::from_utf8_lossy(method)))
+            .help("identify the user with caching_sha2_password or mysql_native_password")),
+    }
+}

@@ -1,0 +1,243 @@
+//! The rows of one event.
+
+use bytes::{Buf, Bytes};
+use txtrail_runtime::mysql::{Base, ColumnType, Flavor};
+use txtrail_runtime::{Error, Result};
+use txtrail_schemas::{ChangeKind, Value, cells};
+
+use super::super::charsets::Charsets;
+use super::event::{HEADER_BYTES, inflated, keep};
+use super::input::{Input, bit, damaged, inflate};
+use super::json_diff;
+use super::scalars::Moment;
+use super::table_map::{Mapped, Storage, TableMap};
+use super::values::Form;
+
+pub struct Decoder {
+    columns: Vec<Column>,
+}
+
+struct Column {
+    name: String,
+    storage: Storage,
+    /// Its place among the table's JSON columns.
+    json_place: Option<usize>,
+    /// None if it is left out.
+    form: Option<Form>,
+}
+
+impl Decoder {
+    /// `wanted` has, for each column of the map, the type to give values for, or None to leave it out.
+    pub fn new(map: &TableMap, wanted: &[Option<ColumnType>], charsets: &Charsets) -> Result<Self> {
+        let mut json_places = 0..;
+        let columns = map.columns.iter().zip(wanted).map(|(column, wanted)| {
+            Ok(Column {
+                name: column.name.clone(),
+                storage: storage(map, column, wanted.as_ref())?,
+                json_place: if column.column_type.base == Base::Json { json_places.next() } else { None },
+                form: wanted.as_ref().map(|wanted| Form::new(column, wanted, charsets)).transpose()?,
+            })
+        });
+        Ok(Self { columns: columns.collect::<Result<_>>()? })
+    }
+}
+
+fn storage(map: &TableMap, column: &Mapped, wanted: Option<&ColumnType>) -> Result<Storage> {
+    if column.storage != Storage::Old {
+        return Ok(column.storage);
+    }
+    let digits = wanted.map(|wanted| wanted.number(0)).or((map.flavor == Flavor::Oracle).then_some(0));
+    digits.and_then(|digits| Moment::old_bytes(column.column_type.base, digits)).map(Storage::Fixed).ok_or_else(|| {
+        Error::stop(format!("column {} of {} has an old format, and cannot be left out", column.name, map.table))
+            .help("include the column; or rebuild the table with ALTER TABLE … FORCE, and reload it")
+    })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Packing {
+    Plain,
+    Compressed,
+    /// A new row may have, for a JSON value, what changed in it.
+    JsonDiffs,
+}
+
+#[derive(Clone)]
+pub struct Rows {
+    pub table_id: u64,
+    pub kind: ChangeKind,
+    pub checks_foreign_keys: bool,
+    has_diffs: bool,
+    width: usize,
+    /// A bit for each column that a row has; for an update, those of the old row and then of the new.
+    present: Bytes,
+    rest: Bytes,
+    room: Room,
+}
+
+#[derive(Clone, Default)]
+struct Room {
+    text: Vec<u8>,
+    inflated: Vec<u8>,
+}
+
+/// A row as it is stored: a bit for each column present that is null, then the others' values.
+struct Image<'a> {
+    present: &'a [u8],
+    nulls: &'a [u8],
+    seen: usize,
+}
+
+enum Cell<'a> {
+    Absent,
+    Null,
+    Stored(&'a [u8]),
+}
+
+impl<'a> Image<'a> {
+    fn start(present: &'a [u8], width: usize, input: &mut Input<'a>) -> Result<Self> {
+        let count = (0..width).filter(|&place| bit(present, place)).count();
+        Ok(Self { present, nulls: input.take(count.div_ceil(8))?, seen: 0 })
+    }
+
+    #[inline]
+    fn cell(&mut self, place: usize, storage: Storage, input: &mut Input<'a>) -> Result<Cell<'a>> {
+        if !bit(self.present, place) {
+            return Ok(Cell::Absent);
+        }
+        self.seen += 1;
+        match storage {
+            _ if bit(self.nulls, self.seen - 1) => Ok(Cell::Null),
+            Storage::Fixed(bytes) => input.take(bytes).map(Cell::Stored),
+            Storage::Prefixed(width) | Storage::Compressed(width) => input.prefixed(width).map(Cell::Stored),
+            Storage::Old => Err(damaged()),
+        }
+    }
+}
+
+impl Rows {
+    pub(super) fn read(event: &Bytes, kind: ChangeKind, has_extra: bool, packing: Packing) -> Result<Self> {
+        let mut input = Input(&event[HEADER_BYTES..]);
+        let (table_id, flags) = (input.little(6)?, input.little(2)?);
+        if has_extra {
+            let bytes = input.little(2)?.checked_sub(2).ok_or_else(damaged)?;
+            input.take(bytes as usize)?;
+        }
+        let width = input.packed()?;
+        let present = keep(event, input.take(width.div_ceil(8) * if kind == ChangeKind::Update { 2 } else { 1 })?);
+        let rest = if packing == Packing::Compressed { inflated(input)? } else { keep(event, input.0) };
+        let (checks_foreign_keys, has_diffs) = (flags & 2 == 0, packing == Packing::JsonDiffs);
+        Ok(Self { table_id, kind, checks_foreign_keys, has_diffs, width, present, rest, room: Room::default() })
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.present.len() + self.rest.len()
+    }
+
+    /// Writes the next change's old and new row. After an error they hold the values before the one at fault.
+    pub fn next(&mut self, decoder: &Decoder, out: &mut [Vec<u8>; 2]) -> Result<bool> {
+        out.iter_mut().for_each(Vec::clear);
+        if self.rest.is_empty() {
+            return Ok(false);
+        }
+        if self.width != decoder.columns.len() {
+            return Err(damaged().detail("a row has other columns than its table"));
+        }
+        let ([old, new], bitmap_bytes) = (out, self.width.div_ceil(8));
+        let mut change = Change { decoder, input: Input(&self.rest), room: &mut self.room, documents: Vec::new() };
+        if self.kind != ChangeKind::Insert {
+            change.put_old(&self.present[..bitmap_bytes], self.has_diffs, old)?;
+        }
+        if self.kind != ChangeKind::Delete {
+            change.put_new(&self.present[self.present.len() - bitmap_bytes..], self.has_diffs, old, new)?;
+        }
+        match self.rest.len() - change.input.0.len() {
+            0 => return Err(damaged()),
+            used => self.rest.advance(used),
+        }
+        Ok(true)
+    }
+}
+
+struct Change<'a> {
+    decoder: &'a Decoder,
+    input: Input<'a>,
+    room: &'a mut Room,
+    /// The old row's JSON values, if the new one may have diffs.
+    documents: Vec<Option<&'a [u8]>>,
+}
+
+impl<'a> Change<'a> {
+    fn put_old(&mut self, present: &'a [u8], has_diffs: bool, out: &mut Vec<u8>) -> Result<()> {
+        let mut image = Image::start(present, self.decoder.columns.len(), &mut self.input)?;
+        for (place, column) in self.decoder.columns.iter().enumerate() {
+            let cell = image.cell(place, column.storage, &mut self.input)?;
+            if has_diffs && column.json_place.is_some() {
+                self.documents.push(if let Cell::Stored(bytes) = cell { Some(bytes) } else { None });
+            }
+            let Some(form) = &column.form else { continue };
+            match cell {
+                Cell::Absent => Value::Unchanged.put(out),
+                Cell::Null => Value::Null.put(out),
+                Cell::Stored(bytes) => column.put(form, bytes, self.room, out).map_err(|it| column.blame(it))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn put_new(&mut self, present: &'a [u8], has_diffs: bool, old: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let diffed = match if has_diffs { self.input.packed()? } else { 0 } {
+            0 => &[],
+            1 => self.input.take(self.documents.len().div_ceil(8))?,
+            _ => return Err(damaged()),
+        };
+        let mut image = Image::start(present, self.decoder.columns.len(), &mut self.input)?;
+        let (mut old, mut passed) = (cells(old), 0);
+        for (place, column) in self.decoder.columns.iter().enumerate() {
+            let cell = image.cell(place, column.storage, &mut self.input)?;
+            let Some(form) = &column.form else { continue };
+            passed += 1;
+            match (cell, column.json_place.filter(|&place| bit(diffed, place))) {
+                (Cell::Absent, _) => {
+                    let (_, encoded) = old.nth(std::mem::take(&mut passed) - 1).ok_or_else(|| column.missing())?;
+                    out.extend_from_slice(encoded);
+                }
+                (Cell::Null, _) => Value::Null.put(out),
+                (Cell::Stored(bytes), None) => {
+                    column.put(form, bytes, self.room, out).map_err(|it| column.blame(it))?
+                }
+                (Cell::Stored(diffs), Some(place)) => {
+                    let document = self.documents.get(place).copied().flatten().ok_or_else(|| column.missing())?;
+                    self.room.text.clear();
+                    json_diff::put_changed(document, diffs, &mut self.room.text).map_err(|it| column.blame(it))?;
+                    Value::Text(&self.room.text).put(out);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Column {
+    #[inline]
+    fn put(&self, form: &Form, bytes: &[u8], room: &mut Room, out: &mut Vec<u8>) -> Result<()> {
+        let bytes = match (self.storage, bytes) {
+            (Storage::Compressed(_), [0, plain @ ..]) => plain,
+            (Storage::Compressed(_), [_, ..]) => {
+                room.inflated.clear();
+                inflate(Input(bytes), &mut room.inflated)?;
+                &room.inflated
+            }
+            _ => bytes,
+        };
+        form.value(bytes, &mut room.text).map(|value| value.put(out))
+    }
+
+    fn blame(&self, error: Error) -> Error {
+        error.context(format!("cannot read column {}", self.name))
+    }
+
+    fn missing(&self) -> Error {
+        Error::lost(format!("the binlog has a row without its column {}", self.name))
+            .detail("every session of the source needs binlog_row_image = 'FULL'")
+    }
+}
