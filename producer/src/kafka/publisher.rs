@@ -21,7 +21,11 @@ const MAX_TRANSACTION_BYTES: usize = 8 << 20;
 const OPEN_PER_KILOBYTE: Duration = Duration::from_micros(250);
 const LONGEST_OPEN: Duration = Duration::from_millis(250);
 const LULL: Duration = Duration::from_millis(40);
-const LEAST_INTERVAL: Duration = Duration::from_millis(3);
+/// The broker answers a commit before it has written the markers. A transaction that begins meanwhile is turned away,
+/// and the library tries again only after this long. So the rest between two grows when one takes as long, and else shrinks.
+const TURNED_AWAY: Duration = Duration::from_millis(20);
+const LEAST_REST: Duration = Duration::from_millis(1);
+const LONGEST_REST: Duration = Duration::from_millis(5);
 const COPY_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Publisher {
@@ -34,6 +38,8 @@ pub struct Publisher {
     /// Since when the state topic has been behind the log.
     copy_owed: Option<Instant>,
     began: Instant,
+    ended: Instant,
+    rest: Duration,
 }
 
 impl Publisher {
@@ -42,7 +48,17 @@ impl Publisher {
         let (ledger, recovered) = recover(&cluster, &state_reader)?;
         let began = Instant::now();
         Ok((
-            Self { cluster, transactions, state_reader, ledger, pending: Vec::new(), copy_owed: None, began },
+            Self {
+                cluster,
+                transactions,
+                state_reader,
+                ledger,
+                pending: Vec::new(),
+                copy_owed: None,
+                began,
+                ended: began,
+                rest: LEAST_REST,
+            },
             recovered,
         ))
     }
@@ -97,7 +113,7 @@ impl Publisher {
 
     fn commit(&mut self, inlet: &mut Inlet, pace: &Pace) -> Result<()> {
         self.announce_new_stream()?;
-        std::thread::sleep(LEAST_INTERVAL.saturating_sub(self.began.elapsed()));
+        std::thread::sleep(self.rest.saturating_sub(self.ended.elapsed()));
         failpoint("producer.before_send");
         self.began = Instant::now();
         self.transactions.begin()?;
@@ -108,6 +124,10 @@ impl Publisher {
         self.send_parcels(inlet)?;
         let offset = self.transactions.commit()?;
         failpoint("producer.after_commit");
+        self.ended = Instant::now();
+        let rest =
+            if self.ended - self.began >= TURNED_AWAY { self.rest + LEAST_REST } else { self.rest - LEAST_REST / 50 };
+        self.rest = rest.clamp(LEAST_REST, LONGEST_REST);
         if copies {
             self.ledger.copied();
             self.copy_owed = None;
