@@ -23,6 +23,7 @@ const TABLE_KEY: &str = "table/";
 const LOAD_KEY: &str = "load/";
 /// Past this many keys to read again, starting over is cheaper.
 const MAX_REREAD_KEYS: usize = 2000;
+const PARCEL_BYTES: usize = 1 << 20;
 const LOAD_PATIENCE: Duration = Duration::from_secs(30);
 
 /// A key's values, as canonical text.
@@ -36,6 +37,8 @@ pub fn key_of(definition: &Definition, row: &Row) -> Key {
 /// How far a table's load is.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Load {
+    /// It is for every sink.
+    pub for_all: bool,
     pub started: bool,
     /// The last key that was read.
     pub after: Option<Key>,
@@ -149,6 +152,18 @@ impl Output {
         if self.writer.is_blank() { self.writer.abandon() } else { self.writer.commit(&self.bookmark) }
     }
 
+    /// Takes back the open transaction's changes, and keeps what it says about tables.
+    pub fn void_changes(&mut self) {
+        self.writer.start_over().into_iter().for_each(|operation| self.writer.put(operation));
+    }
+
+    /// Drops the open transaction, if there is one. Only notes may follow, since definitions and loads are void with it.
+    pub fn abort(&mut self) {
+        self.writer.start_over();
+        self.writer.abandon();
+        self.changed_loads.clear();
+    }
+
     pub fn heartbeat(&mut self) {
         self.begin_own();
         self.writer.commit(&self.bookmark);
@@ -190,9 +205,10 @@ impl Output {
     /// Publishes a definition. A load follows if one is asked for, or was open under the old one.
     pub fn define(&mut self, definition: Definition, load: Option<Audience>) {
         let table = definition.id;
-        if load.is_some() || self.loads.contains_key(&table) {
-            self.set_load(table, Some(Load::default()));
+        if let Some(audience) = &load {
+            self.loads.entry(table).or_default().for_all |= audience.sinks.is_empty();
         }
+        self.restart_load(table);
         self.note(format!("{TABLE_KEY}{table}"), Some(&definition));
         self.put(Operation::Define(Box::new(Define { definition: definition.clone(), load })));
         self.definitions.insert(table, definition);
@@ -219,6 +235,13 @@ impl Output {
         };
     }
 
+    /// If one is open.
+    pub fn restart_load(&mut self, table: TableId) {
+        if let Some(&Load { for_all, .. }) = self.loads.get(&table) {
+            self.set_load(table, Some(Load { for_all, ..Load::default() }));
+        }
+    }
+
     pub fn end_load_at(&mut self, table: TableId, marker: u64) {
         self.loads.entry(table).and_modify(|load| load.end = Some(marker));
     }
@@ -231,7 +254,7 @@ impl Output {
         load.reread.push(key);
         load.end = None;
         if load.reread.len() > MAX_REREAD_KEYS {
-            *load = Load::default();
+            self.restart_load(table);
         }
         self.changed_loads.insert(table);
     }
@@ -259,6 +282,11 @@ impl Output {
         }
         let stalled = |_| Error::transient("the log takes no rows, so the load lets go of its table");
         tokio::time::timeout(LOAD_PATIENCE, self.send()).await.map_err(stalled)?
+    }
+
+    /// For a source that has no bound on what it publishes at one go.
+    pub async fn send_if_full(&mut self) -> Result<()> {
+        if self.writer.waiting_bytes() < PARCEL_BYTES { Ok(()) } else { self.send().await }
     }
 
     /// Hands on the messages that are cut, and waits while the log is behind.

@@ -13,9 +13,11 @@ use txtrail_schemas::{Audience, Head, Operation, Resync};
 use uuid::Uuid;
 
 use crate::loads::Loader;
-use crate::output::Output;
+use crate::output::{Output, parse_entry};
 use crate::source::{self, Source, Start};
 
+/// Why the stream could not go on in its middle, which lets `--accept-gap` skip that place.
+const STOP_KEY: &str = "stopped";
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// While the source's log grows with nothing to publish, heartbeats come sooner, to let it forget.
 const BUSY_HEARTBEAT: Duration = Duration::from_secs(1);
@@ -67,7 +69,8 @@ impl Session {
             state.into_iter().partition(|(key, _)| key.starts_with(ReloadRequest::KEY_PREFIX));
         let accepts_gap = requests.values().any(|request| parse_request(request).is_some_and(|it| it.accept_gap));
         let start = head.as_ref().map_or(Start::First, |head| Start::After(&head.bookmark, &state));
-        let opened = match lost {
+        let stopped = state.get(STOP_KEY).map(|why| parse_entry::<String>(STOP_KEY, why)).transpose()?;
+        let opened = match lost.or(stopped.filter(|_| accepts_gap).map(Error::lost)) {
             Some(error) => Err(error),
             None => source::open(config.clone(), start).await,
         };
@@ -86,6 +89,9 @@ impl Session {
         if let Some(void) = void {
             output.put(Operation::Resync(Resync { sinks: Vec::new() }));
             void.into_keys().for_each(|key| output.forget(key));
+        }
+        if state.contains_key(STOP_KEY) {
+            output.forget(STOP_KEY.into());
         }
         source.begin(&mut output)?;
         output.commit();
@@ -107,6 +113,13 @@ impl Session {
         let outcome = self.stream(outage, sibling).await;
         if outcome.is_err() && self.output.is_cut_off() {
             return Err(self.why_cut_off().await);
+        }
+        if let Some(error) = outcome.as_ref().err().filter(|error| error.kind() == ErrorKind::Lost) {
+            self.output.abort();
+            self.output.begin_own();
+            self.output.note(STOP_KEY.into(), Some(&error.summary()));
+            self.output.commit();
+            _ = timeout(CLOSE_TIMEOUT, self.finish()).await;
         }
         outcome
     }

@@ -19,12 +19,15 @@ pub struct Writer {
     head: Head,
     transaction: Transaction,
     open: bool,
+    /// Readers have parts that only another part 0 makes them drop.
+    restarted: bool,
     part: u64,
     changes: u64,
     /// The encoded operations of the part that is being filled.
     operations: Vec<u8>,
     count: usize,
-    open_notes: Vec<Note>,
+    /// Those of the open transaction that are about tables or the state.
+    open_facts: Vec<Operation>,
     messages: Messages,
     notes: Vec<Note>,
     load_bytes: usize,
@@ -38,11 +41,12 @@ impl Writer {
             head,
             transaction: Transaction::default(),
             open: false,
+            restarted: false,
             part: 0,
             changes: 0,
             operations: Vec::new(),
             count: 0,
-            open_notes: Vec::new(),
+            open_facts: Vec::new(),
             messages: Messages::default(),
             notes: Vec::new(),
             load_bytes: 0,
@@ -60,7 +64,7 @@ impl Writer {
 
     /// Whether the open transaction has no operation so far.
     pub fn is_blank(&self) -> bool {
-        self.part == 0 && self.count == 0
+        self.part == 0 && self.count == 0 && !self.restarted
     }
 
     pub fn begin(&mut self, transaction: Transaction) {
@@ -69,9 +73,16 @@ impl Writer {
 
     pub fn put(&mut self, operation: Operation) {
         self.put_encoded(false, |out| operation.put(out));
-        if let Operation::Note(note) = operation {
-            self.open_notes.push(note);
+        if matches!(operation, Operation::Note(_) | Operation::Define(_) | Operation::Mark(_)) {
+            self.open_facts.push(operation);
         }
+    }
+
+    /// Goes back to part 0, at which readers drop the parts so far. Returns what those said about tables or the state.
+    pub fn start_over(&mut self) -> Vec<Operation> {
+        self.operations.clear();
+        (self.restarted, self.part, self.changes, self.count) = (self.restarted || self.part > 0, 0, 0, 0);
+        std::mem::take(&mut self.open_facts)
     }
 
     /// Adds the operation that `encode` appends; `numbered` if it is a change that takes a number.
@@ -109,8 +120,10 @@ impl Writer {
     pub fn commit(&mut self, bookmark: &str) {
         self.cut(Some(bookmark));
         self.whole = Some((self.messages.ends.len() - 1, self.head.sequence));
-        self.notes.append(&mut self.open_notes);
-        self.open = false;
+        self.notes.extend(
+            self.open_facts.drain(..).filter_map(|it| if let Operation::Note(note) = it { Some(note) } else { None }),
+        );
+        (self.open, self.restarted) = (false, false);
     }
 
     /// Ends a blank transaction without a message.
@@ -146,6 +159,10 @@ impl Writer {
 
     pub fn has_messages(&self) -> bool {
         !self.messages.ends.is_empty()
+    }
+
+    pub fn waiting_bytes(&self) -> usize {
+        self.messages.buffer.len()
     }
 
     pub fn take(&mut self) -> Parcel {

@@ -1,5 +1,7 @@
 //! What the producer needs of a database.
 
+mod mysql;
+mod names;
 mod postgres;
 
 use std::sync::Arc;
@@ -26,8 +28,22 @@ pub enum Start<'a> {
 pub async fn open(config: Arc<Config>, start: Start<'_>) -> Result<Box<dyn Source>> {
     match config.source.url()? {
         Url::Postgres(address) => Ok(Box::new(postgres::Postgres::open(config, address, start).await?)),
-        _ => Err(txtrail_runtime::Error::config("this version has no such source")),
+        Url::MySql(address) => Ok(Box::new(mysql::MySql::open(config, address, start).await?)),
+        Url::Sqlite(_) => Err(txtrail_runtime::Error::config("this version cannot capture SQLite")),
     }
+}
+
+/// Whether a table is one of txtrail's own, in a database that keeps those beside the others.
+fn is_own_name(name: &str) -> bool {
+    const NAMES: [&str; 6] = [
+        "ReplicatedRows3_mst",
+        "ShadowValues",
+        "ReplicationOperationCounter",
+        "ReplicatedRowsErrors",
+        "ShadowValuesErrors",
+        "InboundDocuments",
+    ];
+    name.starts_with("txtrail_") || NAMES.iter().any(|own| own.eq_ignore_ascii_case(name))
 }
 
 pub enum Range<'a> {

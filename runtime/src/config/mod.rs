@@ -184,6 +184,16 @@ impl SourceConfig {
     pub fn captures(&self, table: &txtrail_schemas::TableName) -> bool {
         any_matches(&self.tables, table) && !any_matches(&self.exclude, table)
     }
+
+    /// Where a bare name means a table of the schema `default`.
+    pub fn captures_in(&self, table: &txtrail_schemas::TableName, default: &str) -> bool {
+        let matches = |pattern: &Pattern| pattern.reaches(&table.schema, default) && pattern.matches(table);
+        self.tables.iter().any(matches) && !self.exclude.iter().any(matches)
+    }
+
+    pub fn start_position(&self) -> Option<&str> {
+        self.start_position.as_ref().map(|position| &**position.get_ref())
+    }
 }
 
 impl TableConfig {

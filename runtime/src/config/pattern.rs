@@ -36,6 +36,11 @@ impl Pattern {
         self.name.matches(&table.name) && self.schema.as_ref().is_none_or(|schema| schema.matches(&table.schema))
     }
 
+    /// Whether it can match tables of `schema`, where a bare name means one of `default`.
+    pub fn reaches(&self, schema: &str, default: &str) -> bool {
+        self.schema.as_ref().map_or(schema == default, |glob| glob.matches(schema))
+    }
+
     /// Whether it names a table outright, so that no match is probably a mistake.
     pub fn is_exact(&self) -> bool {
         self.name.0.len() == 1 && self.schema.as_ref().is_none_or(|schema| schema.0.len() == 1)

@@ -35,7 +35,10 @@ impl Config {
         check_url(&source.url)?;
         unsupported(self.topics.as_ref(), "[topics]")?;
         unsupported(source.rule.as_ref(), "[[source.rule]]")?;
-        unsupported(source.start_position.as_ref(), "start_position")?;
+        if let Some(at) = &source.start_position {
+            require(!source.load, at, "start_position needs load = false")?;
+            require(matches!(source.url(), Ok(Url::MySql(_)) | Err(_)), at, "start_position is for MySQL and MariaDB")?;
+        }
         unsupported(source.capture.as_ref().filter(|at| *at.get_ref() == Capture::Triggers), "capture by triggers")?;
         if let Some(slot) = &source.slot {
             let plain = slot.get_ref().chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');

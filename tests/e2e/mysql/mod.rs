@@ -1,1 +1,13 @@
 //! What only MySQL and MariaDB do, as a source or a target.
+
+mod binlog;
+mod cascades;
+mod ddl;
+
+use crate::harness::{MySql, Pipeline, Way};
+
+/// Between two databases of one server, and loaded.
+#[track_caller]
+fn pipeline(server: &MySql, sql: &str) -> Pipeline {
+    Pipeline::between(server.database(sql), server.database(""), Way::Direct).loaded()
+}

@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 
 use serde::Deserialize;
-use txtrail_runtime::config::{Config, suggest};
+use txtrail_runtime::config::Config;
 use txtrail_runtime::postgres::{Session, literal};
-use txtrail_runtime::{Error, Result, own_table_comment};
+use txtrail_runtime::{Result, own_table_comment};
 use txtrail_schemas::TableName;
 
 use super::facts::Facts;
 use super::pgoutput::Oid;
 use super::tracked::Tracked;
+use crate::source::names::Listed;
 
 #[derive(Clone, Deserialize)]
 pub struct Server {
@@ -108,42 +109,20 @@ impl Inventory {
         Ok(Self { version: session.version, server, captured, others })
     }
 
-    /// Refuses settings that name what does not exist: a misspelt column would not be left out.
-    pub fn check_names(&self, config: &Config, tracked: &foldhash::HashMap<Oid, Tracked>) -> Result<()> {
-        let tables = || self.captured.iter().map(|(it, _)| it).chain(&self.others).map(|it| it.table.to_string());
-        let nearest_table =
-            |given: String| suggest(&given, &tables().collect::<Vec<_>>().iter().map(|it| &**it).collect::<Vec<_>>());
-        for pattern in config.source.tables.iter().filter(|pattern| pattern.is_exact()) {
-            if !self.captured.iter().any(|(it, _)| pattern.matches(&it.table)) {
-                tracing::warn!(
-                    help = nearest_table(pattern.to_string()),
-                    "source.tables names {pattern}, which is no table to capture"
-                );
-            }
-        }
-        for settings in config.source.table.iter().filter(|settings| settings.name().is_exact()) {
-            let known = tracked.values().filter(|it| it.names().any(|name| settings.name().matches(&name)));
-            let live = self
-                .captured
-                .iter()
-                .map(|(_, facts)| facts)
-                .filter(|facts| settings.name().matches(&facts.table_name()));
-            let mut columns: Vec<_> = live
-                .chain(known.clone().map(|it| &it.facts))
-                .flat_map(|it| &it.attributes)
-                .map(|it| &*it.name)
-                .collect();
-            columns.extend(known.flat_map(|it| &it.former_column_names).map(|(_, name)| &**name));
-            let ahead = "to name something that does not exist yet, end the table's name with *";
-            if columns.is_empty() && !self.others.iter().any(|it| settings.name().matches(&it.table)) {
-                return Err(Error::config(format!("[[source.table]] names {}, which is no table", settings.name()))
-                    .help(format!("{} ({ahead})", nearest_table(settings.name().to_string()))));
-            }
-            if let Some(name) = settings.named_columns().find(|name| !columns.is_empty() && !columns.contains(name)) {
-                return Err(Error::config(format!("[[source.table]] {} has no column {name}", settings.name()))
-                    .help(format!("{} ({ahead})", suggest(name, &columns))));
-            }
-        }
-        Ok(())
+    /// With the names that tables and columns have had.
+    pub fn listed(&self, tracked: &foldhash::HashMap<Oid, Tracked>) -> Vec<Listed> {
+        let columns = |facts: &Facts| facts.attributes.iter().map(|it| it.name.clone()).collect::<Vec<_>>();
+        let captured = self.captured.iter().map(|(it, facts)| Listed {
+            names: vec![it.table.clone()],
+            columns: columns(facts),
+            captured: true,
+        });
+        let others =
+            self.others.iter().map(|it| Listed { names: vec![it.table.clone()], columns: Vec::new(), captured: false });
+        let known = tracked.values().map(|it| {
+            let former = it.former_column_names.iter().map(|(_, name)| name.clone());
+            Listed { names: it.names().collect(), columns: former.chain(columns(&it.facts)).collect(), captured: false }
+        });
+        captured.chain(others).chain(known).collect()
     }
 }

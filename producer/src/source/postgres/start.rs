@@ -111,7 +111,7 @@ async fn check_names(session: &mut Session, config: &Config, tables: &Tables) ->
     if config.source.table.is_empty() && !config.source.tables.iter().any(|pattern| pattern.is_exact()) {
         return Ok(());
     }
-    Inventory::read(session, config).await?.check_names(config, &tables.tracked)
+    crate::source::names::check_names(config, &Inventory::read(session, config).await?.listed(&tables.tracked))
 }
 
 fn is_claimed(server: &Server, config: &Config) -> bool {

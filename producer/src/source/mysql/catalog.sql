@@ -1,0 +1,9 @@
+-- Each view by itself, since MariaDB opens every table of the server for a join between them.
+SELECT 'table', TABLE_NAME, TABLE_TYPE, ENGINE, TABLE_COMMENT, TABLE_ROWS
+FROM information_schema.TABLES WHERE TABLE_SCHEMA /* chosen */;
+
+SELECT 'column', TABLE_NAME, COLUMN_NAME, COLUMN_TYPE, COLLATION_NAME, IS_NULLABLE, COLUMN_KEY
+FROM information_schema.COLUMNS WHERE TABLE_SCHEMA /* chosen */ ORDER BY ORDINAL_POSITION;
+
+SELECT 'index', TABLE_NAME, INDEX_NAME, COLUMN_NAME, SUB_PART
+FROM information_schema.STATISTICS WHERE NON_UNIQUE = 0 AND TABLE_SCHEMA /* chosen */ ORDER BY SEQ_IN_INDEX

@@ -1,0 +1,129 @@
+//! Holds back events that may yet be undone: those after a savepoint, and those of an XA transaction.
+//!
+//! They stay in memory up to a limit. Past it, or after a restart, they are read from the binlog a second time.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use txtrail_runtime::config::short_hash;
+use txtrail_runtime::link::State;
+use txtrail_runtime::{Error, Result};
+
+use super::MySql;
+use super::binlog::{Body, Event, From, Stream};
+use super::position::Position;
+use crate::output::{Output, parse_entry};
+
+const KEY: &str = "mysql/xa/";
+/// For the open transaction, and again for all prepared ones together.
+const MAX_BYTES: usize = 16 << 20;
+
+/// Events are counted from their transaction's start: table maps, rows and statements.
+#[derive(Serialize, Deserialize)]
+pub struct Held {
+    server: String,
+    file: String,
+    offset: u64,
+    /// Those that are published already, or undone.
+    void: Vec<Range<u64>>,
+    #[serde(skip)]
+    savepoints: HashMap<String, u64>,
+    #[serde(skip)]
+    events: Option<Vec<(u64, Event)>>,
+    #[serde(skip)]
+    bytes: usize,
+}
+
+impl Held {
+    /// Holds the events from the one with this number on.
+    pub fn new(server: &str, stem: &str, start: Position, first: u64) -> Self {
+        let (server, file, void) = (server.into(), start.file_name(stem), std::iter::once(0..first).collect());
+        Self {
+            server,
+            file,
+            offset: start.offset,
+            void,
+            savepoints: HashMap::new(),
+            events: Some(Vec::new()),
+            bytes: 0,
+        }
+    }
+
+    pub fn add(&mut self, number: u64, event: Event) {
+        self.bytes += event.bytes + size_of::<Event>();
+        self.events.take_if(|_| self.bytes > MAX_BYTES);
+        if let Some(events) = &mut self.events {
+            events.push((number, event));
+        }
+    }
+
+    pub fn savepoint(&mut self, name: String, number: u64) {
+        self.savepoints.insert(name, number);
+    }
+
+    /// A savepoint from before the transaction's first write is not logged, and a return to it undoes all.
+    pub fn roll_back(&mut self, name: &str, number: u64) -> bool {
+        self.savepoints.get(name).map(|&start| self.void.push(start..number)).is_some()
+    }
+
+    fn counts(&self, number: u64) -> bool {
+        !self.void.iter().any(|void| void.contains(&number))
+    }
+}
+
+/// XA transactions that wait for their outcome.
+pub struct Prepared(HashMap<String, Held>);
+
+impl Prepared {
+    pub fn new(state: &State) -> Result<Self> {
+        let entries = state.iter().filter(|(key, _)| key.starts_with(KEY));
+        entries.map(|(key, value)| Ok((key.clone(), parse_entry(key, value)?))).collect::<Result<_>>().map(Self)
+    }
+
+    fn key(xid: &str) -> String {
+        format!("{KEY}{}{}", short_hash(xid), short_hash(&format!("{xid}.")))
+    }
+
+    pub fn add(&mut self, xid: &str, mut held: Held, output: &mut Output) {
+        let kept = self.0.values().filter(|it| it.events.is_some()).map(|it| it.bytes).sum::<usize>();
+        held.events.take_if(|_| kept + held.bytes > MAX_BYTES);
+        output.note(Self::key(xid), Some(&held));
+        self.0.insert(Self::key(xid), held);
+    }
+
+    pub fn take(&mut self, xid: &str, output: &mut Output) -> Option<Held> {
+        self.0.remove(&Self::key(xid)).inspect(|_| output.forget(Self::key(xid)))
+    }
+}
+
+impl MySql {
+    /// Publishes them in the open transaction.
+    pub(super) async fn release(&mut self, mut held: Held, output: &mut Output) -> Result<()> {
+        if let Some(events) = held.events.take() {
+            for (_, event) in events.into_iter().filter(|(number, _)| held.counts(*number)) {
+                self.publish_content(event.body, output).await?;
+            }
+            return Ok(());
+        }
+        if held.server != self.identity {
+            return Err(Error::lost("an XA transaction was prepared on the server that the source has replaced"));
+        }
+        let from = From::File { name: held.file.clone(), offset: held.offset };
+        let (mut stream, mut number) = (Stream::open(&self.session.backend.address, &from).await?, 0);
+        loop {
+            stream.receive().await?;
+            while let Some(Event { body, .. }) = stream.take()? {
+                match &body {
+                    Body::Commit | Body::XaPrepare { .. } => return Ok(()),
+                    Body::Query { sql, .. } if *sql == "COMMIT" => return Ok(()),
+                    Body::Query { .. } | Body::TableMap { .. } | Body::Rows(_) => number += 1,
+                    _ => continue,
+                }
+                if held.counts(number) {
+                    self.publish_content(body, output).await?;
+                }
+            }
+        }
+    }
+}

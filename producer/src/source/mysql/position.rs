@@ -1,0 +1,73 @@
+//! Places in a server's binlog, and what is needed to go on from one.
+
+use std::fmt::Write;
+
+use serde::{Deserialize, Serialize};
+
+use super::binlog::Gtids;
+
+/// A file's number, and an offset in it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Position {
+    pub file: u32,
+    pub offset: u64,
+}
+
+impl Position {
+    /// Also gives the file's name without its number.
+    pub fn in_file(name: &str, offset: u64) -> Option<(&str, Self)> {
+        let (stem, number) = name.rsplit_once('.')?;
+        Some((stem, Self { file: number.parse().ok()?, offset }))
+    }
+
+    pub fn file_name(self, stem: &str) -> String {
+        format!("{stem}.{:06}", self.file)
+    }
+
+    /// Rises with the position.
+    pub fn marker(self) -> u64 {
+        u64::from(self.file) << 38 | self.offset
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Bookmark {
+    /// The server whose files these are. Empty while only `gtids` tells exactly what is in the log.
+    pub server: String,
+    pub stem: String,
+    /// Every transaction before this is in the log.
+    pub position: Position,
+    /// The start and checksum of the last one. A server that was restored and has written on lacks it.
+    pub last: Option<(Position, u32)>,
+    /// None if some transaction had none.
+    pub gtids: Option<Gtids>,
+}
+
+impl Bookmark {
+    pub fn parse(text: &str) -> Option<Self> {
+        let [server, file, offset, last_file, last_offset, digest, gtids, stem] =
+            text.splitn(8, ' ').collect::<Vec<_>>().try_into().ok()?;
+        let position =
+            |file: &str, offset: &str| Some(Position { file: file.parse().ok()?, offset: offset.parse().ok()? });
+        Some(Self {
+            server: server.into(),
+            stem: stem.into(),
+            position: position(file, offset)?,
+            last: position(last_file, last_offset).zip(digest.parse().ok()),
+            gtids: if gtids == "-" { None } else { Some(Gtids::parse(gtids)?) },
+        })
+    }
+
+    pub fn print(&self, out: &mut String) {
+        out.clear();
+        _ = write!(out, "{} {} {}", self.server, self.position.file, self.position.offset);
+        _ = match self.last {
+            Some((Position { file, offset }, digest)) => write!(out, " {file} {offset} {digest}"),
+            None => write!(out, " - - -"),
+        };
+        _ = match &self.gtids {
+            Some(gtids) => write!(out, " {gtids} {}", self.stem),
+            None => write!(out, " - {}", self.stem),
+        };
+    }
+}

@@ -1,0 +1,101 @@
+//! The server's settings, and where its binlog ends.
+
+use std::collections::HashMap;
+
+use txtrail_runtime::config::short_hash;
+use txtrail_runtime::mysql::{Flavor, Session};
+use txtrail_runtime::{Error, Result};
+
+use super::position::Position;
+
+/// Each with the value that capture needs, and whether it can be set while the server runs.
+const NEEDED: [(&str, &str, bool); 5] = [
+    ("log_bin", "ON", false),
+    ("binlog_format", "ROW", true),
+    ("binlog_row_image", "FULL", true),
+    ("binlog_row_metadata", "FULL", true),
+    ("binlog_alter_two_phase", "OFF", true),
+];
+
+pub struct Server(HashMap<String, String>);
+
+impl Server {
+    pub async fn read(session: &mut Session) -> Result<Self> {
+        let others =
+            ["server_uuid", "server_id", "gtid_mode", "lower_case_table_names", "log_slave_updates", "read_only"];
+        let names = NEEDED.map(|(name, ..)| name).iter().chain(&others).copied().collect::<Vec<_>>().join("', '");
+        let rows = session.rows(format!("SHOW GLOBAL VARIABLES WHERE Variable_name IN ('{names}')")).await?;
+        Ok(Self(rows.into_iter().filter_map(|mut row| Some((row.first()?.clone()?, row.pop()??))).collect()))
+    }
+
+    fn get(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", |value| value)
+    }
+
+    pub fn identity(&self) -> String {
+        short_hash(&format!("{} {}", self.get("server_uuid"), self.get("server_id")))
+    }
+
+    pub fn has_gtids(&self) -> bool {
+        matches!(self.get("gtid_mode"), "ON" | "")
+    }
+
+    pub fn folds_names(&self) -> bool {
+        self.get("lower_case_table_names") == "1"
+    }
+
+    /// Names every wrong setting at once.
+    pub fn check(&self) -> Result<()> {
+        let replica = (self.get("read_only") == "ON").then_some(("log_slave_updates", "ON", false));
+        let wrong = NEEDED.into_iter().chain(replica).filter(|(name, value, _)| !["", value].contains(&self.get(name)));
+        let (found, fixes): (Vec<_>, Vec<_>) = wrong
+            .map(|(name, value, dynamic)| {
+                let fix = if dynamic {
+                    format!("SET GLOBAL {name} = '{value}';")
+                } else {
+                    format!("restart the server with {name};")
+                };
+                (format!("{name} = {}", self.get(name)), fix)
+            })
+            .unzip();
+        if found.is_empty() {
+            return Ok(());
+        }
+        Err(Error::stop(format!("the source has {}, which capture cannot work with", found.join(", "))).help(format!(
+            "{} put the same in the server's option file, and let the application connect again",
+            fixes.join(" ")
+        )))
+    }
+}
+
+fn needs_grant(error: Error) -> Error {
+    if error.has_code(&["1227"]) {
+        error.help("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* to the url's user")
+    } else {
+        error
+    }
+}
+
+/// The current file's name without its number, and its end.
+pub async fn end_of_log(session: &mut Session) -> Result<(String, Position)> {
+    let renamed = session.flavor == Flavor::Oracle && session.version >= (8, 2);
+    let rows = session.rows(if renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" }).await;
+    if let [Some(file), Some(offset), ignored @ ..] = &rows.map_err(needs_grant)?.pop().unwrap_or_default()[..]
+        && let Some((stem, position)) = offset.parse().ok().and_then(|offset| Position::in_file(file, offset))
+    {
+        let list = |at: usize| ignored.get(at).cloned().flatten().unwrap_or_default();
+        let has = |at| list(at).split(',').any(|name| name == session.backend.address.database);
+        if has(1) || !list(0).is_empty() && !has(0) {
+            return Err(Error::stop("the source leaves the url's database out of its binlog")
+                .help("restart the server without binlog_do_db and binlog_ignore_db"));
+        }
+        return Ok((stem.into(), position));
+    }
+    Err(Error::stop("the source tells no binlog position"))
+}
+
+/// The files that the server still has, and their sizes.
+pub async fn files(session: &mut Session) -> Result<HashMap<String, u64>> {
+    let rows = session.rows("SHOW BINARY LOGS").await.map_err(needs_grant)?;
+    Ok(rows.iter().filter_map(|row| Some((row.first()?.clone()?, row.get(1)?.as_ref()?.parse().ok()?))).collect())
+}

@@ -1,0 +1,124 @@
+//! Reads the catalog for what the binlog does not tell: tables with no changes so far, and foreign keys.
+//!
+//! The catalog is ahead of the stream, so a finding waits until the stream has passed the place where the binlog
+//! ended after it was read. If the stream has spoken of that table meanwhile, the finding is read again.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use txtrail_runtime::Result;
+use txtrail_runtime::mysql::{BUSY_CODES, Session};
+use txtrail_schemas::{Step, TableName};
+
+use super::catalog::Entry;
+use super::tables::Tables;
+use super::{MySql, cascades};
+use crate::output::Output;
+use crate::source::Source;
+
+/// Only DDL that bypassed the binlog needs a look without a cause.
+const INTERVAL: Duration = Duration::from_secs(60);
+/// The survey takes at most about one part in this many of the stream's time.
+const SHARE: u32 = 5;
+
+pub struct Survey {
+    /// To be captured before the stream begins.
+    early: Vec<Entry>,
+    pending: Option<(u64, BTreeMap<TableName, Entry>)>,
+    settled: Option<Instant>,
+    not_before: Instant,
+}
+
+impl Survey {
+    pub fn new(early: Vec<Entry>) -> Self {
+        Self { early, pending: None, settled: None, not_before: Instant::now() }
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.settled.is_some()
+    }
+
+    pub fn hurry(&mut self) {
+        self.settled = None;
+    }
+}
+
+impl Tables {
+    /// The tables to capture, as the catalog has them now.
+    pub async fn read_captured(&self, session: &mut Session) -> Result<BTreeMap<TableName, Entry>> {
+        let (mut captured, mut others) = (self.scope.read_all(session).await?, BTreeMap::new());
+        captured.retain(|name, entry| entry.is_data && self.scope.captures(name));
+        for entry in captured.values() {
+            entry.check()?;
+            for parent in entry.foreign_keys.iter().map(|key| &key.parent).filter(|it| !captured.contains_key(it)) {
+                if !others.contains_key(parent) {
+                    others.extend(self.scope.read_one(session, parent).await?.map(|it| (parent.clone(), it)));
+                }
+                others.get(parent).map_or(Ok(()), |parent| cascades::check_parent(entry, parent))?;
+            }
+        }
+        Ok(captured)
+    }
+
+    /// Publishes what differs, but for the tables that are `touched`. True if there are none such.
+    /// One table a transaction, since a target can lock only so many at once.
+    pub fn publish_findings(&mut self, catalog: &BTreeMap<TableName, Entry>, output: &mut Output) -> Result<bool> {
+        let stale = std::mem::take(&mut self.touched);
+        let gone = self.tracked.keys().filter(|name| !catalog.contains_key(name) && !stale.contains(name));
+        for name in gone.cloned().collect::<Vec<_>>() {
+            output.begin_own();
+            // Had it been dropped in the open, the binlog would have said so.
+            self.retire(&name, Step::Released, output);
+            output.commit();
+        }
+        let fresh = |entry: &&Entry| {
+            !stale.contains(&entry.shape.table) && entry.foreign_keys.iter().all(|key| !stale.contains(&key.parent))
+        };
+        for entry in catalog.values().filter(fresh) {
+            output.begin_own();
+            if !self.tracked.contains_key(&entry.shape.table) {
+                self.capture(&entry.shape, &entry.foreign_keys, true, output)?;
+            } else if let Some(update) = self.compare(entry) {
+                self.update(&entry.shape.table, update, output)?;
+            }
+            output.commit();
+        }
+        self.touched.clear();
+        let whole = catalog.values().all(|entry| fresh(&entry)) && !stale.iter().any(|name| self.scope.captures(name));
+        if whole && !std::mem::take(&mut self.unloaded).is_empty() {
+            output.begin_own();
+            self.note_unloaded(output);
+            output.commit();
+        }
+        Ok(whole)
+    }
+}
+
+impl MySql {
+    pub(super) async fn survey_when_due(&mut self, output: &mut Output) -> Result<bool> {
+        for entry in std::mem::take(&mut self.survey.early) {
+            output.begin_own();
+            self.tables.capture(&entry.shape, &entry.foreign_keys, false, output)?;
+            output.commit();
+        }
+        if self.survey.pending.is_none() {
+            let scope = &self.tables.scope;
+            self.tables.touched.retain(|name| scope.captures(name));
+            self.survey.settled.take_if(|since| !self.tables.touched.is_empty() || since.elapsed() > INTERVAL);
+        }
+        let started = Instant::now();
+        if self.survey.settled.is_none() && self.survey.pending.is_none() && self.survey.not_before <= started {
+            self.tables.touched.clear();
+            match self.tables.read_captured(&mut self.session).await {
+                Err(error) if error.has_code(&BUSY_CODES) => {}
+                catalog => self.survey.pending = Some((self.mark().await?, catalog?)),
+            }
+            self.survey.not_before = Instant::now() + SHARE * started.elapsed();
+        }
+        let reached = self.bookmark.position.marker();
+        if let Some((_, catalog)) = self.survey.pending.take_if(|(marker, _)| reached >= *marker) {
+            self.survey.settled = self.tables.publish_findings(&catalog, output)?.then(Instant::now);
+        }
+        Ok(self.survey.is_settled())
+    }
+}
