@@ -1,18 +1,17 @@
 """Drains one backlog with each contender in turn, checks every copy against the source, and prints the medians.
 
-A ratio is speed against the native subscription's in the same run, or for `load` against COPY's.
-Every contender reads whole old rows (REPLICA IDENTITY FULL).
+A ratio is speed against native replication's in the same run; for `load`, against COPY's; and into SQLite, against
+txtrail's into PostgreSQL. Every contender reads whole old rows.
 """
 
 import argparse
 import signal
-import sys
 from pathlib import Path
 
-from .contenders import FINISH_TABLE, LOADING, STREAMING, Timing
+from . import from_mariadb, from_postgres
 from .report import Figure, chart, summarise, table
-from .servers import Servers, start_servers
-from .workloads import WORKLOADS, Workload
+from .servers import start_servers
+from .workloads import WORKLOADS
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -23,7 +22,7 @@ def parse_arguments() -> argparse.Namespace:
         epilog=f"workloads:\n{workloads}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    contenders = list(STREAMING | LOADING)
+    contenders = list(from_postgres.STREAMING | from_postgres.LOADING | from_mariadb.CONTENDERS)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="WORKLOAD", help="default: all")
     parser.add_argument("--only", default=",".join(contenders), metavar="NAMES", help="default: %(default)s")
     parser.add_argument("--runs", type=int, default=3, help="default: %(default)s")
@@ -38,29 +37,6 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def run_once(servers: Servers, name: str, workload: Workload, only: list[str]) -> dict[str, Timing]:
-    source = servers.source.create(name)
-    identities = "".join(f"ALTER TABLE {table} REPLICA IDENTITY FULL;" for table in workload.tables)
-    source.run(f"""{workload.schema} {workload.seed} {identities} {FINISH_TABLE} VACUUM ANALYZE;
-                   CREATE PUBLICATION workload FOR TABLE finish, {", ".join(workload.tables)}""")
-    kinds = STREAMING if workload.backlog else LOADING
-    contenders = {label: kind(label, servers, source, workload) for label, kind in kinds.items() if label in only}
-    for contender in contenders.values():
-        contender.attach()
-    source.run(f"{workload.backlog} RESET synchronous_commit; INSERT INTO finish VALUES (1)")
-
-    timings = {}
-    for label, contender in contenders.items():
-        contender.target.run("ANALYZE; CHECKPOINT")
-        source.run("CHECKPOINT")
-        timings[label] = contender.measure()
-        contender.check()
-        contender.detach()
-        print(f"{name}, {label}: {timings[label].seconds:.2f} s", file=sys.stderr)
-    servers.source.run(f"DROP DATABASE {name} WITH (FORCE)")
-    return timings
-
-
 def main() -> None:
     arguments = parse_arguments()
     # As an exception, so that the servers are removed.
@@ -69,6 +45,7 @@ def main() -> None:
     with start_servers() as servers:
         for name in dict.fromkeys(arguments.workloads):
             workload = WORKLOADS[name](arguments.scale)
+            run_once = from_mariadb.run_once if workload.in_mariadb else from_postgres.run_once
             runs = [run_once(servers, f"{name}_{n + 1}", workload, arguments.only) for n in range(arguments.runs)]
             figures += summarise(name, workload.changes, runs)
     if not figures:

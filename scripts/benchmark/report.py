@@ -8,11 +8,12 @@ from .contenders import Timing
 BASELINES = ("native", "copy")
 LABELS = {
     "limit": "decoding alone",
-    "native": "native subscription",
+    "native": "native replication",
     "copy": "COPY piped into COPY",
     "replica": "txtrail",
     "history": "txtrail with __ct",
     "transactional": "txtrail, transactional",
+    "sqlite": "txtrail into SQLite",
 }
 
 
@@ -27,13 +28,17 @@ class Figure:
 
 def summarise(workload: str, changes: int, runs: list[dict[str, Timing]]) -> list[Figure]:
     """Ratios are taken within each run, because a machine's speed drifts between them."""
-    baseline = next((name for name in BASELINES if name in runs[0]), None)
+
+    def ratio(name: str) -> float | None:
+        baseline = next((it for it in (("replica",) if name == "sqlite" else BASELINES) if it in runs[0]), None)
+        return median(run[baseline].seconds / run[name].seconds for run in runs) if baseline else None
+
     return [
         Figure(
             workload,
             name,
             median(changes / run[name].seconds / 1000 for run in runs),
-            median(run[baseline].seconds / run[name].seconds for run in runs) if baseline else None,
+            ratio(name),
             max(run[name].peak_mebibytes or 0 for run in runs) or None,
         )
         for name in runs[0]
@@ -67,7 +72,7 @@ def chart(figures: list[Figure]) -> str:
         y += step
         length = longest * it.thousands_per_second / fastest
         colour = "#1f6feb" if LABELS[it.contender].startswith("txtrail") else "#9aa4af"
-        ratio = f" ({it.ratio:.2f}&#215;)" if it.ratio and it.contender not in BASELINES else ""
+        ratio = f" ({it.ratio:.2f}&#215;)" if it.ratio and it.contender not in (*BASELINES, "sqlite") else ""
         shapes += [
             f'<text x="{left - 8}" y="{y}" text-anchor="end">{LABELS[it.contender]}</text>',
             f'<rect x="{left}" y="{y - 13}" width="{length:.1f}" height="16" fill="{colour}"/>',

@@ -1,12 +1,13 @@
-"""A source, a target and a broker from scripts/servers, and SQL through psql."""
+"""Sources, targets and a broker from scripts/servers."""
 
 import os
-import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+
+from .databases import MariaDb, Postgres, output_of
 
 SCRIPT = Path(__file__).parent.parent / "servers"
 PATIENCE_SECONDS = 3600
@@ -19,10 +20,7 @@ SETTINGS = [
     "autovacuum=off",
     "wal_retrieve_retry_interval=200ms",
 ]
-
-
-def output_of(*command: str | Path, stdin: str = "") -> str:
-    return subprocess.run(command, input=stdin, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
+MARIADB_SETTINGS = ["innodb_buffer_pool_size=1G", "innodb_log_file_size=1G"]
 
 
 def wait_until(condition: Callable[[], bool]) -> float:
@@ -35,52 +33,36 @@ def wait_until(condition: Callable[[], bool]) -> float:
     return time.monotonic()
 
 
-@dataclass(frozen=True)
-class Database:
-    programs: Path
-    port: str
-    name: str = "postgres"
-
-    @property
-    def url(self) -> str:
-        return f"postgres://postgres@127.0.0.1:{self.port}/{self.name}"
-
-    @property
-    def psql(self) -> list[str]:
-        return [str(self.programs / "psql"), "-XqAt", "-vON_ERROR_STOP=1", self.url]
-
-    def run(self, sql: str) -> str:
-        return output_of(*self.psql, stdin=f"SET client_min_messages = warning; {sql}")
-
-    def create(self, name: str) -> "Database":
-        self.run(f"CREATE DATABASE {name}")
-        return Database(self.programs, self.port, name)
-
-    @contextmanager
-    def probe(self, query: str) -> Iterator[Callable[[], bool]]:
-        """Asks a yes-or-no question on one connection, since a new one each time would take the contender's CPU."""
-        with subprocess.Popen(self.psql, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as psql:
-
-            def ask() -> bool:
-                assert psql.stdin and psql.stdout
-                print(f"SELECT EXISTS ({query});", file=psql.stdin, flush=True)
-                answer: str = psql.stdout.readline()
-                if not answer:
-                    raise SystemExit(f"error: this query failed: {query}")
-                return answer == "t\n"
-
-            yield ask
-
-    def digest(self, table: str) -> str:
-        return self.run(f"SELECT count(*), sum(hashtextextended(t::text, 0)) FROM {table} t")
-
-
-@dataclass(frozen=True)
 class Servers:
-    folder: Path
-    source: Database
-    target: Database
-    brokers: str
+    """A database server starts when it is first needed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.brokers = output_of(SCRIPT, "kafka", folder / "kafka")
+
+    def start_postgres(self, name: str) -> Postgres:
+        return Postgres(self.folder / name / "bin", output_of(SCRIPT, "postgres", self.folder / name, *SETTINGS))
+
+    def start_mariadb(self, name: str, setting: str) -> MariaDb:
+        return MariaDb(output_of(SCRIPT, "mariadb", self.folder / name, *MARIADB_SETTINGS, setting))
+
+    @cached_property
+    def source(self) -> Postgres:
+        return self.start_postgres("source")
+
+    @cached_property
+    def target(self) -> Postgres:
+        return self.start_postgres("target")
+
+    @cached_property
+    def mariadb_source(self) -> MariaDb:
+        """Its commits are not measured, so they need not wait for the disk."""
+        return self.start_mariadb("mariadb-source", "innodb_flush_log_at_trx_commit=2")
+
+    @cached_property
+    def mariadb_target(self) -> MariaDb:
+        """With no binlog, as by default: a native replica would not write it, and txtrail would."""
+        return self.start_mariadb("mariadb-target", "skip_log_bin=1")
 
 
 @contextmanager
@@ -88,10 +70,6 @@ def start_servers() -> Iterator[Servers]:
     os.environ.setdefault("KAFKA_JAVA_OPTIONS", "-Xmx1g")
     folder = Path(output_of(SCRIPT, "folder"))
     try:
-        source, target = (
-            Database(folder / side / "bin", output_of(SCRIPT, "postgres", folder / side, *SETTINGS))
-            for side in ("source", "target")
-        )
-        yield Servers(folder, source, target, output_of(SCRIPT, "kafka", folder / "kafka"))
+        yield Servers(folder)
     finally:
         output_of(SCRIPT, "remove", folder)

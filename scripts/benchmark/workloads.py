@@ -11,6 +11,7 @@ class Workload:
     seed: str
     backlog: str
     changes: int
+    in_mariadb: bool = False
 
 
 def transactions(count: int, body: str) -> str:
@@ -90,4 +91,29 @@ def load(scale: float) -> Workload:
     return Workload(["profile"], profile_table("profile"), insert_profiles("profile", rows), backlog="", changes=rows)
 
 
-WORKLOADS: dict[str, Callable[[float], Workload]] = {it.__name__: it for it in (checkout, scatter, bulk, load)}
+def binlog(scale: float) -> Workload:
+    """`checkout`, from MariaDB into MariaDB."""
+    original = checkout(scale)
+    return Workload(
+        tables=original.tables,
+        schema=original.schema.replace("timestamptz", "datetime(6)").replace("text", "varchar(100)"),
+        seed="""
+            INSERT INTO customer SELECT seq, concat('customer ', seq), 0 FROM seq_0_to_49999;
+            INSERT INTO product SELECT seq, concat('product ', seq), 1000000 FROM seq_0_to_1999;""",
+        backlog=f"""DELIMITER //
+            FOR n IN 1..{original.changes // 4} DO
+                START TRANSACTION;
+                INSERT INTO purchase VALUES (n, n * 7919 % 50000, now(6), 'placed');
+                INSERT INTO line VALUES (n, 1, n * 31 % 2000, n % 9000 / 100.0);
+                UPDATE product SET stock = stock - 1 WHERE id = n * 31 % 2000;
+                UPDATE customer SET spent = spent + (1 + n % 9000) / 100.0 WHERE id = n * 7919 % 50000;
+                COMMIT;
+            END FOR //
+            DELIMITER ;
+            """,
+        changes=original.changes,
+        in_mariadb=True,
+    )
+
+
+WORKLOADS: dict[str, Callable[[float], Workload]] = {it.__name__: it for it in (checkout, scatter, bulk, load, binlog)}

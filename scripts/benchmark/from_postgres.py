@@ -1,0 +1,183 @@
+"""The contenders that read PostgreSQL. Each has a slot of its own."""
+
+import subprocess
+import time
+from collections.abc import Callable
+
+from .contenders import FINISH_TABLE, Contender, Timing, race
+from .databases import Database, Postgres, Sqlite
+from .servers import Servers, wait_until
+from .txtrail import Txtrail
+from .workloads import Workload
+
+
+class SlotReader(Contender):
+    def __init__(self, name: str, servers: Servers, source: Postgres, workload: Workload) -> None:
+        self.servers, self.source, self.workload = servers, source, workload
+        self.id = f"{source.name}_{name}"
+        self.target = self.create_target()
+
+    def create_target(self) -> Database:
+        return self.servers.target.create(self.id)
+
+    def time_slot(self, start: Callable[[], object]) -> float:
+        return self.time_drain(start, f"SELECT FROM pg_replication_slots WHERE slot_name = '{self.id}' AND active")
+
+    def await_idle_slots(self) -> None:
+        with self.source.probe("SELECT FROM pg_replication_slots WHERE active") as busy:
+            wait_until(lambda: not busy())
+
+
+class Limit(SlotReader):
+    """The source decodes its log, and the result is only counted."""
+
+    def attach(self) -> None:
+        self.source.run(f"SELECT pg_create_logical_replication_slot('{self.id}', 'pgoutput')")
+
+    def measure(self) -> Timing:
+        start = time.monotonic()
+        self.messages = self.source.run(f"""
+            SET work_mem = '1GB';
+            SELECT count(*) FROM pg_logical_slot_peek_binary_changes(
+                '{self.id}', NULL, NULL, 'proto_version', '1', 'publication_names', 'workload')""")
+        return Timing(time.monotonic() - start)
+
+    def check(self) -> None:
+        if int(self.messages) < self.workload.changes:
+            raise SystemExit(f"error: only {self.messages} messages were decoded")
+
+
+class Native(SlotReader):
+    """A subscription with its defaults."""
+
+    def attach(self) -> None:
+        self.target.run(f"""{self.workload.schema} {FINISH_TABLE}
+                            CREATE SUBSCRIPTION {self.id} CONNECTION '{self.source.url}' PUBLICATION workload""")
+        with self.target.probe("SELECT FROM pg_subscription_rel WHERE srsubstate <> 'r'") as copying:
+            wait_until(lambda: not copying())
+        self.pause()
+
+    def measure(self) -> Timing:
+        seconds = self.time_slot(lambda: self.target.run(f"ALTER SUBSCRIPTION {self.id} ENABLE"))
+        self.pause()
+        return Timing(seconds)
+
+    def pause(self) -> None:
+        self.target.run(f"ALTER SUBSCRIPTION {self.id} DISABLE")
+        self.await_idle_slots()
+
+    def detach(self) -> None:
+        self.target.run(f"DROP SUBSCRIPTION {self.id}")
+        super().detach()
+
+
+class Copy(SlotReader):
+    """COPY TO piped into COPY FROM, into a table that has its key."""
+
+    def attach(self) -> None:
+        self.target.run(self.workload.schema)
+
+    def measure(self) -> Timing:
+        start = time.monotonic()
+        for table in self.workload.tables:
+            with subprocess.Popen(
+                [*self.source.client, "-c", f"COPY {table} TO STDOUT"], stdout=subprocess.PIPE
+            ) as out:
+                subprocess.run([*self.target.client, "-c", f"COPY {table} FROM STDIN"], stdin=out.stdout, check=True)
+        return Timing(time.monotonic() - start)
+
+
+class Replica(SlotReader):
+    sink_settings = 'write = ["replica"]'
+
+    def configure(self) -> None:
+        source = f'url = "{self.source.url}"\nslot = "{self.id}"'
+        self.txtrail = Txtrail(self.id, self.servers, source, f'url = "{self.target.url}"\n{self.sink_settings}')
+
+    def is_alive(self) -> bool:
+        return self.txtrail.is_alive()
+
+    def stop(self) -> float:
+        peak = self.txtrail.stop()
+        self.await_idle_slots()
+        return peak
+
+    def attach(self) -> None:
+        self.configure()
+        self.txtrail.catch_up()
+        self.await_idle_slots()
+
+    def measure(self) -> Timing:
+        return Timing(self.time_slot(self.txtrail.start), self.stop())
+
+
+class History(Replica):
+    sink_settings = 'write = ["replica", "ct"]'
+
+    def check(self) -> None:
+        super().check()
+        counts = (
+            f"SELECT count(*) FROM {table}__ct WHERE header__change_oper <> 'B'" for table in self.workload.tables
+        )
+        recorded = sum(int(self.target.run(count)) for count in counts)
+        if recorded != self.workload.changes:
+            raise SystemExit(f"error: {self.id} recorded {recorded} changes of {self.workload.changes}")
+
+
+class Transactional(Replica):
+    sink_settings = 'write = ["replica"]\nmode = "transactional"'
+
+
+class IntoSqlite(Replica):
+    def create_target(self) -> Database:
+        return Sqlite(self.servers.folder / f"{self.id}.sqlite")
+
+
+class FirstLoad(Replica):
+    """A first start, timed whole: topics, slot and tables are made inside the measurement."""
+
+    table_query = "SELECT WHERE to_regclass('{}') IS NOT NULL"
+
+    def attach(self) -> None:
+        self.configure()
+
+    def await_row(self, query: str) -> float:
+        with self.target.probe(query) as found:
+            return wait_until(lambda: self.is_alive() and found())
+
+    def measure(self) -> Timing:
+        start, table = time.monotonic(), self.workload.tables[-1]
+        self.txtrail.start()
+        # A load's rows all become visible at once, and the table may exist before that.
+        self.await_row(self.table_query.format(table))
+        return Timing(self.await_row(f"SELECT 1 FROM {table}") - start, self.stop())
+
+
+class FirstLoadIntoSqlite(FirstLoad, IntoSqlite):
+    table_query = "SELECT 1 FROM sqlite_schema WHERE name = '{}'"
+
+
+STREAMING: dict[str, type[SlotReader]] = {
+    "limit": Limit,
+    "native": Native,
+    "replica": Replica,
+    "history": History,
+    "transactional": Transactional,
+    "sqlite": IntoSqlite,
+}
+LOADING: dict[str, type[SlotReader]] = {"copy": Copy, "replica": FirstLoad, "sqlite": FirstLoadIntoSqlite}
+
+
+def run_once(servers: Servers, name: str, workload: Workload, only: list[str]) -> dict[str, Timing]:
+    source = servers.source.create(name)
+    identities = "".join(f"ALTER TABLE {table} REPLICA IDENTITY FULL;" for table in workload.tables)
+    source.run(f"""{workload.schema} {workload.seed} {identities} {FINISH_TABLE} VACUUM ANALYZE;
+                   CREATE PUBLICATION workload FOR TABLE finish, {", ".join(workload.tables)}""")
+    kinds = STREAMING if workload.backlog else LOADING
+    contenders: dict[str, Contender] = {
+        label: kind(label, servers, source, workload) for label, kind in kinds.items() if label in only
+    }
+    backlog = f"{workload.backlog} RESET synchronous_commit; INSERT INTO finish VALUES (1)"
+    timings = race(name, contenders, lambda: source.run(backlog))
+    source.drop()
+    return timings

@@ -1,0 +1,56 @@
+"""`txtrail produce` and `txtrail sink` side by side, through Kafka."""
+
+import atexit
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from .servers import Servers
+
+
+class Txtrail:
+    def __init__(self, name: str, servers: Servers, source: str, sink: str) -> None:
+        """`source` and `sink` are the lines of those sections."""
+        self.log = servers.folder / f"{name}.log"
+        self.configuration = servers.folder / f"{name}.toml"
+        self.configuration.write_text(
+            f'pipeline = "{name}"\nkafka.brokers = "{servers.brokers}"\n[source]\n{source}\n[[sink]]\n{sink}\n'
+        )
+        self.processes: list[subprocess.Popen[bytes]] = []
+
+    def spawn(self, *arguments: str) -> subprocess.Popen[bytes]:
+        command = [os.environ["TXTRAIL"], *arguments, "--config", str(self.configuration)]
+        with self.log.open("ab") as log:
+            process = subprocess.Popen(command, stdout=log, stderr=log)
+        atexit.register(process.kill)
+        return process
+
+    def failure(self) -> SystemExit:
+        return SystemExit(f"error: txtrail ended early\n{self.log.read_text()}")
+
+    def catch_up(self) -> None:
+        if self.spawn("run", "--until-caught-up").wait() != 0:
+            raise self.failure()
+
+    def start(self) -> None:
+        self.processes = [self.spawn("sink"), self.spawn("produce")]
+
+    def is_alive(self) -> bool:
+        if any(process.poll() is not None for process in self.processes):
+            raise self.failure()
+        return True
+
+    def stop(self) -> float:
+        """Returns the larger process's peak memory."""
+        peak = max(peak_mebibytes(process.pid) for process in self.processes)
+        for process in self.processes:
+            process.terminate()
+            process.wait()
+        return peak
+
+
+def peak_mebibytes(pid: int) -> float:
+    found = re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    assert found
+    return int(found[1]) / 1024
