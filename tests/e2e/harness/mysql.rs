@@ -135,10 +135,12 @@ impl Engine for MySqlDatabase {
         let is = |names: &[&str]| names.iter().any(|it| name.contains(it));
         if is(&["binary", "blob", "geom", "point", "linestring", "polygon", "vector"]) {
             format!("hex({column})")
+        } else if name == "bit" {
+            format!("hex(CAST({column} AS BINARY))")
         } else if is(&["float", "double"]) {
             // A float's own text has only six digits.
             format!("hex(CAST(CAST({column} AS DOUBLE) AS CHAR))")
-        } else if is(&["int", "decimal", "year", "bit"]) {
+        } else if is(&["int", "decimal", "year"]) {
             // The sum has no zero fill.
             format!("hex(CAST({column} + 0 AS CHAR))")
         } else {
