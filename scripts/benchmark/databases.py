@@ -11,7 +11,7 @@ from pathlib import Path
 MEANINGS: dict[str, Callable[[str], object]] = {
     "boolean": lambda text: text in ("t", "1"),
     "double precision": float,
-    "timestamp with time zone": lambda text: (text.removesuffix("+00") + "." * ("." not in text)).rstrip("0"),
+    "timestamp with time zone": lambda text: (text.split("+")[0] + "." * ("." not in text)).rstrip("0"),
 }
 
 
