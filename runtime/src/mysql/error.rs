@@ -23,9 +23,8 @@ fn server_error(ServerError { code, message, state }: &ServerError) -> Error {
         (1021 | 1114 | 1203 | 1226 | 1205 | 1412 | 1290 | 1836 | 1317 | 1927 | 4031, _) | (_, "08" | "40" | "70") => {
             Error::transient(message)
         }
-        (1265 | 1292 | 1364 | 1366 | 1416 | 3140 | 3157 | 3643 | 3819, _) | (_, "01" | "21" | "22" | "23" | "45") => {
-            Error::new(ErrorKind::Refused, message)
-        }
+        (1118 | 1265 | 1267 | 1292 | 1364 | 1366 | 1416 | 3140 | 3157 | 3643 | 3819, _)
+        | (_, "01" | "21" | "22" | "23" | "45") => Error::new(ErrorKind::Refused, message),
         _ => Error::stop(message),
     }
     .with_code(&code.to_string())

@@ -1,5 +1,6 @@
 //! What the sink needs of a database. A target holds its SQL, its types and its bulk path, and decides nothing.
 
+mod mysql;
 mod postgres;
 mod sqlite;
 
@@ -13,8 +14,8 @@ use txtrail_schemas::{Column, DataType, Definition, Kind, Row, TableName, Value}
 pub async fn open(pipeline: &str, config: &SinkConfig) -> Result<Box<dyn Target>> {
     match config.url()? {
         Url::Postgres(address) => Ok(Box::new(postgres::Postgres::open(address, pipeline, config).await?)),
-        Url::MySql(_) => Err(txtrail_runtime::Error::config("this version has no MySQL target")),
         Url::Sqlite(path) => Ok(Box::new(sqlite::Sqlite::open(&path, config)?)),
+        Url::MySql(address) => Ok(Box::new(mysql::MySql::open(address, pipeline, config).await?)),
     }
 }
 

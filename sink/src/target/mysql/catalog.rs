@@ -1,0 +1,163 @@
+//! Reads a table's structure from the server.
+
+use txtrail_runtime::mysql::{Base, ColumnType, Session, identifier, literal, qualified};
+use txtrail_runtime::{Error, Result};
+use txtrail_schemas::TableName;
+
+use super::types::without_width;
+
+pub const PRIMARY: &str = "PRIMARY";
+
+#[derive(Clone)]
+pub struct Table {
+    /// What the server calls it now.
+    pub physical: TableName,
+    pub columns: Vec<Stored>,
+    pub indexes: Vec<Index>,
+    pub has_triggers: bool,
+}
+
+#[derive(Clone)]
+pub struct Stored {
+    /// What the sink calls it.
+    pub name: String,
+    pub physical: String,
+    pub column_type: ColumnType,
+    pub nullable: bool,
+    pub generated: bool,
+    /// An update that leaves it out sets it to the present.
+    pub stamped: bool,
+    /// The type in the server's own words.
+    declared: String,
+}
+
+#[derive(Clone)]
+pub struct Index {
+    pub name: String,
+    pub unique: bool,
+    /// It has an expression, or only the start of some column.
+    pub partial: bool,
+    /// Their physical names.
+    pub columns: Vec<String>,
+}
+
+/// Empty for NULL.
+pub fn text(row: &[Option<String>], place: usize) -> &str {
+    row.get(place).and_then(Option::as_deref).unwrap_or_default()
+}
+
+pub fn missing(name: &TableName) -> Error {
+    Error::stop(format!("{name} is missing from the target"))
+}
+
+pub async fn read(session: &mut Session, name: &TableName) -> Result<Option<Table>> {
+    let (schema, table) = (literal(&name.schema), literal(&name.name));
+    let this = format!("WHERE TABLE_SCHEMA = {schema} AND TABLE_NAME = {table}");
+    match session.rows(format!("SELECT coalesce(ENGINE, 'a view') FROM information_schema.TABLES {this}")).await?.pop()
+    {
+        None => return Ok(None),
+        Some(row) if text(&row, 0) == "InnoDB" => {}
+        Some(row) => {
+            return Err(Error::stop(format!(
+                "{name} in the target is {}, and only InnoDB can roll back",
+                text(&row, 0)
+            ))
+            .help(format!("ALTER TABLE {} ENGINE = InnoDB", qualified(name))));
+        }
+    }
+    let queries = format!(
+        "SELECT 'column', COLUMN_NAME, COLUMN_TYPE, COLLATION_NAME, IS_NULLABLE, upper(EXTRA)
+             FROM information_schema.COLUMNS {this} ORDER BY ORDINAL_POSITION;
+         SELECT 'index', INDEX_NAME, NON_UNIQUE, COLUMN_NAME, SUB_PART
+             FROM information_schema.STATISTICS {this} ORDER BY INDEX_NAME, SEQ_IN_INDEX;
+         SELECT 'trigger' FROM information_schema.TRIGGERS
+             WHERE EVENT_OBJECT_SCHEMA = {schema} AND EVENT_OBJECT_TABLE = {table}"
+    );
+    let mut table = Table { physical: name.clone(), columns: Vec::new(), indexes: Vec::new(), has_triggers: false };
+    for row in session.rows(queries).await? {
+        match text(&row, 0) {
+            "column" => table.columns.push(Stored::from_row(&row)),
+            "index" => table.add_index_part(&row),
+            _ => table.has_triggers = true,
+        }
+    }
+    Ok(Some(table))
+}
+
+impl Stored {
+    fn from_row(row: &[Option<String>]) -> Self {
+        let known = ColumnType::parse(text(row, 2)).unwrap_or_else(|| ColumnType::new(Base::Text(4), &[]));
+        let collation = Some(text(row, 3).to_string()).filter(|name| !name.is_empty());
+        Self {
+            name: text(row, 1).into(),
+            physical: text(row, 1).into(),
+            column_type: without_width(ColumnType { collation, ..known }),
+            nullable: text(row, 4) == "YES",
+            generated: text(row, 5).contains(" GENERATED"),
+            stamped: text(row, 5).contains("ON UPDATE"),
+            declared: text(row, 2).into(),
+        }
+    }
+
+    pub fn quoted(&self) -> String {
+        identifier(&self.physical)
+    }
+}
+
+impl Table {
+    fn add_index_part(&mut self, row: &[Option<String>]) {
+        let (name, unique) = (text(row, 1), text(row, 2) == "0");
+        if self.indexes.last().is_none_or(|index| index.name != name) {
+            self.indexes.push(Index { name: name.into(), unique, partial: false, columns: Vec::new() });
+        }
+        if let Some(index) = self.indexes.last_mut() {
+            index.partial |= text(row, 3).is_empty() || !text(row, 4).is_empty();
+            index.columns.push(text(row, 3).into());
+        }
+    }
+
+    pub fn column(&self, name: &str) -> Result<&Stored> {
+        let found = self.columns.iter().find(|column| column.name == name);
+        found.ok_or_else(|| Error::stop(format!("{} in the target has no column {name}", self.physical)))
+    }
+
+    /// Those of its columns that the sink can see.
+    pub fn columns_of(&self, index: &Index) -> Vec<&Stored> {
+        index.columns.iter().filter_map(|name| self.columns.iter().find(|it| it.physical == *name)).collect()
+    }
+
+    pub fn primary_key(&self) -> Option<&Index> {
+        self.indexes.iter().find(|index| index.name == PRIMARY)
+    }
+}
+
+/// A table's `CREATE TABLE`, from which `MODIFY` takes all that it would otherwise drop from a column.
+pub struct Declarations(String);
+
+impl Declarations {
+    pub async fn read(session: &mut Session, table: &TableName) -> Result<Self> {
+        let row = session.rows(format!("SHOW CREATE TABLE {}", qualified(table))).await?.pop();
+        Ok(Self(text(&row.unwrap_or_default(), 1).into()))
+    }
+
+    /// All that follows the column's name.
+    pub fn of(&self, column: &Stored) -> Option<&str> {
+        let (_, rest) = self.0.split_once(&format!("\n  {} ", column.quoted()))?;
+        Some(rest.lines().next()?.trim_end_matches(','))
+    }
+
+    /// The clause that changes the column's type and nothing else.
+    pub fn retype(&self, column: &Stored, to: &ColumnType) -> String {
+        let mut rest = self.of(column).and_then(|all| all.strip_prefix(&column.declared));
+        for word in [" CHARACTER SET ", " COLLATE "] {
+            if let Some(name) = rest.and_then(|rest| rest.strip_prefix(word)) {
+                rest = Some(&name[name.find(' ').unwrap_or(name.len())..]);
+            }
+        }
+        format!(
+            "MODIFY {} {to}{}",
+            column.quoted(),
+            rest.unwrap_or(if column.nullable { " NULL" } else { " NOT NULL" })
+        )
+    }
+}

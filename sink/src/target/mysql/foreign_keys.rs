@@ -1,0 +1,96 @@
+//! The server's foreign keys, and the search for rows that break them.
+
+use std::time::{Duration, Instant};
+
+use txtrail_runtime::mysql::{Session, identifier, qualified};
+use txtrail_runtime::{Error, ErrorKind, Result};
+use txtrail_schemas::TableName;
+
+use super::catalog::text;
+
+const SYSTEM: &str = "('mysql', 'sys', 'information_schema', 'performance_schema')";
+
+pub struct ForeignKey {
+    name: String,
+    pub child: TableName,
+    pub parent: TableName,
+    /// The child's and the parent's.
+    columns: Vec<(String, String)>,
+    pub cascades: bool,
+}
+
+/// MariaDB opens every table to list them, so the list is kept for a while.
+#[derive(Default)]
+pub struct Cache {
+    pub all: Vec<ForeignKey>,
+    good_until: Option<Instant>,
+}
+
+impl Cache {
+    pub fn expire(&mut self) {
+        self.good_until = None;
+    }
+
+    pub fn involve(&self, table: &TableName) -> bool {
+        self.all.iter().any(|key| key.child == *table || key.parent == *table)
+    }
+
+    pub async fn refresh(&mut self, session: &mut Session) -> Result<()> {
+        let began = Instant::now();
+        if self.good_until.is_none_or(|end| end < began) {
+            self.all = read(session).await?;
+            self.good_until = Some(Instant::now() + (20 * began.elapsed()).max(Duration::from_secs(1)));
+        }
+        Ok(())
+    }
+}
+
+async fn read(session: &mut Session) -> Result<Vec<ForeignKey>> {
+    let keys = format!(
+        "SELECT CONSTRAINT_NAME, CONSTRAINT_SCHEMA, TABLE_NAME, UNIQUE_CONSTRAINT_SCHEMA, REFERENCED_TABLE_NAME, DELETE_RULE
+         FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA NOT IN {SYSTEM}"
+    );
+    let key = |row: &Vec<_>| ForeignKey {
+        name: text(row, 0).into(),
+        child: TableName::new(text(row, 1), text(row, 2)),
+        parent: TableName::new(text(row, 3), text(row, 4)),
+        columns: Vec::new(),
+        cascades: text(row, 5) == "CASCADE",
+    };
+    let mut keys: Vec<_> = session.rows(keys).await?.iter().map(key).collect();
+    if keys.is_empty() {
+        return Ok(keys);
+    }
+    let columns = format!(
+        "SELECT CONSTRAINT_NAME, TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME, REFERENCED_COLUMN_NAME
+         FROM information_schema.KEY_COLUMN_USAGE WHERE TABLE_SCHEMA NOT IN {SYSTEM} AND REFERENCED_TABLE_NAME IS NOT NULL"
+    );
+    for row in session.rows(columns).await? {
+        let child = TableName::new(text(&row, 1), text(&row, 2));
+        if let Some(key) = keys.iter_mut().find(|key| key.name == text(&row, 0) && key.child == child) {
+            key.columns.push((text(&row, 3).into(), text(&row, 4).into()));
+        }
+    }
+    Ok(keys)
+}
+
+impl ForeignKey {
+    pub async fn refuse_orphans(&self, session: &mut Session) -> Result<()> {
+        let (mut set, mut same) = (String::new(), String::new());
+        for (child, parent) in &self.columns {
+            set += &format!(" AND c.{} IS NOT NULL", identifier(child));
+            same += &format!(" AND p.{} = c.{}", identifier(parent), identifier(child));
+        }
+        let Self { name, child, parent, .. } = self;
+        let orphan = format!(
+            "SELECT 1 FROM {} c WHERE NOT EXISTS (SELECT 1 FROM {} p WHERE TRUE{same}){set} LIMIT 1",
+            qualified(child),
+            qualified(parent)
+        );
+        if session.value(orphan).await?.is_none() {
+            return Ok(());
+        }
+        let why = format!("the foreign key {name} fails: {child} would have rows whose parent {parent} lacks");
+        Err(Error::new(ErrorKind::Refused, why))
+    }
+}

@@ -1,0 +1,192 @@
+//! Keeps schema steps in the target, so that whoever comes after a crash finishes or clears away what was begun.
+//!
+//! All DDL runs on a side connection that holds a lock named for the sink. A statement that outlives its
+//! process keeps that lock, so nobody looks at its table before it has ended.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use txtrail_runtime::config::short_hash;
+use txtrail_runtime::mysql::{Session, literal};
+use txtrail_runtime::{Error, ErrorKind, Result, failpoint};
+use txtrail_schemas::TableName;
+
+use super::catalog::{self, text};
+use super::ddl::table_options;
+use super::overlay::Overlay;
+use super::step::Step;
+use super::{IMPATIENT, MySql, connect};
+
+const TABLE: &str = "txtrail_schema_steps";
+const VERSION: &str = "1";
+const COMMITTED: &str = "committed";
+/// Well within the time after which the server ends an idle connection that may hold locks.
+const IDLE: Duration = Duration::from_secs(5);
+/// The old name is gone, or the new one is there.
+const RENAMED_CODES: [&str; 5] = ["1017", "1050", "1054", "1060", "1146"];
+
+/// By id, the steps that went ahead of a commit that is yet to come, each with the statement that undoes it, if any.
+pub type Notes = BTreeMap<String, String>;
+
+pub struct Journal {
+    /// The pipeline and the sink, as literals.
+    owner: [String; 2],
+    pub mark: String,
+    enforced: bool,
+    /// And when it was last used.
+    side: Option<(Session, Instant)>,
+}
+
+/// Runs `work` while the main connection shows signs of life.
+async fn beside<T>(main: &mut Session, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let mut work = std::pin::pin!(work);
+    loop {
+        match tokio::time::timeout(IDLE, &mut work).await {
+            Ok(outcome) => return outcome,
+            Err(_) => main.run("DO 0").await?,
+        };
+    }
+}
+
+impl Journal {
+    pub async fn open(session: &mut Session, owner: [&str; 2], comment: &str, enforced: bool) -> Result<Self> {
+        let name = TableName::new(&session.backend.address.database, TABLE);
+        if catalog::read(session, &name).await?.is_none() {
+            let options = table_options(session.flavor, comment);
+            let create = format!("CREATE TABLE IF NOT EXISTS {TABLE} {} {options}", include_str!("journal.sql"));
+            session.run(create).await.map_err(|error| error.context(format!("cannot create {name} in the target")))?;
+        }
+        let mark = short_hash(&format!("{}/{}/{}", name.schema, owner[0], owner[1]));
+        Ok(Self { owner: owner.map(literal), mark, enforced, side: None })
+    }
+
+    /// Runs `work` on the side connection.
+    pub async fn aside<T>(
+        &mut self,
+        main: &mut Session,
+        work: impl AsyncFnOnce(&mut Session) -> Result<T>,
+    ) -> Result<T> {
+        let mut side = match self.side.take().filter(|(_, used)| used.elapsed() < IDLE) {
+            Some((side, _)) => side,
+            None => {
+                let mut side = connect(&main.backend.address, self.enforced).await?;
+                let lock = format!("{IMPATIENT}; SELECT GET_LOCK('txtrail {}', 30)", self.mark);
+                if beside(main, side.value(lock)).await?.as_deref() != Some("1") {
+                    return Err(Error::transient("an earlier change to the target's tables is still at work"));
+                }
+                side
+            }
+        };
+        // If this process freezes from here on, the side connection ends before the checkpoint is let go.
+        main.run("DO 0").await?;
+        let outcome = beside(main, Box::pin(work(&mut side))).await;
+        self.side = Some((side, Instant::now()));
+        outcome
+    }
+
+    pub fn let_go(&mut self) {
+        self.side = None;
+    }
+
+    fn own_rows(&self) -> String {
+        format!("WHERE pipeline = {} AND sink = {}", self.owner[0], self.owner[1])
+    }
+
+    fn row(&self, id: &str) -> String {
+        format!("{} AND id = '{id}'", self.own_rows())
+    }
+
+    pub fn note(&self, id: &str, text: &str) -> String {
+        let ([pipeline, sink], text) = (&self.owner, literal(text));
+        format!(
+            "REPLACE INTO {TABLE} (pipeline, sink, id, version, steps) VALUES ({pipeline}, {sink}, '{id}', {VERSION}, {text})"
+        )
+    }
+
+    pub fn erase(&self, id: &str) -> String {
+        format!("DELETE FROM {TABLE} {}", self.row(id))
+    }
+
+    /// None while committed steps are unfinished.
+    pub async fn read_notes(&mut self, main: &mut Session) -> Result<Option<Notes>> {
+        let query = format!("SELECT id, steps FROM {TABLE} {}", self.own_rows());
+        let rows = self.aside(main, async |side| side.rows(query).await).await?;
+        let notes: Notes = rows.iter().map(|row| (text(row, 0).into(), text(row, 1).into())).collect();
+        Ok(Some(notes).filter(|notes| !notes.contains_key(COMMITTED)))
+    }
+
+    /// The statements by which a transaction commits its steps, and the undoing of those that it had no use for.
+    pub fn entry(&self, notes: &Notes, overlay: &Overlay) -> String {
+        let left = notes
+            .iter()
+            .filter(|(id, undo)| !overlay.used.contains(*id) && !undo.is_empty() && !super::ahead::is_failure(id));
+        let steps: Vec<_> =
+            left.map(|(_, undo)| Step::Tidy(undo.clone())).chain(overlay.steps.iter().cloned()).collect();
+        let steps = serde_json::to_string(&steps).expect("plain data");
+        format!("DELETE FROM {TABLE} {}; {};", self.own_rows(), self.note(COMMITTED, &steps))
+    }
+
+    pub async fn has_steps(&self, main: &mut Session) -> Result<bool> {
+        Ok(main.value(format!("SELECT 1 FROM {TABLE} {}", self.row(COMMITTED))).await?.is_some())
+    }
+}
+
+impl MySql {
+    pub(super) async fn roll_forward(&mut self) -> Result<()> {
+        self.forget_tables();
+        if !self.foreign_keys.all.is_empty() {
+            self.foreign_keys.expire();
+        }
+        let row = self.journal.row(COMMITTED);
+        let outcome = self.journal.aside(&mut self.session, async |side| finish(side, &row).await).await;
+        self.journal.let_go();
+        // An error about data would tell the sink that nothing was committed.
+        outcome.map_err(|error| if error.is_about_data() { error.with_kind(ErrorKind::Stop) } else { error })
+    }
+}
+
+async fn finish(side: &mut Session, row: &str) -> Result<()> {
+    let Some(found) = side.rows(format!("SELECT version, steps, done, in_doubt FROM {TABLE} {row}")).await?.pop()
+    else {
+        return Ok(());
+    };
+    if text(&found, 0) != VERSION {
+        return Err(Error::stop(format!("{TABLE} in the target has a newer format")).help("upgrade txtrail"));
+    }
+    let steps: Vec<Step> = serde_json::from_str(text(&found, 1))
+        .map_err(|error| Error::stop(format!("{TABLE} in the target is damaged: {error}")))?;
+    let mut in_doubt = text(&found, 3) == "1";
+    for (done, step) in steps.iter().enumerate().skip(text(&found, 2).parse().unwrap_or(0)) {
+        failpoint("sink.before_schema_step");
+        side.run(format!("UPDATE {TABLE} SET done = {done}, in_doubt = TRUE {row}")).await?;
+        if let Err(error) = run(side, step, in_doubt).await {
+            // A connection that still answers has reported a step that did not happen.
+            _ = side.run(format!("UPDATE {TABLE} SET in_doubt = {in_doubt} {row}")).await;
+            let help = "mend that and start again; or do it by hand, and add 1 to `done` in txtrail_schema_steps";
+            let error = error.context("cannot finish a committed change to the target's tables");
+            return Err(if error.kind() == ErrorKind::Transient || error.advice().is_some() {
+                error
+            } else {
+                error.help(help)
+            });
+        }
+        in_doubt = false;
+        failpoint("sink.after_schema_step");
+    }
+    side.run(format!("DELETE FROM {TABLE} {row}")).await.map(drop)
+}
+
+pub async fn run(side: &mut Session, step: &Step, in_doubt: bool) -> Result<()> {
+    let Some(statement) = step.statement(side).await? else { return Ok(()) };
+    match side.run(&statement).await {
+        Ok(_) => Ok(()),
+        Err(error) if in_doubt && matches!(step, Step::Rename(_)) && error.has_code(&RENAMED_CODES) => Ok(()),
+        Err(error) if step.is_optional() && error.kind() != ErrorKind::Transient => {
+            if !matches!(step, Step::Tidy(_)) {
+                tracing::warn!("going on without {statement}: {}", error.summary());
+            }
+            Ok(())
+        }
+        Err(error) => Err(error.context(statement)),
+    }
+}

@@ -1,0 +1,256 @@
+//! The SQL of a statement, for one row at a time or for many.
+
+use std::rc::Rc;
+
+use txtrail_runtime::mysql::{Base, ColumnType, Flavor, qualified};
+use txtrail_runtime::{Error, ErrorKind, Result};
+use txtrail_schemas::{Kind, Value};
+
+use super::catalog::{Stored, Table};
+use super::script::Check;
+use super::types::{compares_loosely, is_text};
+use super::{list, literal};
+use crate::target::{Action, Expect, Field, Statement};
+
+/// With more, the server may give up on the index.
+const MAX_KEYS: usize = 500;
+
+/// A column, and the values that go into it.
+pub struct Slot {
+    pub quoted: String,
+    pub column: Stored,
+    kind: Kind,
+    comparison: Comparison,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Comparison {
+    Plain,
+    Bytes,
+    /// The column's own comparison finds the row by an index, and the bytes decide.
+    Both,
+    Folded,
+}
+
+/// An expression of this type as something that equals only the very same value.
+pub fn exactly(expression: &str, column: &ColumnType) -> String {
+    match column.base {
+        Base::Geometry(_) => format!("CAST({expression} AS BINARY)"),
+        _ if is_text(column) || column.base == Base::Json => {
+            format!("CAST(CONVERT({expression} USING utf8mb4) AS BINARY)")
+        }
+        _ => expression.into(),
+    }
+}
+
+impl Slot {
+    pub fn new(table: &Table, field: &Field, folded: bool) -> Result<Self> {
+        let column = table.column(&field.column.name)?.clone();
+        let stored = &column.column_type;
+        let as_in_source =
+            || ColumnType::parse(&field.values.native).is_some_and(|it| it.collation == stored.collation);
+        let comparison = match stored.base {
+            Base::Json | Base::Geometry(_) => Comparison::Bytes,
+            _ if !is_text(stored) => Comparison::Plain,
+            _ if folded && !as_in_source() => Comparison::Folded,
+            _ if compares_loosely(stored) && !as_in_source() => Comparison::Both,
+            _ => Comparison::Plain,
+        };
+        Ok(Self { quoted: column.quoted(), column, kind: field.values.kind, comparison })
+    }
+
+    pub fn put(&self, out: &mut String, value: Value) -> Result<()> {
+        let Stored { name, column_type, .. } = &self.column;
+        literal::put(out, value, self.kind, column_type).ok_or_else(|| literal::refusal(name, column_type))
+    }
+
+    /// `equals` is `=` or `<=>`.
+    pub fn put_test(&self, out: &mut String, equals: &str, value: Value) -> Result<()> {
+        let Self { quoted, column: Stored { column_type, .. }, .. } = self;
+        if matches!(self.comparison, Comparison::Plain | Comparison::Both) {
+            out.extend([quoted, equals]);
+            self.put(out, value)?;
+        }
+        if self.comparison != Comparison::Plain {
+            let mut literal = String::new();
+            self.put(&mut literal, value)?;
+            let [stored, wanted] = [quoted, &literal].map(|side| match self.comparison {
+                Comparison::Folded => exactly(&format!("lower(rtrim({side}))"), column_type),
+                _ => exactly(side, column_type),
+            });
+            out.extend([if self.comparison == Comparison::Both { " AND " } else { "" }, &stored, equals, &wanted]);
+        }
+        Ok(())
+    }
+}
+
+pub struct Plan {
+    pub statement: Rc<Statement>,
+    pub table: Rc<Table>,
+    name: String,
+    by: Vec<Slot>,
+    set: Vec<Slot>,
+    /// What comes before and after the rows of an insert.
+    insert: (String, String),
+    /// Its updates or deletes may go many to a statement.
+    in_sets: bool,
+}
+
+impl Plan {
+    pub fn new(statement: &Rc<Statement>, table: Rc<Table>, flavor: Flavor) -> Result<Self> {
+        let slots = |fields: &[Field]| {
+            fields.iter().map(|it| Slot::new(&table, it, statement.folded)).collect::<Result<Vec<_>>>()
+        };
+        let (mut by, set, name) = (slots(&statement.by)?, slots(&statement.set)?, qualified(&table.physical));
+        for slot in by.iter_mut().filter(|slot| statement.exact && compares_loosely(&slot.column.column_type)) {
+            slot.comparison =
+                if statement.key.contains(&slot.column.name) { Comparison::Both } else { Comparison::Bytes };
+        }
+        let overwrite = match (statement.action, flavor) {
+            (Action::Insert, _) => String::new(),
+            (_, Flavor::MariaDb) => {
+                format!(" ON DUPLICATE KEY UPDATE {}", list(&set, |it| format!("{0}=VALUES({0})", it.quoted)))
+            }
+            (_, Flavor::Oracle) => {
+                format!(
+                    " AS txtrail_row ON DUPLICATE KEY UPDATE {}",
+                    list(&set, |it| format!("{0}=txtrail_row.{0}", it.quoted))
+                )
+            }
+        };
+        let insert = (
+            format!("INSERT INTO {name} ({}) VALUES ", list(by.iter().chain(&set), |it| it.quoted.clone())),
+            overwrite,
+        );
+        let independent =
+            !statement.in_order && !statement.exact && by.iter().all(|it| it.comparison == Comparison::Plain);
+        let in_sets = independent
+            && match statement.action {
+                Action::Update(expect) => expect == Expect::One && updates_by_insert(&table, &by, &set),
+                _ => !by.is_empty(),
+            };
+        Ok(Self { statement: statement.clone(), table, name, by, set, insert, in_sets })
+    }
+
+    /// Writes one statement for as many of the `left` rows as suit it, and counts those off.
+    pub fn put<'a>(
+        &self,
+        out: &mut String,
+        values: &mut impl Iterator<Item = Value<'a>>,
+        left: &mut usize,
+        max_bytes: usize,
+    ) -> Result<Check> {
+        let (before, many) = (*left, self.in_sets && *left > 1);
+        let expect = match self.statement.action {
+            Action::Insert | Action::Upsert => {
+                return self.put_inserts(out, values, left, max_bytes).map(|()| Check::Nothing);
+            }
+            Action::Update(_) if many => {
+                self.put_inserts(out, values, left, max_bytes)?;
+                return Ok(Check::Overwritten((before - *left) as u64));
+            }
+            Action::Delete(expect) if many => self.put_deletes(out, values, left, max_bytes).map(|()| expect)?,
+            Action::Update(expect) | Action::Delete(expect) => {
+                *left -= 1;
+                self.put_one(out, values).map(|()| expect)?
+            }
+        };
+        Ok(match expect {
+            Expect::One if before - *left == 1 => Check::FoundSome,
+            Expect::One => Check::Found((before - *left) as u64),
+            Expect::None => Check::Found(0),
+            Expect::Any => Check::Nothing,
+        })
+    }
+
+    /// For NULL, the server would make up a number or take the present in some columns.
+    fn put_stored(&self, out: &mut String, slot: &Slot, value: Value) -> Result<()> {
+        if matches!(value, Value::Null | Value::Unchanged) && !slot.column.nullable && !self.table.has_triggers {
+            return Err(Error::new(ErrorKind::Refused, format!("column {} cannot be null", slot.column.name)));
+        }
+        slot.put(out, value)
+    }
+
+    fn put_inserts<'a>(
+        &self,
+        out: &mut String,
+        values: &mut impl Iterator<Item = Value<'a>>,
+        left: &mut usize,
+        max_bytes: usize,
+    ) -> Result<()> {
+        out.push_str(&self.insert.0);
+        // The server counts overwritten rows only if there are several.
+        let (before, least) = (*left, if self.by.is_empty() { 1 } else { 2 });
+        while *left > 0 && (before - *left < least || out.len() < max_bytes) {
+            out.push_str(if *left == before { "(" } else { ",(" });
+            for (place, (slot, value)) in self.by.iter().chain(&self.set).zip(&mut *values).enumerate() {
+                out.push_str(if place == 0 { "" } else { "," });
+                self.put_stored(out, slot, value)?;
+            }
+            out.push(')');
+            *left -= 1;
+        }
+        out.push_str(&self.insert.1);
+        Ok(())
+    }
+
+    fn put_deletes<'a>(
+        &self,
+        out: &mut String,
+        values: &mut impl Iterator<Item = Value<'a>>,
+        left: &mut usize,
+        max_bytes: usize,
+    ) -> Result<()> {
+        out.extend(["DELETE FROM ", &self.name, " WHERE "]);
+        for row in 0..MAX_KEYS.min(*left) {
+            if let [only] = &self.by[..] {
+                out.extend(if row == 0 { [&only.quoted, " IN ("] } else { [",", ""] });
+                only.put(out, values.next().unwrap_or(Value::Null))?;
+            } else {
+                out.push_str(if row == 0 { "(" } else { " OR " });
+                self.put_tests(out, values)?;
+            }
+            *left -= 1;
+            if out.len() >= max_bytes {
+                break;
+            }
+        }
+        out.push(')');
+        Ok(())
+    }
+
+    fn put_tests<'a>(&self, out: &mut String, values: &mut impl Iterator<Item = Value<'a>>) -> Result<()> {
+        out.push_str(if self.by.is_empty() { "TRUE" } else { "" });
+        for (place, (slot, value)) in self.by.iter().zip(values).enumerate() {
+            out.push_str(if place == 0 { "" } else { " AND " });
+            slot.put_test(out, if self.statement.exact { "<=>" } else { "=" }, value)?;
+        }
+        Ok(())
+    }
+
+    fn put_one<'a>(&self, out: &mut String, values: &mut impl Iterator<Item = Value<'a>>) -> Result<()> {
+        let mut tests = String::new();
+        self.put_tests(&mut tests, values)?;
+        out.extend([
+            if matches!(self.statement.action, Action::Delete(_)) { "DELETE FROM " } else { "UPDATE " },
+            &self.name,
+        ]);
+        for (place, (slot, value)) in self.set.iter().zip(values).enumerate() {
+            out.extend([if place == 0 { " SET " } else { "," }, &slot.quoted, "="]);
+            self.put_stored(out, slot, value)?;
+        }
+        out.extend([" WHERE ", &tests, if self.statement.exact { " LIMIT 1" } else { "" }]);
+        Ok(())
+    }
+}
+
+/// Whether inserting the row, and overwriting the one that is in its way, does just what the update does.
+fn updates_by_insert(table: &Table, by: &[Slot], set: &[Slot]) -> bool {
+    let is_in = |slots: &[Slot], name: &String| slots.iter().any(|slot| slot.column.physical == *name);
+    let unique: Vec<_> = table.indexes.iter().filter(|index| index.unique).collect();
+    let by_the_only_key = matches!(unique[..], [key] if !key.partial
+        && key.columns.len() == by.len()
+        && key.columns.iter().all(|name| is_in(by, name)));
+    let whole = table.columns.iter().all(|it| it.generated || is_in(by, &it.physical) != is_in(set, &it.physical));
+    by_the_only_key && whole && !table.has_triggers && by.iter().all(|slot| !slot.column.generated)
+}

@@ -1,0 +1,244 @@
+//! Empties, copies and replaces whole tables' rows, inside the transaction.
+
+use txtrail_runtime::Result;
+use txtrail_runtime::mysql::{Base, ColumnType, qualified};
+use txtrail_schemas::{Kind, TableName, Value, cells};
+
+use super::catalog::{Stored, Table};
+use super::plan::{Slot, exactly};
+use super::types::is_text;
+use super::{MySql, json, list, literal};
+use crate::target::{Existing, Field, Query, Replacement};
+
+/// A column of the table `s`, whose values go into one of the table `t`.
+struct Pair<'a> {
+    field: &'a Field,
+    from: &'a Stored,
+    to: &'a Stored,
+}
+
+/// `expression` as a value for another column, in the form that a change would have given it.
+fn converted(expression: String, kind: Kind, from: &ColumnType, to: &ColumnType) -> String {
+    let trimmed = |text: &str| format!("trim(TRAILING '.' FROM trim(TRAILING '0' FROM {text}))");
+    let text = match from.base {
+        _ if from == to => return expression,
+        _ if is_text(from) && matches!(to.base, Base::Integer(_) | Base::Decimal) => {
+            return format!("CAST({expression} AS DECIMAL(65, {}))", to.number(1));
+        }
+        _ if !is_text(to) => return expression,
+        _ if is_text(from) => expression,
+        _ if kind == Kind::Boolean => format!("elt(1 + ({expression} <> 0), 'f', 't')"),
+        _ if kind.is_binary() => format!("concat('\\\\x', lower(hex(CAST({expression} AS BINARY))))"),
+        Base::Float => format!("{expression} + 0e0"),
+        Base::Time | Base::DateTime | Base::Timestamp => {
+            let time = if from.number(0) > 0 { trimmed(&expression) } else { expression };
+            format!("concat({time}, '{}')", if kind == Kind::Instant { "+00" } else { "" })
+        }
+        _ => expression,
+    };
+    let text = if to.base == Base::Char { format!("rtrim({text})") } else { text };
+    match to.charset().zip(to.collation.as_ref()) {
+        Some((charset, collation)) => format!("CONVERT({text} USING {charset}) COLLATE {collation}"),
+        None => text,
+    }
+}
+
+impl<'a> Pair<'a> {
+    fn new(field: &'a Field, from: (&'a Table, &str), to: &'a Table) -> Result<Self> {
+        Ok(Self { field, from: from.0.column(from.1)?, to: to.column(&field.column.name)? })
+    }
+
+    fn stored(&self) -> String {
+        format!("t.{}", self.to.quoted())
+    }
+
+    fn loaded(&self) -> String {
+        converted(
+            format!("s.{}", self.from.quoted()),
+            self.field.values.kind,
+            &self.from.column_type,
+            &self.to.column_type,
+        )
+    }
+
+    /// Where collations differ it is said both ways, so that either table's index serves, and the stricter decides.
+    fn same_key(&self) -> String {
+        let (from, to) = (&self.from.column_type, &self.to.column_type);
+        let forth = format!("{} = {}", self.stored(), self.loaded());
+        if is_text(from) && is_text(to) && from.collation != to.collation && to.base != Base::Char {
+            return format!(
+                "{forth} AND s.{} = {}",
+                self.from.quoted(),
+                converted(self.stored(), Kind::Text, to, from)
+            );
+        }
+        forth
+    }
+
+    fn equal(&self) -> String {
+        format!(
+            "{} <=> {}",
+            exactly(&self.stored(), &self.to.column_type),
+            exactly(&self.loaded(), &self.to.column_type)
+        )
+    }
+
+    fn holds(&self, value: Value, scratch: &mut String) -> bool {
+        scratch.clear();
+        let parses = || value.to_text(Kind::Json).is_none_or(|text| json::parses_exactly(&text));
+        literal::put(scratch, value, self.field.values.kind, &self.to.column_type).is_some()
+            && (self.to.column_type.base != Base::Json || parses())
+    }
+}
+
+fn all(tests: impl Iterator<Item = String>) -> String {
+    tests.chain(["TRUE".into()]).collect::<Vec<_>>().join(" AND ")
+}
+
+fn statements(replacement: &Replacement, table: &Table, from: &Table, pairs: &[Pair]) -> Vec<String> {
+    let (table, from, merge) = (qualified(&table.physical), qualified(&from.physical), replacement.merge);
+    let insert = format!(
+        "INSERT INTO {table} ({}) SELECT {} FROM {from} s",
+        list(pairs, |it| it.to.quoted()),
+        list(pairs, Pair::loaded)
+    );
+    let key: Vec<_> = pairs.iter().filter(|pair| replacement.key.contains(&pair.to.name)).collect();
+    let Some(first) = key.first() else {
+        return (!merge).then(|| format!("DELETE FROM {table}")).into_iter().chain([insert]).collect();
+    };
+    let (same_key, equal) = (all(key.iter().map(|pair| pair.same_key())), all(pairs.iter().map(Pair::equal)));
+    let updates = !replacement.plain || merge;
+    let kept = if updates { same_key.clone() } else { format!("{same_key} AND {equal}") };
+    let assignments = list(pairs, |pair| format!("{} = {}", pair.stored(), pair.loaded()));
+    let steps = [
+        (!merge).then(|| {
+            format!("DELETE t FROM {table} t LEFT JOIN {from} s ON {kept} WHERE s.{} IS NULL", first.from.quoted())
+        }),
+        updates.then(|| format!("UPDATE {table} t JOIN {from} s ON {same_key} SET {assignments} WHERE NOT ({equal})")),
+        Some(format!("{insert} LEFT JOIN {table} t ON {same_key} WHERE {} IS NULL", first.stored())),
+    ];
+    steps.into_iter().flatten().collect()
+}
+
+impl MySql {
+    pub(super) async fn empty(&mut self, names: &[TableName]) -> Result<()> {
+        let mut tables = Vec::new();
+        for name in names {
+            let table = self.table(name).await?;
+            self.touch(&table);
+            tables.push(table.physical.clone());
+        }
+        let deletes: Vec<_> = tables.iter().map(|table| format!("DELETE FROM {}", qualified(table))).collect();
+        let refer_to_each_other =
+            self.foreign_keys.all.iter().any(|key| tables.contains(&key.child) && tables.contains(&key.parent));
+        if refer_to_each_other {
+            return self.run_as_one(&tables, &deletes).await;
+        }
+        for delete in &deletes {
+            self.run_exactly(delete).await?;
+        }
+        self.transaction.emptied = tables.pop();
+        Ok(())
+    }
+
+    /// InnoDB checks foreign keys row by row, so here they are off, and checked at the end.
+    async fn run_as_one(&mut self, tables: &[TableName], statements: &[String]) -> Result<()> {
+        self.run("SET SESSION foreign_key_checks = 0").await?;
+        let mut outcome = Ok(());
+        for statement in statements {
+            if outcome.is_ok() {
+                outcome = self.run_exactly(statement).await;
+            }
+        }
+        outcome.and(self.run(format!("SET SESSION foreign_key_checks = {}", self.enforced)).await)?;
+        if self.enforced {
+            self.foreign_keys.refresh(&mut self.session).await?;
+            for key in
+                self.foreign_keys.all.iter().filter(|it| tables.contains(&it.child) || tables.contains(&it.parent))
+            {
+                self.transaction.entangled = true;
+                key.refuse_orphans(&mut self.session).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn copy(
+        &mut self,
+        from: &TableName,
+        to: &TableName,
+        constants: &[(&Field, Value<'_>)],
+        columns: &[(&Field, &str)],
+    ) -> Result<()> {
+        let (source, table) = (self.table(from).await?, self.table(to).await?);
+        let pairs: Vec<_> =
+            columns.iter().map(|(field, name)| Pair::new(field, (&source, name), &table)).collect::<Result<_>>()?;
+        self.check_copy(from, to, &pairs, &[]).await?;
+        let (mut names, mut values): (Vec<_>, Vec<_>) = pairs.iter().map(|it| (it.to.quoted(), it.loaded())).unzip();
+        for (field, value) in constants {
+            let slot = Slot::new(&table, field, false)?;
+            slot.put(values.push_mut(String::new()), *value)?;
+            names.push(slot.quoted);
+        }
+        self.touch(&source);
+        self.touch(&table);
+        let (table, source) = (qualified(&table.physical), qualified(&source.physical));
+        self.run_exactly(&format!(
+            "INSERT INTO {table} ({}) SELECT {} FROM {source} s",
+            names.join(", "),
+            values.join(", ")
+        ))
+        .await
+    }
+
+    pub(super) async fn replace(&mut self, replacements: &[Replacement]) -> Result<()> {
+        let (mut tables, mut steps) = (Vec::new(), Vec::new());
+        for replacement in replacements {
+            let (from, table) = (self.table(&replacement.from).await?, self.table(&replacement.table).await?);
+            let pair = |field| Pair::new(field, (&from, &field.column.name), &table);
+            let pairs: Vec<_> = replacement.fields.iter().map(pair).collect::<Result<_>>()?;
+            self.check_copy(&replacement.from, &replacement.table, &pairs, &replacement.key).await?;
+            self.touch(&from);
+            self.touch(&table);
+            steps.extend(statements(replacement, &table, &from, &pairs));
+            tables.push(table.physical.clone());
+        }
+        self.run_as_one(&tables, &steps).await
+    }
+
+    /// Puts each value whose column changes on the way to the test that a change's would get.
+    async fn check_copy(&mut self, from: &TableName, to: &TableName, pairs: &[Pair<'_>], key: &[String]) -> Result<()> {
+        let differs = |it: &&Pair| it.from.column_type != it.to.column_type || it.from.nullable && !it.to.nullable;
+        let checked: Vec<_> = pairs.iter().filter(differs).collect();
+        if checked.is_empty() {
+            return Ok(());
+        }
+        let naming: Vec<_> = pairs.iter().filter(|it| key.is_empty() || key.contains(&it.to.name)).take(8).collect();
+        let field = |it: &&Pair| Field {
+            column: Existing { name: it.from.name.clone(), ..Existing::default() },
+            values: it.field.values.clone(),
+        };
+        let wanted: Vec<_> = naming.iter().chain(&checked).map(field).collect();
+        let (has_triggers, mut scratch, mut refusal) = (self.table(to).await?.has_triggers, String::new(), None);
+        let mut check = |row: &[u8]| {
+            let mut values = checked.iter().zip(cells(row).skip(naming.len()));
+            let unfit = values.find(|(pair, (value, _))| match value {
+                Value::Null => !pair.to.nullable && !has_triggers,
+                _ => !pair.holds(*value, &mut scratch),
+            });
+            if let (None, Some((pair, _))) = (&refusal, unfit) {
+                let key = list(naming.iter().zip(cells(row)), |(it, (value, _))| {
+                    format!(
+                        "{} = {:.60}",
+                        it.to.name,
+                        value.to_text(it.field.values.kind).unwrap_or_else(|| "NULL".into())
+                    )
+                });
+                refusal = Some(literal::refusal(&pair.to.name, &pair.to.column_type).context(format!("{to} ({key})")));
+            }
+            Ok(())
+        };
+        self.read_rows(&Query::new(from, &wanted), &mut check).await?;
+        refusal.map_or(Ok(()), Err)
+    }
+}

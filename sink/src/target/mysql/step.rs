@@ -1,0 +1,113 @@
+//! A schema step that waits for the commit.
+
+use serde::{Deserialize, Serialize};
+use txtrail_runtime::Result;
+use txtrail_runtime::mysql::{Session, identifier, qualified};
+use txtrail_schemas::TableName;
+
+use super::catalog::{self, Declarations, PRIMARY, Stored, Table};
+use super::list;
+use super::types::{fit_key, index_parts};
+
+/// Begins the names of the indexes that txtrail makes.
+pub const OWN_INDEX: &str = "txtrail_";
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    /// The only kind that fails when it is repeated.
+    Rename(String),
+    Run(String),
+    /// Clears away what an undone transaction left, if that is still there.
+    Tidy(String),
+    Key(TableName, Vec<String>),
+    Index(TableName, Vec<String>),
+    DropColumn(TableName, String),
+    Order(TableName, Vec<String>),
+}
+
+pub fn alter_table(table: &TableName, clauses: &str) -> String {
+    format!("ALTER TABLE {} {clauses}", qualified(table))
+}
+
+impl Step {
+    /// Whether the rows are right without it.
+    pub fn is_optional(&self) -> bool {
+        matches!(self, Self::Tidy(_) | Self::Index(..) | Self::Order(..))
+    }
+
+    /// Its statement for the table as it is now. None if there is nothing to do.
+    pub async fn statement(&self, session: &mut Session) -> Result<Option<String>> {
+        let name = match self {
+            Self::Rename(sql) | Self::Run(sql) | Self::Tidy(sql) => return Ok(Some(sql.clone())),
+            Self::Key(name, _) | Self::Index(name, _) | Self::DropColumn(name, _) | Self::Order(name, _) => name,
+        };
+        let Some(table) = catalog::read(session, name).await? else { return Ok(None) };
+        let clauses = match self {
+            Self::Key(_, names) if !has_key(&table, names) => {
+                key(&table, &Declarations::read(session, name).await?, names)?
+            }
+            Self::Index(_, names) if !has_index(&table, names) => vec![index(&table, names)?],
+            Self::DropColumn(_, column) => drop_column(&table, column),
+            Self::Order(_, names) => {
+                order(&table, &Declarations::read(session, name).await?, names).unwrap_or_default()
+            }
+            _ => Vec::new(),
+        };
+        Ok((!clauses.is_empty()).then(|| alter_table(name, &clauses.join(", "))))
+    }
+}
+
+pub fn has_key(table: &Table, names: &[String]) -> bool {
+    table.primary_key().is_some_and(|key| {
+        key.columns.len() == names.len() && table.columns_of(key).iter().map(|column| &column.name).eq(names)
+    })
+}
+
+/// Whether some index begins with these columns, in any order.
+pub fn has_index(table: &Table, names: &[String]) -> bool {
+    table
+        .indexes
+        .iter()
+        .filter_map(|index| index.columns.get(..names.len()))
+        .any(|first| names.iter().all(|name| table.column(name).is_ok_and(|column| first.contains(&column.physical))))
+}
+
+fn columns<'a>(table: &'a Table, names: &[String]) -> Result<Vec<&'a Stored>> {
+    names.iter().map(|name| table.column(name)).collect()
+}
+
+fn key(table: &Table, declarations: &Declarations, names: &[String]) -> Result<Vec<String>> {
+    let columns = columns(table, names)?;
+    let fitted = fit_key(&columns.iter().map(|column| &column.column_type).collect::<Vec<_>>());
+    let cut = columns.iter().zip(&fitted).filter(|(column, fitted)| column.column_type != **fitted);
+    let cut = cut.map(|(column, fitted)| declarations.retype(column, fitted).replacen(" DEFAULT NULL", "", 1));
+    Ok(cut.chain([format!("ADD PRIMARY KEY ({})", list(names, |name| identifier(name)))]).collect())
+}
+
+pub fn new_index_name() -> String {
+    format!("{OWN_INDEX}{:08x}", uuid::Uuid::new_v4().as_fields().0)
+}
+
+fn index(table: &Table, names: &[String]) -> Result<String> {
+    let parts: Vec<_> = columns(table, names)?.into_iter().map(|it| (&*it.physical, &it.column_type)).collect();
+    Ok(format!("ADD INDEX {} ({})", new_index_name(), index_parts(&parts)))
+}
+
+/// A unique index goes with the column, as what remained of it would be stricter.
+fn drop_column(table: &Table, name: &String) -> Vec<String> {
+    let unique = table.indexes.iter().filter(|it| it.unique && it.name != PRIMARY && it.columns.contains(name));
+    let column = table.column(name).ok().map(|column| format!("DROP COLUMN {}", column.quoted()));
+    unique.map(|index| format!("DROP INDEX {}", identifier(&index.name))).chain(column).collect()
+}
+
+fn order(table: &Table, declarations: &Declarations, names: &[String]) -> Option<Vec<String>> {
+    let wanted: Vec<_> = names.iter().filter_map(|name| table.column(name).ok()).collect();
+    let present = table.columns.iter().filter(|column| names.contains(&column.name));
+    let first = present.zip(&wanted).position(|(is, due)| is.name != due.name)?;
+    let clause = |place: usize| {
+        let after = place.checked_sub(1).map_or("FIRST".into(), |before| format!("AFTER {}", wanted[before].quoted()));
+        Some(format!("MODIFY {} {} {after}", wanted[place].quoted(), declarations.of(wanted[place])?))
+    };
+    (first..wanted.len()).map(clause).collect()
+}

@@ -1,0 +1,198 @@
+//! Chooses a column's type here, within the limits on keys and rows.
+
+use foldhash::HashSet;
+use txtrail_runtime::Result;
+use txtrail_runtime::mysql::{Base, ColumnType, Flavor, Session, identifier};
+use txtrail_schemas::{DataType, Kind};
+
+use super::catalog::text;
+use super::list;
+
+const MAX_KEY_BYTES: u32 = 3072;
+const MAX_VARCHAR: u32 = 16_383;
+/// Of a long column in a plain index.
+const MAX_PREFIX: u32 = 255;
+/// These compare UTF-8 byte by byte, trailing spaces too.
+const MARIADB_EXACT: &str = "utf8mb4_nopad_bin";
+const ORACLE_EXACT: &str = "utf8mb4_0900_bin";
+
+pub struct Types {
+    pub same_engine: bool,
+    flavor: Flavor,
+    version: (u32, u32),
+    collations: HashSet<String>,
+}
+
+pub fn exact_collation(flavor: Flavor) -> &'static str {
+    if flavor == Flavor::MariaDb { MARIADB_EXACT } else { ORACLE_EXACT }
+}
+
+pub fn is_text(column: &ColumnType) -> bool {
+    matches!(column.base, Base::Char | Base::VarChar | Base::Text(_))
+}
+
+/// Whether `=` may take two different values of it for the same.
+pub fn compares_loosely(column: &ColumnType) -> bool {
+    is_text(column) && !matches!(column.collation.as_deref(), Some(MARIADB_EXACT | ORACLE_EXACT))
+}
+
+/// Only MariaDB reports a display width, which says nothing of the values.
+pub fn without_width(mut column: ColumnType) -> ColumnType {
+    if matches!(column.base, Base::Integer(_) | Base::Year) && !column.zerofill {
+        column.numbers.clear();
+    }
+    column
+}
+
+impl Types {
+    pub async fn read(session: &mut Session) -> Result<Self> {
+        let name = if session.flavor == Flavor::MariaDb { "FULL_COLLATION_NAME" } else { "COLLATION_NAME" };
+        let rows = session.rows(format!("SELECT {name} FROM information_schema.COLLATION_CHARACTER_SET_APPLICABILITY"));
+        let collations = rows.await?.iter().map(|row| text(row, 0).into()).collect();
+        Ok(Self { same_engine: true, flavor: session.flavor, version: session.version, collations })
+    }
+
+    pub fn spell(&self, data_type: &DataType) -> ColumnType {
+        match ColumnType::parse(&data_type.native).filter(|_| self.same_engine) {
+            Some(native) => self.keep(native),
+            None => self.translate(data_type),
+        }
+    }
+
+    fn text(&self, base: Base, numbers: &[u32]) -> ColumnType {
+        ColumnType { collation: Some(exact_collation(self.flavor).into()), ..ColumnType::new(base, numbers) }
+    }
+
+    fn keep(&self, native: ColumnType) -> ColumnType {
+        let mariadb = self.flavor == Flavor::MariaDb;
+        let lacks_collation = native.collation.as_ref().is_some_and(|name| !self.collations.contains(name));
+        match native.base {
+            Base::Json if mariadb => self.text(Base::Text(4), &[]),
+            Base::Uuid | Base::Inet4 | Base::Inet6 if !mariadb => self.text(Base::VarChar, &[45]),
+            Base::Vector if self.version < if mariadb { (11, 7) } else { (9, 0) } => {
+                ColumnType::new(Base::Blob(3), &[])
+            }
+            Base::Decimal if !mariadb && native.number(1) > 30 => self.text(Base::VarChar, &[67]),
+            _ if !lacks_collation => native,
+            Base::Char | Base::VarChar => self.sized_text(native.number(0)),
+            // Its characters may take more bytes in UTF-8.
+            Base::Text(bytes) if native.charset() != Some("utf8mb4") => self.text(Base::Text((bytes + 1).min(4)), &[]),
+            base => ColumnType { labels: native.labels, ..self.text(base, &[]) },
+        }
+    }
+
+    fn sized_text(&self, characters: u32) -> ColumnType {
+        match characters {
+            ..=MAX_VARCHAR => self.text(Base::VarChar, &[characters]),
+            _ => self.text(Base::Text(if characters < 1 << 22 { 3 } else { 4 }), &[]),
+        }
+    }
+
+    fn translate(&self, DataType { kind, size, scale, .. }: &DataType) -> ColumnType {
+        let (new, fraction) = (ColumnType::new, [scale.unwrap_or(6).clamp(0, 6) as u32]);
+        let fraction = if fraction == [0] { &[][..] } else { &fraction };
+        match (kind, *size) {
+            (Kind::Boolean, _) => new(Base::Integer(1), &[1]),
+            (Kind::Int16, _) => new(Base::Integer(2), &[]),
+            (Kind::Int32, _) => new(Base::Integer(4), &[]),
+            (Kind::Int64, _) => new(Base::Integer(8), &[]),
+            (Kind::Float32, _) => new(Base::Float, &[]),
+            (Kind::Float64, _) => new(Base::Double, &[]),
+            // PostgreSQL's scale may be negative, or more than the digits.
+            (Kind::Decimal, Some(digits)) => {
+                match (digits.saturating_sub(scale.unwrap_or(0)).max(0), scale.unwrap_or(0).max(0)) {
+                    (whole @ ..=65, after @ ..=30) if whole + after <= 65 => {
+                        new(Base::Decimal, &[(whole + after) as u32, after as u32])
+                    }
+                    _ => self.text(Base::Text(4), &[]),
+                }
+            }
+            (Kind::Char | Kind::Text, Some(characters)) => self.sized_text(characters as u32),
+            (Kind::Bytes | Kind::Bits | Kind::Geometry, _) => new(Base::Blob(4), &[]),
+            (Kind::Date, _) => new(Base::Date, &[]),
+            (Kind::Time | Kind::Duration, _) => new(Base::Time, fraction),
+            (Kind::Timestamp | Kind::Instant, _) => new(Base::DateTime, fraction),
+            (Kind::Uuid, _) => self.sized_text(36),
+            _ => self.text(Base::Text(4), &[]),
+        }
+    }
+}
+
+/// A type that holds as much, and keeps long values outside the row, whose size is limited.
+pub fn off_row(column: &ColumnType) -> ColumnType {
+    let base = match column.base {
+        _ if key_bytes(column) <= 40 => return column.clone(),
+        Base::Char | Base::VarChar => Base::Text(2),
+        Base::VarBinary => Base::Blob(2),
+        _ => return column.clone(),
+    };
+    ColumnType { base, numbers: Vec::new(), ..column.clone() }
+}
+
+fn character_bytes(column: &ColumnType) -> u32 {
+    match column.charset() {
+        Some("utf8mb4" | "utf16" | "utf16le" | "utf32" | "gb18030") => 4,
+        Some("utf8" | "utf8mb3" | "ujis" | "eucjpms") => 3,
+        Some("ucs2" | "big5" | "gbk" | "gb2312" | "sjis" | "cp932" | "euckr") => 2,
+        _ => 1,
+    }
+}
+
+fn key_bytes(column: &ColumnType) -> u32 {
+    match column.base {
+        Base::Char | Base::VarChar | Base::Binary | Base::VarBinary => {
+            column.number(0).saturating_mul(character_bytes(column))
+        }
+        Base::Text(_) | Base::Blob(_) => u32::MAX,
+        Base::Integer(bytes) => bytes.into(),
+        Base::Decimal => column.number(0) / 2 + 2,
+        Base::Uuid | Base::Inet6 => 16,
+        Base::Date | Base::Year => 3,
+        _ => 8,
+    }
+}
+
+/// For each column of a key, the length that it must be cut to, if any. The long ones share what the others leave.
+fn shares(columns: &[&ColumnType]) -> Vec<Option<u32>> {
+    let mut rising: Vec<_> = (0..columns.len()).collect();
+    rising.sort_by_key(|&place| key_bytes(columns[place]));
+    let (mut room, mut lengths) = (MAX_KEY_BYTES, vec![None; columns.len()]);
+    for (done, place) in rising.into_iter().enumerate() {
+        let (wanted, share) = (key_bytes(columns[place]), room / (columns.len() - done) as u32);
+        lengths[place] = (wanted > share).then(|| share / character_bytes(columns[place]));
+        room -= wanted.min(share);
+    }
+    lengths
+}
+
+/// The types of a primary key's columns. A key on the start of a value would take different values for one.
+pub fn fit_key(columns: &[&ColumnType]) -> Vec<ColumnType> {
+    let fit = |(column, length): (&&ColumnType, Option<u32>)| {
+        let base = if is_text(column) { Base::VarChar } else { Base::VarBinary };
+        length.map_or((*column).clone(), |length| ColumnType { base, numbers: vec![length], ..(*column).clone() })
+    };
+    columns.iter().zip(shares(columns)).map(fit).collect()
+}
+
+/// What stands in a plain index's parentheses.
+pub fn index_parts(columns: &[(&str, &ColumnType)]) -> String {
+    let lengths = shares(&columns.iter().map(|(_, column)| *column).collect::<Vec<_>>());
+    list(columns.iter().zip(lengths), |((name, column), length)| {
+        let most = if matches!(column.base, Base::Text(1)) { MAX_PREFIX / character_bytes(column) } else { MAX_PREFIX };
+        identifier(name) + &length.map_or(String::new(), |length| format!("({})", length.min(most)))
+    })
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::fixtures::seeded(500))]
+
+    #[test]
+    fn a_key_fits_and_is_cut_only_if_it_must_be(lengths in proptest::collection::vec(0..1200u32, 1..6)) {
+        let types = Types { same_engine: false, flavor: Flavor::Oracle, version: (8, 4), collations: HashSet::default() };
+        let columns: Vec<_> = lengths.iter().map(|&length| types.sized_text(length)).collect();
+        let fitted = fit_key(&columns.iter().collect::<Vec<_>>());
+        assert!(fitted.iter().map(key_bytes).sum::<u32>() <= MAX_KEY_BYTES);
+        assert_eq!(fitted == columns, columns.iter().map(key_bytes).sum::<u32>() <= MAX_KEY_BYTES);
+    }
+}
