@@ -3,6 +3,7 @@
 mod binlog;
 mod cascades;
 mod ddl;
+mod target;
 
 use crate::harness::{MySql, Pipeline, Way};
 

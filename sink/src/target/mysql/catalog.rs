@@ -99,6 +99,10 @@ impl Stored {
         }
     }
 
+    pub fn is_called(&self, name: &str) -> bool {
+        self.name.eq_ignore_ascii_case(name)
+    }
+
     pub fn quoted(&self) -> String {
         identifier(&self.physical)
     }
@@ -117,7 +121,7 @@ impl Table {
     }
 
     pub fn column(&self, name: &str) -> Result<&Stored> {
-        let found = self.columns.iter().find(|column| column.name == name);
+        let found = self.columns.iter().find(|column| column.is_called(name));
         found.ok_or_else(|| Error::stop(format!("{} in the target has no column {name}", self.physical)))
     }
 

@@ -26,7 +26,8 @@ fn check_name(name: &str) -> Result<()> {
 }
 
 fn check_column_name(table: &Table, name: &str, but: Option<&str>) -> Result<()> {
-    let same = |it: &&Stored| Some(&*it.name) != but && it.name.to_lowercase() == name.to_lowercase();
+    let same =
+        |it: &&Stored| !but.is_some_and(|but| it.is_called(but)) && it.name.to_lowercase() == name.to_lowercase();
     match table.columns.iter().find(same) {
         Some(twin) => {
             Err(Error::stop(format!("MySQL takes the column {name} for {}, which is there already", twin.name))
@@ -233,7 +234,7 @@ impl MySql {
 
     async fn fill_column(&mut self, table: &Table, column: &Column) -> Result<()> {
         let stored = table.column(&column.name)?;
-        let stamped = table.columns.iter().filter(|it| it.stamped && it.name != column.name);
+        let stamped = table.columns.iter().filter(|it| it.stamped && it.name != stored.name);
         let kept: String = stamped.map(|it| format!(", {0} = {0}", it.quoted())).collect();
         let (name, fill) = (qualified(&table.physical), fill(column, &stored.column_type)?);
         self.touch(table);

@@ -15,7 +15,7 @@ use super::catalog::{self, text};
 use super::ddl::table_options;
 use super::overlay::Overlay;
 use super::step::Step;
-use super::{IMPATIENT, MySql, connect};
+use super::{IMPATIENT, MySql, PATIENT, connect};
 
 const TABLE: &str = "txtrail_schema_steps";
 const VERSION: &str = "1";
@@ -35,6 +35,7 @@ pub struct Journal {
     enforced: bool,
     /// And when it was last used.
     side: Option<(Session, Instant)>,
+    locked: bool,
 }
 
 /// Runs `work` while the main connection shows signs of life.
@@ -57,7 +58,7 @@ impl Journal {
             session.run(create).await.map_err(|error| error.context(format!("cannot create {name} in the target")))?;
         }
         let mark = short_hash(&format!("{}/{}/{}", name.schema, owner[0], owner[1]));
-        Ok(Self { owner: owner.map(literal), mark, enforced, side: None })
+        Ok(Self { owner: owner.map(literal), mark, enforced, side: None, locked: false })
     }
 
     /// Runs `work` on the side connection.
@@ -66,17 +67,23 @@ impl Journal {
         main: &mut Session,
         work: impl AsyncFnOnce(&mut Session) -> Result<T>,
     ) -> Result<T> {
-        let mut side = match self.side.take().filter(|(_, used)| used.elapsed() < IDLE) {
+        if let Some((stale, _)) = self.side.take_if(|(_, used)| used.elapsed() > IDLE) {
+            _ = tokio::time::timeout(IDLE, stale.connection.disconnect()).await;
+        }
+        let mut side = match self.side.take() {
             Some((side, _)) => side,
             None => {
-                let mut side = connect(&main.backend.address, self.enforced).await?;
-                let lock = format!("{IMPATIENT}; SELECT GET_LOCK('txtrail {}', 30)", self.mark);
-                if beside(main, side.value(lock)).await?.as_deref() != Some("1") {
-                    return Err(Error::transient("an earlier change to the target's tables is still at work"));
-                }
-                side
+                self.locked = false;
+                connect(&main.backend.address, self.enforced).await?
             }
         };
+        if !self.locked {
+            let lock = format!("{IMPATIENT}; SELECT GET_LOCK('txtrail {}', 30)", self.mark);
+            self.locked = beside(main, side.value(lock)).await?.as_deref() == Some("1");
+            if !self.locked {
+                return Err(Error::transient("an earlier change to the target's tables is still at work"));
+            }
+        }
         // If this process freezes from here on, the side connection ends before the checkpoint is let go.
         main.run("DO 0").await?;
         let outcome = beside(main, Box::pin(work(&mut side))).await;
@@ -84,8 +91,12 @@ impl Journal {
         outcome
     }
 
-    pub fn let_go(&mut self) {
-        self.side = None;
+    pub async fn let_go(&mut self) {
+        if let Some((side, _)) = self.side.as_mut().filter(|_| std::mem::take(&mut self.locked))
+            && side.run(format!("DO RELEASE_LOCK('txtrail {}'); {PATIENT}", self.mark)).await.is_err()
+        {
+            self.side = None;
+        }
     }
 
     fn own_rows(&self) -> String {
@@ -139,7 +150,7 @@ impl MySql {
         }
         let row = self.journal.row(COMMITTED);
         let outcome = self.journal.aside(&mut self.session, async |side| finish(side, &row).await).await;
-        self.journal.let_go();
+        self.journal.let_go().await;
         // An error about data would tell the sink that nothing was committed.
         outcome.map_err(|error| if error.is_about_data() { error.with_kind(ErrorKind::Stop) } else { error })
     }

@@ -220,13 +220,13 @@ impl Target for MySql {
         if entry.is_some() {
             self.roll_forward().await?;
         }
-        self.journal.let_go();
+        self.journal.let_go().await;
         Ok(())
     }
 
     async fn rollback(&mut self) -> Result<()> {
         self.end_transaction();
-        self.journal.let_go();
+        self.journal.let_go().await;
         self.run(format!("ROLLBACK; {PATIENT}")).await
     }
 
@@ -282,11 +282,11 @@ impl Target for MySql {
     async fn has_rows(&mut self, table: &TableName) -> Result<bool> {
         let table = self.table(table).await?;
         let query = format!("SELECT 1 FROM {} LIMIT 1", qualified(&table.physical));
-        if self.transaction.touched.contains(&table.physical) {
+        if !self.transaction.open || self.transaction.touched.contains(&table.physical) {
             return Ok(self.session.value(query).await?.is_some());
         }
         // Read in the transaction, the table could not be altered before the commit.
-        Ok(connect(&self.session.backend.address, self.enforced).await?.value(query).await?.is_some())
+        Ok(self.journal.aside(&mut self.session, async |side| side.value(query).await).await?.is_some())
     }
 
     async fn truncate(&mut self, tables: &[TableName], _row_by_row: bool) -> Result<()> {

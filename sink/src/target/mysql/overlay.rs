@@ -105,6 +105,7 @@ impl MySql {
             unique_keys: whole.into_iter().map(names).collect(),
             other_unique: !others.is_empty(),
             has_triggers: table.has_triggers,
+            cased_names: false,
             links: links.map(|(_, far)| self.transaction.overlay.known_as(far)).collect(),
             cascades: keys.clone().any(|key| key.child == table.physical && key.cascades),
         }

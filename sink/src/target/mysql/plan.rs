@@ -10,7 +10,7 @@ use super::catalog::{Stored, Table};
 use super::script::Check;
 use super::types::{compares_loosely, is_text};
 use super::{list, literal};
-use crate::target::{Action, Expect, Field, Statement};
+use crate::target::{Action, Expect, Field, Statement, folds};
 
 /// With more, the server may give up on the index.
 const MAX_KEYS: usize = 500;
@@ -52,7 +52,7 @@ impl Slot {
         let comparison = match stored.base {
             Base::Json | Base::Geometry(_) => Comparison::Bytes,
             _ if !is_text(stored) => Comparison::Plain,
-            _ if folded && !as_in_source() => Comparison::Folded,
+            _ if folded && folds(&field.values) && !as_in_source() => Comparison::Folded,
             _ if compares_loosely(stored) && !as_in_source() => Comparison::Both,
             _ => Comparison::Plain,
         };
@@ -103,8 +103,11 @@ impl Plan {
         };
         let (mut by, set, name) = (slots(&statement.by)?, slots(&statement.set)?, qualified(&table.physical));
         for slot in by.iter_mut().filter(|slot| statement.exact && compares_loosely(&slot.column.column_type)) {
-            slot.comparison =
-                if statement.key.contains(&slot.column.name) { Comparison::Both } else { Comparison::Bytes };
+            slot.comparison = if statement.key.iter().any(|name| slot.column.is_called(name)) {
+                Comparison::Both
+            } else {
+                Comparison::Bytes
+            };
         }
         let overwrite = match (statement.action, flavor) {
             (Action::Insert, _) => String::new(),

@@ -102,7 +102,7 @@ fn statements(replacement: &Replacement, table: &Table, from: &Table, pairs: &[P
         list(pairs, |it| it.to.quoted()),
         list(pairs, Pair::loaded)
     );
-    let key: Vec<_> = pairs.iter().filter(|pair| replacement.key.contains(&pair.to.name)).collect();
+    let key: Vec<_> = pairs.iter().filter(|pair| replacement.key.contains(&pair.field.column.name)).collect();
     let Some(first) = key.first() else {
         return (!merge).then(|| format!("DELETE FROM {table}")).into_iter().chain([insert]).collect();
     };
@@ -213,7 +213,8 @@ impl MySql {
         if checked.is_empty() {
             return Ok(());
         }
-        let naming: Vec<_> = pairs.iter().filter(|it| key.is_empty() || key.contains(&it.to.name)).take(8).collect();
+        let naming: Vec<_> =
+            pairs.iter().filter(|it| key.is_empty() || key.contains(&it.field.column.name)).take(8).collect();
         let field = |it: &&Pair| Field {
             column: Existing { name: it.from.name.clone(), ..Existing::default() },
             values: it.field.values.clone(),

@@ -60,7 +60,12 @@ impl Step {
 
 pub fn has_key(table: &Table, names: &[String]) -> bool {
     table.primary_key().is_some_and(|key| {
-        key.columns.len() == names.len() && table.columns_of(key).iter().map(|column| &column.name).eq(names)
+        key.columns.len() == names.len()
+            && key
+                .columns
+                .iter()
+                .zip(names)
+                .all(|(physical, name)| table.column(name).is_ok_and(|it| it.physical == *physical))
     })
 }
 
@@ -95,15 +100,17 @@ fn index(table: &Table, names: &[String]) -> Result<String> {
 }
 
 /// A unique index goes with the column, as what remained of it would be stricter.
-fn drop_column(table: &Table, name: &String) -> Vec<String> {
-    let unique = table.indexes.iter().filter(|it| it.unique && it.name != PRIMARY && it.columns.contains(name));
-    let column = table.column(name).ok().map(|column| format!("DROP COLUMN {}", column.quoted()));
-    unique.map(|index| format!("DROP INDEX {}", identifier(&index.name))).chain(column).collect()
+fn drop_column(table: &Table, name: &str) -> Vec<String> {
+    let Ok(column) = table.column(name) else { return Vec::new() };
+    let unique =
+        table.indexes.iter().filter(|it| it.unique && it.name != PRIMARY && it.columns.contains(&column.physical));
+    let indexes = unique.map(|index| format!("DROP INDEX {}", identifier(&index.name)));
+    indexes.chain([format!("DROP COLUMN {}", column.quoted())]).collect()
 }
 
 fn order(table: &Table, declarations: &Declarations, names: &[String]) -> Option<Vec<String>> {
     let wanted: Vec<_> = names.iter().filter_map(|name| table.column(name).ok()).collect();
-    let present = table.columns.iter().filter(|column| names.contains(&column.name));
+    let present = table.columns.iter().filter(|column| names.iter().any(|name| column.is_called(name)));
     let first = present.zip(&wanted).position(|(is, due)| is.name != due.name)?;
     let clause = |place: usize| {
         let after = place.checked_sub(1).map_or("FIRST".into(), |before| format!("AFTER {}", wanted[before].quoted()));
