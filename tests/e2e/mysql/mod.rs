@@ -12,3 +12,4 @@ use crate::harness::{MySql, Pipeline, Way};
 fn pipeline(server: &MySql, sql: &str) -> Pipeline {
     Pipeline::between(server.database(sql), server.database(""), Way::Direct).loaded()
 }
+mod values;

@@ -19,7 +19,8 @@ pub fn expression(quoted_name: &str, column_type: &ColumnType, _flavor: Flavor) 
         // The column's own text has too few digits.
         Base::Float | Base::Double => format!("{quoted_name} * 1e0"),
         Base::Bit => format!("CAST({quoted_name} AS UNSIGNED)"),
-        Base::Year if column_type.number(0) == 2 => format!("YEAR({quoted_name})"),
+        // With two digits, the zero year counts as 1900.
+        Base::Year if column_type.number(0) == 2 => format!("YEAR({quoted_name}) * (YEAR({quoted_name}) <> 1900)"),
         // The server would put a question mark for what it cannot convert.
         _ if column_type.charset().is_some_and(|charset| charset != "utf8mb4") => {
             format!("CONVERT({quoted_name} USING binary)")
