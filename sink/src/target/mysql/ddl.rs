@@ -7,7 +7,7 @@ use txtrail_schemas::{Column, TableName, Value, cells};
 use super::ahead::{Ahead, run_first_that_fits};
 use super::catalog::{self, Declarations, Stored, Table};
 use super::overlay::{Alias, PASSING};
-use super::step::{OWN_INDEX, Step, alter_table, has_index, has_key, new_index_name};
+use super::step::{OWN_INDEX, Step, alter_table, has_index, has_key, new_index_name, nullable};
 use super::types::{exact_collation, fit_key, index_parts, off_row, without_width};
 use super::{MySql, journal, list};
 use crate::target::Ddl;
@@ -45,10 +45,6 @@ fn fill(column: &Column, stored: &ColumnType) -> Result<String> {
     let value = cells(&encoded).next().map_or(Value::Null, |(value, _)| value);
     super::literal::put(&mut sql, value, kind, stored).ok_or_else(|| super::literal::refusal(&column.name, stored))?;
     Ok(sql)
-}
-
-fn nullable(column: &Stored) -> String {
-    format!("MODIFY {} {} NULL", column.quoted(), column.column_type)
 }
 
 impl MySql {
@@ -224,7 +220,7 @@ impl MySql {
         let overlay = self.overlay();
         overlay.name_column(name, &passing, Some(&column.name));
         if column.fill.is_some() {
-            overlay.steps.push(Step::Run(alter_table(name, &format!("ALTER COLUMN {passing} SET DEFAULT NULL"))));
+            overlay.steps.push(Step::DropDefault(name.clone(), passing.clone()));
         }
         overlay
             .steps

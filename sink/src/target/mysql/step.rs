@@ -23,11 +23,18 @@ pub enum Step {
     Key(TableName, Vec<String>),
     Index(TableName, Vec<String>),
     DropColumn(TableName, String),
+    /// Of a new column, whose default was for the rows before it.
+    DropDefault(TableName, String),
     Order(TableName, Vec<String>),
 }
 
 pub fn alter_table(table: &TableName, clauses: &str) -> String {
     format!("ALTER TABLE {} {clauses}", qualified(table))
+}
+
+/// The clause that leaves a column nothing but its type.
+pub fn nullable(column: &Stored) -> String {
+    format!("MODIFY {} {} NULL", column.quoted(), column.column_type)
 }
 
 impl Step {
@@ -40,7 +47,11 @@ impl Step {
     pub async fn statement(&self, session: &mut Session) -> Result<Option<String>> {
         let name = match self {
             Self::Rename(sql) | Self::Run(sql) | Self::Tidy(sql) => return Ok(Some(sql.clone())),
-            Self::Key(name, _) | Self::Index(name, _) | Self::DropColumn(name, _) | Self::Order(name, _) => name,
+            Self::Key(name, _)
+            | Self::Index(name, _)
+            | Self::DropColumn(name, _)
+            | Self::DropDefault(name, _)
+            | Self::Order(name, _) => name,
         };
         let Some(table) = catalog::read(session, name).await? else { return Ok(None) };
         let clauses = match self {
@@ -49,6 +60,7 @@ impl Step {
             }
             Self::Index(_, names) if !has_index(&table, names) => vec![index(&table, names)?],
             Self::DropColumn(_, column) => drop_column(&table, column),
+            Self::DropDefault(_, column) => vec![nullable(table.column(column)?)],
             Self::Order(_, names) => {
                 order(&table, &Declarations::read(session, name).await?, names).unwrap_or_default()
             }
