@@ -1,6 +1,6 @@
-//! SQLite as a target: its affinities, its own foreign keys, and the tables that must be built again.
+//! SQLite as a target: its affinities, foreign keys and cascades, and the tables that must be built again.
 
-use crate::harness::{Pipeline, Postgres, Sqlite, Way};
+use crate::harness::{MySql, Pipeline, Postgres, Sqlite, Way};
 
 fn pipeline(source: &str, target: &str) -> Pipeline {
     Pipeline::between(Postgres::shared().database(source), Sqlite::database(target), Way::Direct)
@@ -137,4 +137,52 @@ fn a_schema_is_refused() {
     let pipeline = pipeline("", "");
     pipeline.set_text("sink.ct.schema", "history");
     pipeline.txtrail("run").refuses(&["SQLite has no schemas"]);
+}
+
+fn three_generations() -> Pipeline {
+    let source = MySql::mariadb().database(
+        "CREATE TABLE p (k varchar(9) PRIMARY KEY);
+         CREATE TABLE c (id int PRIMARY KEY, k varchar(9), u int, FOREIGN KEY (k) REFERENCES p (k) ON DELETE CASCADE ON UPDATE CASCADE);
+         CREATE TABLE g (id int PRIMARY KEY, c int, FOREIGN KEY (c) REFERENCES c (id) ON DELETE CASCADE);
+         INSERT INTO p VALUES ('a'), ('b'), ('c'); INSERT INTO c VALUES (10, 'A', 1), (20, 'b', 2), (21, 'B', 3), (30, 'c', 4);
+         INSERT INTO g VALUES (10, 10), (20, 20), (21, 21)",
+    );
+    Pipeline::between(source, Sqlite::database(""), Way::Direct)
+}
+
+#[test]
+fn a_cascade_reaches_parked_changes_and_what_hangs_on_them() {
+    let pipeline = three_generations().loaded();
+    pipeline.set_text("sink.on_error", "park");
+    pipeline.target.run("CREATE UNIQUE INDEX refuses ON c (u)");
+    pipeline.replicate(
+        "INSERT INTO c VALUES (11, 'A', 4), (22, 'b', 4); INSERT INTO g VALUES (11, 11), (22, 22);
+         UPDATE c SET k = 'b', u = 4 WHERE id = 10; UPDATE c SET k = 'a', u = 4 WHERE id = 20",
+    );
+    pipeline.replicate("DELETE FROM p WHERE k = 'a'; UPDATE p SET k = 'z' WHERE k = 'b'");
+    assert_eq!(pipeline.target.count("ReplicatedRowsErrors"), 2);
+    pipeline.target.run("DROP INDEX refuses");
+    pipeline.txtrail("errors retry --all").succeeds();
+    pipeline.assert_equal(&["p", "c", "g"]);
+}
+
+#[test]
+fn a_cascade_through_a_table_that_is_not_written_suspends_those_below() {
+    let pipeline = three_generations();
+    pipeline.set(r#"sink.tables = ["*.p", "*.g"]"#);
+    pipeline.catch_up();
+    pipeline.replicate("UPDATE p SET k = 'z' WHERE k = 'b'");
+    assert_eq!(pipeline.events("suspend"), 0);
+    pipeline.replicate("DELETE FROM p WHERE k = 'a'");
+    assert_eq!(pipeline.events("suspend"), 1);
+}
+
+#[test]
+fn a_column_added_in_the_middle_moves_the_replicas_only() {
+    let pipeline = three_generations().loaded();
+    pipeline.replicate("ALTER TABLE c ADD first int DEFAULT 7 FIRST; INSERT INTO c VALUES (1, 40, 'c', 5)");
+    assert_eq!(pipeline.target.column_names("c"), ["first", "id", "k", "u"]);
+    assert_eq!(pipeline.target.column_names("c__ct").last().unwrap(), "first");
+    assert_eq!(pipeline.target.count("sqlite_master WHERE tbl_name = 'c' AND type = 'index'"), 1);
+    pipeline.assert_equal(&["c"]);
 }
