@@ -1,6 +1,6 @@
 //! What is hard about MySQL as a target: DDL that commits, loose comparisons, limits, and silent rounding.
 
-use crate::harness::{MySql, Pipeline, Postgres, Way};
+use crate::harness::{Flavor, MySql, Pipeline, Postgres, Way};
 
 fn servers() -> [&'static MySql; 2] {
     [MySql::mariadb(), MySql::oracle()]
@@ -44,6 +44,52 @@ fn rows_and_ddl_in_one_transaction_arrive_once_through_crashes() {
         pipeline.assert_equal(&["u"]);
         assert_eq!(pipeline.target.count("u__ct WHERE header__operation = 'INSERT'"), 3);
         assert_eq!(pipeline.events("repair"), 0);
+        assert_nothing_is_left_over(&pipeline);
+    }
+}
+
+#[test]
+fn two_copies_of_a_sink_make_each_schema_change_once() {
+    let source = Postgres::shared().database("CREATE TABLE t (id int PRIMARY KEY, a int, b int)");
+    let pipeline = Pipeline::between(source, MySql::mariadb().database(""), Way::Transactional).loaded();
+    let migration = |n| {
+        format!(
+            "BEGIN; INSERT INTO t (id, a, b) VALUES ({n}, 1, 2); ALTER TABLE t ADD c{n} int DEFAULT {n};
+             ALTER TABLE t RENAME a TO x; ALTER TABLE t RENAME b TO a; ALTER TABLE t RENAME x TO b;
+             UPDATE t SET a = a + 10; COMMIT;"
+        )
+    };
+    pipeline.source.run(&(1..=6).map(migration).collect::<String>());
+    pipeline.txtrail("produce --until-caught-up").succeeds();
+    for copy in [(); 2].map(|()| pipeline.spawn("sink --until-caught-up")) {
+        copy.wait();
+    }
+    pipeline.catch_up();
+    pipeline.assert_equal(&["t"]);
+    assert_eq!(pipeline.target.count("t__ct WHERE header__operation = 'UPDATE'"), 21);
+    assert_nothing_is_left_over(&pipeline);
+}
+
+#[test]
+fn linked_tables_are_reloaded_and_truncated_together() {
+    let source = "CREATE TABLE p (id text PRIMARY KEY, at timestamptz, ok bool, n numeric);
+        CREATE TABLE c (id int PRIMARY KEY, p text REFERENCES p);
+        INSERT INTO p VALUES ('a', '2026-01-01 00:00:10.50+00', true, 1.50); INSERT INTO c VALUES (1, 'a')";
+    let target = "CREATE TABLE p (id varchar(9) PRIMARY KEY, at text, ok char(1), n decimal(4,1)) CHARSET latin1;
+        CREATE TABLE c (id bigint PRIMARY KEY, p varchar(9), FOREIGN KEY (p) REFERENCES p (id)) CHARSET latin1";
+    for server in servers() {
+        let pipeline = from_postgres(server, source, target).loaded();
+        pipeline.set_text("sink.acd.truncate", "deletes");
+        pipeline.replicate("INSERT INTO p SELECT 'é', at, ok, n FROM p; INSERT INTO c VALUES (2, 'é')");
+        let values = "SELECT DISTINCT at, ok, n FROM p";
+        assert_eq!(pipeline.target.rows(values), ["2026-01-01 00:00:10.5+00|t|1.5"]);
+        pipeline.target.run("UPDATE p SET n = 9; INSERT INTO p (id) VALUES ('stray')");
+        pipeline.txtrail("reload p").succeeds();
+        pipeline.replicate("INSERT INTO c VALUES (3, 'a')");
+        assert_eq!(pipeline.target.rows(values), ["2026-01-01 00:00:10.5+00|t|1.5"]);
+        pipeline.replicate("ALTER TABLE c ADD n int; TRUNCATE p, c");
+        let counted = ["p", "c", "c_CNX_ACD WHERE CNX_ACD_ChangeType = 'D'"];
+        assert_eq!(counted.map(|rows| pipeline.target.count(rows)), [0, 0, 3]);
         assert_nothing_is_left_over(&pipeline);
     }
 }
@@ -141,7 +187,7 @@ fn wide_rows_fit_and_an_overlong_key_is_refused() {
 
 #[test]
 fn a_row_larger_than_a_packet_names_the_setting() {
-    let server = MySql::start(crate::harness::Flavor::MariaDb, &["max_allowed_packet=1M"]);
+    let server = MySql::start(Flavor::MariaDb, &["max_allowed_packet=1M"]);
     let pipeline = from_postgres(&server, "CREATE TABLE t (id int PRIMARY KEY, v text)", "").loaded();
     pipeline.source.run("INSERT INTO t VALUES (1, repeat('x', 2000000))");
     pipeline.try_catch_up().fails(&["id = 1", "SET GLOBAL max_allowed_packet"]);
@@ -164,6 +210,11 @@ fn nothing_is_rounded_in_a_load_or_a_change() {
         );
         assert_eq!(pipeline.target.rows("SELECT * FROM t"), ["1|1.005|2026-01-01 00:00:01|0.5|ab"]);
         assert_eq!(pipeline.events("park"), 4);
+        pipeline
+            .target
+            .run("ALTER TABLE t MODIFY d decimal(6,4), MODIFY at datetime(1), MODIFY f double, MODIFY v text");
+        pipeline.txtrail("errors retry --all").succeeds();
+        assert_eq!(pipeline.target.count("t"), 5);
     }
 }
 

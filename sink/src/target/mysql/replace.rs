@@ -29,7 +29,7 @@ fn converted(expression: String, kind: Kind, from: &ColumnType, to: &ColumnType)
         _ if is_text(from) => expression,
         _ if kind == Kind::Boolean => format!("elt(1 + ({expression} <> 0), 'f', 't')"),
         _ if kind.is_binary() => format!("concat('\\\\x', lower(hex(CAST({expression} AS BINARY))))"),
-        Base::Float => format!("{expression} + 0e0"),
+        Base::Float => format!("{expression} * 1e0"),
         Base::Time | Base::DateTime | Base::Timestamp => {
             let time = if from.number(0) > 0 { trimmed(&expression) } else { expression };
             format!("concat({time}, '{}')", if kind == Kind::Instant { "+00" } else { "" })

@@ -59,7 +59,7 @@ fn sortable(column: &Stored) -> String {
 fn select(query: &Query, table: &Table, columns: &[&Stored]) -> Result<String> {
     let wanted = list(columns.iter().zip(query.wanted), |(column, field)| match column.column_type.base {
         // Its own text has only six digits.
-        Base::Float | Base::Double => format!("{} + 0e0", column.quoted()),
+        Base::Float | Base::Double => format!("{} * 1e0", column.quoted()),
         Base::Bit if !field.values.kind.is_binary() => format!("{} + 0", column.quoted()),
         _ if column.column_type.zerofill => format!("{} + 0", column.quoted()),
         _ => column.quoted(),
