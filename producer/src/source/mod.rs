@@ -3,6 +3,7 @@
 mod mysql;
 mod names;
 mod postgres;
+mod tls;
 
 use std::sync::Arc;
 

@@ -1,12 +1,16 @@
 //! Transactions and positions in the binlog.
 
 use super::pipeline;
-use crate::harness::{Flavor, MySql, Pipeline, Postgres, Way, create_user, test_each_flavor};
+use crate::harness::{Flavor, MySql, Pipeline, Postgres, Sqlite, Way, create_user, test_each_flavor};
 
 const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY, v longtext)";
 const HISTORY: &str = "SELECT concat(header__change_oper, coalesce(id, '')) FROM t__ct ORDER BY header__change_seq, 1";
 
 fn what_was_undone_never_arrives(server: &MySql) {
+    // With GTIDs, Oracle's server refuses a transaction that mixes engines.
+    let lenient = (server.flavor == Flavor::Oracle)
+        .then(|| MySql::start(Flavor::Oracle, &["gtid_mode=OFF", "enforce_gtid_consistency=OFF"]));
+    let server = lenient.as_ref().unwrap_or(server);
     let pipeline = pipeline(server, &format!("{TABLE}; CREATE TABLE plain (id int PRIMARY KEY) ENGINE = MyISAM"));
     // A table that cannot roll back makes the server log what was undone. The second time it outgrows the memory for it.
     for (first, value) in [(1, "''"), (11, "repeat('x', 9000000)")] {
@@ -32,8 +36,12 @@ test_each_flavor!(what_was_undone_never_arrives);
 
 fn a_logged_statement_is_a_stop_with_a_way_out(server: &MySql) {
     let server = MySql::start(server.flavor, &[]);
-    let pipeline =
-        pipeline(&server, &format!("{TABLE}; INSERT INTO t VALUES (1, ''); CREATE TABLE txtrail_beat (n int)"));
+    let pipeline = Pipeline::between(
+        server.database(&format!("{TABLE}; INSERT INTO t VALUES (1, ''); CREATE TABLE txtrail_beat (n int)")),
+        Sqlite::database(""),
+        Way::Direct,
+    )
+    .loaded();
     pipeline.replicate("SET binlog_format = STATEMENT; INSERT INTO txtrail_beat VALUES (1)");
     pipeline.replicate("SET binlog_row_image = MINIMAL; UPDATE t SET v = 'minimal'");
     pipeline.assert_equal(&["t"]);

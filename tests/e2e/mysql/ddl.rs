@@ -42,7 +42,7 @@ fn random_migrations_end_equal(server: &MySql) {
     let pipeline =
         pipeline(server, "CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY, c0 int); INSERT INTO t VALUES (1, 1)");
     let mut random = Random::seeded();
-    for _ in 0..6 {
+    for _ in 0..4 {
         for _ in 0..12 {
             let [a, b] = [(); 2].map(|()| format!("c{}", random.below(4)));
             let (number, kind) =

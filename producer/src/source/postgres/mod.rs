@@ -14,7 +14,6 @@ mod start;
 mod stream;
 mod survey;
 mod tables;
-mod tls;
 mod tracked;
 mod types;
 mod wire;

@@ -12,7 +12,7 @@ use txtrail_runtime::postgres::{Address, Host, SslMode, TextRow, server_error};
 use txtrail_runtime::{Error, Result};
 
 use super::pgoutput::Input;
-use super::tls;
+use crate::source::tls::{Tls, failed};
 
 const READ_BYTES: usize = 1 << 20;
 /// A server that says nothing for this long, though asked each second, is taken for gone.
@@ -174,6 +174,18 @@ impl Wire {
     }
 }
 
+/// With the meaning that libpq gives each `sslmode`.
+fn tls(address: &Address) -> Result<Tls> {
+    let read = |path: &Option<String>| path.as_ref().map(std::fs::read).transpose().map_err(failed);
+    let checks_chain = matches!(address.ssl_mode, SslMode::VerifyCa | SslMode::VerifyFull);
+    Ok(Tls {
+        checks_chain,
+        checks_name: matches!(address.ssl_mode, SslMode::VerifyFull),
+        authorities: if checks_chain { read(&address.ssl_root_cert)? } else { None },
+        identity: read(&address.ssl_cert)?.zip(read(&address.ssl_key)?),
+    })
+}
+
 async fn connect(address: &Address, host: &Host) -> Result<Box<dyn Socket>> {
     if host.name.starts_with('/') {
         let path = format!("{}/.s.PGSQL.{}", host.name, host.port);
@@ -188,7 +200,7 @@ async fn connect(address: &Address, host: &Host) -> Result<Box<dyn Socket>> {
     frontend::ssl_request(&mut request);
     socket.write_all(&request).await.map_err(broken)?;
     match (socket.read_u8().await.map_err(broken)?, address.ssl_mode) {
-        (b'S', _) => Ok(Box::new(tls::upgrade(socket, address, host).await?)),
+        (b'S', _) => Ok(Box::new(tls(address)?.upgrade(socket, &host.name).await?)),
         (b'N', SslMode::Prefer) => Ok(Box::new(socket)),
         _ => Err(Error::stop("the source does not offer TLS").help("turn ssl on there, or change sslmode in the url")),
     }

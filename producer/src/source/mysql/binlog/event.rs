@@ -57,7 +57,6 @@ pub enum Body {
         sql: Bytes,
         client_collation: Option<u16>,
         sql_mode: u64,
-        error_code: u16,
     },
     TableMap {
         id: u64,
@@ -180,7 +179,7 @@ fn read_body(header: Header, event: &Bytes) -> Result<Body> {
 
 fn read_query(header: Header, event: &Bytes, mut input: Input) -> Result<Body> {
     let (_thread_and_duration, schema_bytes) = (input.take(8)?, input.byte()?);
-    let (error_code, status_bytes) = (input.little(2)? as u16, input.little(2)?);
+    let (_error, status_bytes) = (input.little(2)?, input.little(2)?);
     input.take(if header.code == EXECUTE_LOAD_QUERY { 13 } else { 0 })?;
     let mut status = Input(input.take(status_bytes as usize)?);
     let (mut sql_mode, mut client_collation) = (0, None);
@@ -196,7 +195,7 @@ fn read_query(header: Header, event: &Bytes, mut input: Input) -> Result<Body> {
     }
     let (schema, _zero) = (utf8(input.take(schema_bytes.into())?)?, input.byte()?);
     let sql = if header.code == COMPRESSED_QUERY { inflated(input)? } else { keep(event, input.0) };
-    Ok(Body::Query { schema, sql, client_collation, sql_mode, error_code })
+    Ok(Body::Query { schema, sql, client_collation, sql_mode })
 }
 
 /// The id, and the time of the commit on this server, which is 0 if an older one wrote the event.

@@ -3,12 +3,13 @@
 //! That login has put the password in the server's cache, so a connection without TLS needs no RSA exchange.
 
 use mysql_async::Opts;
+use mysql_common::scramble::{scramble_native, scramble_sha256};
 use tokio::net::{TcpStream, UnixStream};
 use txtrail_runtime::{Error, Result};
 
 use super::input::Input;
 use super::wire::{Socket, Wire, broken};
-use super::{scramble, tls};
+use crate::source::tls::{Tls, failed};
 
 /// Long passwords, protocol 4.1, transactions, a counted answer, and named methods.
 const CAPABILITIES: u32 = 0x1 | 0x200 | 0x2000 | 0x8000 | 0x8_0000;
@@ -30,7 +31,10 @@ pub async fn connect(options: &Opts) -> Result<Wire> {
     let head = [&capabilities.to_le_bytes()[..], &(1u32 << 30).to_le_bytes(), &[UTF8MB4], &[0; 23]].concat();
     if let Some(settings) = options.ssl_opts() {
         wire.send(&head).await?;
-        wire = Wire::new(tls::upgrade(wire.socket, options.ip_or_hostname(), settings).await?, wire.sequence);
+        wire = Wire::new(
+            Box::new(tls(settings).await?.upgrade(wire.socket, options.ip_or_hostname()).await?),
+            wire.sequence,
+        );
     }
     let (user, password) = (options.user().unwrap_or_default(), options.pass().unwrap_or_default().as_bytes());
     let proof = prove(method, password, &nonce)?;
@@ -63,9 +67,23 @@ fn read_greeting(mut input: Input) -> Result<(&'static [u8], Vec<u8>)> {
 fn prove(method: &[u8], password: &[u8], nonce: &[u8]) -> Result<Vec<u8>> {
     match method {
         NATIVE | CACHING_SHA2 if password.is_empty() => Ok(Vec::new()),
-        NATIVE => Ok(scramble::native(password, nonce)),
-        CACHING_SHA2 => Ok(scramble::caching_sha2(password, nonce)),
+        NATIVE => Ok(scramble_native(nonce, password).map(Vec::from).unwrap_or_default()),
+        CACHING_SHA2 => Ok(scramble_sha256(nonce, password).map(Vec::from).unwrap_or_default()),
         _ => Err(Error::stop(format!("the source's user logs in with {}", String::from_utf8_lossy(method)))
             .help("identify the user with caching_sha2_password or mysql_native_password")),
     }
+}
+
+/// As the driver's connections have it.
+async fn tls(settings: &mysql_async::SslOpts) -> Result<Tls> {
+    let (checks_chain, checks_name) = (!settings.accept_invalid_certs(), !settings.skip_domain_validation());
+    let mut tls = Tls { checks_chain, checks_name, authorities: None, identity: None };
+    if let Some(file) = settings.root_certs().first() {
+        tls.authorities = Some(file.read().await.map_err(failed)?.into());
+    }
+    if let Some(identity) = settings.client_identity() {
+        let certificate = identity.cert_chain().read().await.map_err(failed)?.into();
+        tls.identity = Some((certificate, identity.priv_key().read().await.map_err(failed)?.into()));
+    }
+    Ok(tls)
 }

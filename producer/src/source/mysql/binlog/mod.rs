@@ -11,12 +11,10 @@ mod login;
 mod payload;
 mod rows;
 mod scalars;
-mod scramble;
 mod stream;
 mod table_map;
 #[cfg(test)]
 mod tests;
-mod tls;
 mod values;
 mod wire;
 

@@ -21,7 +21,7 @@ const DUMP_BY_GTID: &[u8] = &[30];
 
 /// The server is to wait for as long as Kafka pushes back.
 const SETTINGS: &str = "SET @master_binlog_checksum = 'CRC32', @source_binlog_checksum = 'CRC32',
-    @master_heartbeat_period = 1000000000, @source_heartbeat_period = 1000000000,
+    @master_heartbeat_period = 250000000, @source_heartbeat_period = 250000000,
     @mariadb_slave_capability = 4, SESSION net_write_timeout = 2000000";
 
 pub enum From {
