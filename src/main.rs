@@ -1,5 +1,6 @@
 //! The `txtrail` command.
 
+mod alter;
 mod errors;
 mod process;
 mod produce;
@@ -49,6 +50,7 @@ enum Command {
     Sink(sink::Arguments),
     Run(run::Arguments),
     Reload(reload::Arguments),
+    Alter(alter::Arguments),
     Errors(errors::Arguments),
 }
 
@@ -73,6 +75,7 @@ async fn execute(cli: Cli) -> Result<()> {
         Command::Sink(arguments) => arguments.execute(config).await,
         Command::Run(arguments) => arguments.execute(config).await,
         Command::Reload(arguments) => arguments.execute(&config).await,
+        Command::Alter(arguments) => arguments.execute(config).await,
         Command::Errors(arguments) => arguments.execute(&config).await,
     }
 }

@@ -21,6 +21,7 @@ use txtrail_runtime::{Error, ErrorKind, Outage, Result, Shutdown};
 pub use kafka::{read_state, submit_request};
 pub use output::captured_tables;
 use session::Session;
+pub use source::alter;
 
 /// What keeps the producer's messages.
 pub enum Log {

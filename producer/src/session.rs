@@ -222,6 +222,7 @@ impl Session {
         while self.acknowledge().await? < self.output.head().sequence {
             _ = self.durable.changed().await;
         }
+        self.source.forget_acknowledged().await?;
         Ok(self.output.head().clone())
     }
 

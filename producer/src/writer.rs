@@ -72,7 +72,7 @@ impl Writer {
     }
 
     pub fn put(&mut self, operation: Operation) {
-        self.put_encoded(false, |out| operation.put(out));
+        self.put_encoded(matches!(operation, Operation::Call(_)), |out| operation.put(out));
         if matches!(operation, Operation::Note(_) | Operation::Define(_) | Operation::Mark(_)) {
             self.open_facts.push(operation);
         }

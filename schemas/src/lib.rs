@@ -15,7 +15,8 @@ pub use data_type::{DataType, Enumeration, Kind};
 pub use definition::{Column, Definition, TableId, TableName};
 pub use message::{Head, Header, Message, Reassembly};
 pub use operation::{
-    Audience, Change, ChangeKind, Define, Mark, Note, Operation, Resync, Statement, Step, put_change, put_fragment,
+    Address, Audience, Call, Change, ChangeKind, Define, Mark, Note, Operation, Resync, Statement, Step, put_change,
+    put_fragment,
 };
 pub use reference::{Effect, Reference};
 pub use row::{Cells, Row, Value, cells};

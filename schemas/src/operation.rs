@@ -18,6 +18,8 @@ pub enum Operation {
     Define(Box<Define>),
     Mark(Mark),
     Resync(Resync),
+    Address(Address),
+    Call(Box<Call>),
 }
 
 // Places in the schema's union.
@@ -28,6 +30,8 @@ const NOTE: i64 = 3;
 const DEFINE: i64 = 4;
 const MARK: i64 = 5;
 const RESYNC: i64 = 6;
+const ADDRESS: i64 = 7;
+const CALL: i64 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChangeKind {
@@ -117,6 +121,31 @@ pub struct Resync {
     pub sinks: Vec<String>,
 }
 
+/// The sinks that the changes and calls that follow in this transaction are for; none named means all.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Address {
+    pub sinks: Vec<String>,
+}
+
+/// A method call or a document. It takes a change number.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub name: String,
+    /// Each parameter's name and text.
+    pub arguments: Vec<(String, Option<String>)>,
+    /// If present, this is no method call.
+    pub document: Option<String>,
+}
+
+fn put_optional(out: &mut Vec<u8>, text: &Option<String>) {
+    put_long(out, text.is_some().into());
+    text.iter().for_each(|text| put_bytes(out, text.as_bytes()));
+}
+
+fn read_optional(input: &mut Input) -> Result<Option<String>, Damage> {
+    Ok(if input.long()? == 0 { None } else { Some(input.text()?.into()) })
+}
+
 /// Appends a change, whose rows are `width` values as `Value::put` writes them, or empty.
 pub fn put_change(out: &mut Vec<u8>, table: TableId, kind: ChangeKind, in_load: bool, width: usize, rows: [&[u8]; 2]) {
     put_long(out, CHANGE);
@@ -149,12 +178,24 @@ impl Operation {
             Self::Note(note) => {
                 put_long(out, NOTE);
                 put_bytes(out, note.key.as_bytes());
-                put_long(out, note.value.is_some().into());
-                note.value.iter().for_each(|value| put_bytes(out, value.as_bytes()));
+                put_optional(out, &note.value);
             }
             Self::Define(define) => put_record(out, DEFINE, define),
             Self::Mark(mark) => put_record(out, MARK, mark),
             Self::Resync(resync) => put_record(out, RESYNC, resync),
+            Self::Address(address) => put_record(out, ADDRESS, address),
+            // Not through the library, which limits a text's length.
+            Self::Call(call) => {
+                let mut arguments = Vec::new();
+                for (name, value) in &call.arguments {
+                    put_bytes(&mut arguments, name.as_bytes());
+                    put_optional(&mut arguments, value);
+                }
+                put_long(out, CALL);
+                put_bytes(out, call.name.as_bytes());
+                put_array(out, call.arguments.len(), &arguments);
+                put_optional(out, &call.document);
+            }
         }
     }
 
@@ -172,10 +213,7 @@ impl Operation {
                 new: Row::read(input, owner)?,
             }),
             STATEMENT => Self::Statement(Statement { user: input.text()?.into(), time_micros: input.long()? }),
-            NOTE => Self::Note(Note {
-                key: input.text()?.into(),
-                value: if input.long()? == 0 { None } else { Some(input.text()?.into()) },
-            }),
+            NOTE => Self::Note(Note { key: input.text()?.into(), value: read_optional(input)? }),
             DEFINE => {
                 let define: Define = read_record(DEFINE, input)?;
                 if define.definition.key_columns().count() != define.definition.key.len() {
@@ -185,6 +223,14 @@ impl Operation {
             }
             MARK => Self::Mark(read_record(MARK, input)?),
             RESYNC => Self::Resync(read_record(RESYNC, input)?),
+            ADDRESS => Self::Address(read_record(ADDRESS, input)?),
+            CALL => {
+                let (name, count) = (input.text()?.into(), input.count()?);
+                let arguments = (0..count).map(|_| Ok((input.text()?.into(), read_optional(input)?)));
+                let arguments = arguments.collect::<Result<_, _>>()?;
+                input.end_array(count)?;
+                Self::Call(Box::new(Call { name, arguments, document: read_optional(input)? }))
+            }
             _ => return Err(Damage::Malformed),
         })
     }

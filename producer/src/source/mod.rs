@@ -3,14 +3,15 @@
 mod mysql;
 mod names;
 mod postgres;
+mod staging;
 mod tls;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use txtrail_runtime::Result;
 use txtrail_runtime::config::{Config, Url};
 use txtrail_runtime::link::State;
+use txtrail_runtime::{Error, Result};
 use txtrail_schemas::TableId;
 
 use crate::output::{Key, Output};
@@ -27,11 +28,49 @@ pub enum Start<'a> {
 
 /// Fails with `ErrorKind::Lost` if the source cannot go on exactly from `start`.
 pub async fn open(config: Arc<Config>, start: Start<'_>) -> Result<Box<dyn Source>> {
+    let (url, shared) = (config.source.url()?, config.clone());
+    let capture: Box<dyn staging::Capture> = match (url, config.source.uses_triggers()) {
+        (Url::Postgres(address), false) => {
+            return Ok(Box::new(postgres::Postgres::open(shared, address, start).await?));
+        }
+        (Url::MySql(address), false) => return Ok(Box::new(mysql::MySql::open(shared, address, start).await?)),
+
+        (Url::Postgres(_), true) => Err(unbuilt())?,
+
+        (Url::MySql(_), true) => Err(unbuilt())?,
+
+        (Url::Sqlite(_), _) => Err(unbuilt())?,
+    };
+    Ok(Box::new(staging::Staging::open(config, capture, start).await?))
+}
+
+async fn open_claims(config: &Arc<Config>) -> Result<Box<dyn staging::Claims>> {
     match config.source.url()? {
-        Url::Postgres(address) => Ok(Box::new(postgres::Postgres::open(config, address, start).await?)),
-        Url::MySql(address) => Ok(Box::new(mysql::MySql::open(config, address, start).await?)),
-        Url::Sqlite(_) => Err(txtrail_runtime::Error::config("this version cannot capture SQLite")),
+        Url::Postgres(_) => Err(unbuilt()),
+
+        Url::MySql(_) => Err(unbuilt()),
+
+        Url::Sqlite(_) => Err(unbuilt()),
     }
+}
+
+/// Runs one `ALTER TABLE` on a source that triggers capture, and makes them again with no write in between.
+pub async fn alter(config: Arc<Config>, sql: &str) -> Result<()> {
+    if !config.source.uses_triggers() {
+        return Err(Error::config("`txtrail alter` is for capture = \"triggers\"")
+            .help("run the statement as you always would: txtrail follows it from the log"));
+    }
+    match config.source.url()? {
+        Url::Postgres(_) => Err(unbuilt().context(sql)),
+
+        Url::MySql(_) => Err(unbuilt()),
+
+        Url::Sqlite(_) => Err(unbuilt()),
+    }
+}
+
+fn unbuilt() -> Error {
+    Error::config("this version has no triggers for this database")
 }
 
 /// Whether a table is one of txtrail's own, in a database that keeps those beside the others.
@@ -79,6 +118,11 @@ pub trait Source {
 
     /// Lets the source forget everything up to a bookmark.
     async fn acknowledge(&mut self, bookmark: &str) -> Result<()>;
+
+    /// Waits until it has, where that is the producer's own work.
+    async fn forget_acknowledged(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Commits a marker, which the stream passes after all that was committed before.
     async fn mark(&mut self) -> Result<u64>;

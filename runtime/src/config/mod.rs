@@ -2,6 +2,7 @@
 
 mod mistake;
 mod pattern;
+mod rule;
 mod scalar;
 mod sink;
 #[cfg(test)]
@@ -15,6 +16,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 pub use pattern::{Pattern, any_matches};
+pub use rule::{EVERY_SITE, Lane, Route};
 pub use scalar::{Deferred, Period, Rate, Text};
 use scalar::{OneOrMany, choice};
 pub use sink::*;
@@ -67,7 +69,7 @@ pub struct SourceConfig {
     pub trust_username: bool,
     #[serde(default)]
     pub table: OneOrMany<TableConfig>,
-    rule: Option<Spanned<serde::de::IgnoredAny>>,
+    rule: Option<Spanned<OneOrMany<rule::Rule>>>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -115,9 +117,11 @@ impl Config {
 
     pub fn parse(text: &str, file: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}');
-        let config: Self = toml::from_str(text)
+        let mut config: Self = toml::from_str(text)
             .map_err(|error| mistake::locate(mistake::explain(error.message()), error.span(), text, file))?;
         config.validate().map_err(|(span, error)| mistake::locate(error, Some(span), text, file))?;
+        let rules = config.rules().to_vec();
+        config.sinks.0.iter_mut().for_each(|sink| sink.rules.clone_from(&rules));
         Ok(config)
     }
 
@@ -189,6 +193,13 @@ impl SourceConfig {
     pub fn captures_in(&self, table: &txtrail_schemas::TableName, default: &str) -> bool {
         let matches = |pattern: &Pattern| pattern.reaches(&table.schema, default) && pattern.matches(table);
         self.tables.iter().any(matches) && !self.exclude.iter().any(matches)
+    }
+
+    /// Needs the URL only if `capture` is not given.
+    pub fn uses_triggers(&self) -> bool {
+        self.capture
+            .as_ref()
+            .map_or_else(|| matches!(self.url(), Ok(Url::Sqlite(_))), |it| *it.get_ref() == Capture::Triggers)
     }
 
     pub fn start_position(&self) -> Option<&str> {

@@ -33,6 +33,10 @@ impl Deferred {
         Ok((resolved + rest).trim().into())
     }
 
+    pub(super) fn as_written(&self) -> &str {
+        &self.0
+    }
+
     pub(super) fn is_literal(&self) -> bool {
         !self.0.contains("${")
     }
@@ -162,13 +166,19 @@ impl Period {
     }
 }
 
+impl std::str::FromStr for Period {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let units = [("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("d", 86400.0), ("w", 604_800.0)];
+        let seconds = quantity(text, &units).ok_or(format!("`{text}` is no time such as 30s, 5m, 12h or 7d"))?;
+        Ok(Self(Duration::from_secs_f64(seconds)))
+    }
+}
+
 impl<'de> Deserialize<'de> for Period {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let units = [("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("d", 86400.0), ("w", 604_800.0)];
-        from_text(deserializer, |text| {
-            let seconds = quantity(text, &units).ok_or(format!("`{text}` is no time such as 30s, 5m, 12h or 7d"))?;
-            Ok(Self(Duration::from_secs_f64(seconds)))
-        })
+        from_text(deserializer, str::parse)
     }
 }
 

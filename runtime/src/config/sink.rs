@@ -50,7 +50,11 @@ pub struct SinkConfig {
     pub on_conflict: OnConflict,
     #[serde(default)]
     pub on_error: OnError,
-    pub(super) methods: Option<Spanned<Vec<Text>>>,
+    #[serde(default)]
+    pub methods: OneOrMany<Text>,
+    /// The source's.
+    #[serde(skip)]
+    pub(super) rules: Vec<super::rule::Rule>,
     #[serde(default)]
     pub ct: CtConfig,
     #[serde(default)]

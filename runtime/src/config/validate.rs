@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use toml::Spanned;
 
-use super::{AcdTruncate, Capture, Config, Deferred, Output, SinkConfig, Url};
+use super::rule::Transfer;
+use super::{AcdTruncate, Capture, Config, Deferred, EVERY_SITE, Output, SinkConfig, Url};
 use crate::Error;
 
 type Checked = Result<(), (Range<usize>, Error)>;
@@ -34,12 +35,11 @@ impl Config {
         require(is_name(self.pipeline(), 48), &self.pipeline, "pipeline takes 1 to 48 letters, digits, _ - or .")?;
         check_url(&source.url)?;
         unsupported(self.topics.as_ref(), "[topics]")?;
-        unsupported(source.rule.as_ref(), "[[source.rule]]")?;
+        self.validate_capture()?;
         if let Some(at) = &source.start_position {
             require(!source.load, at, "start_position needs load = false")?;
             require(matches!(source.url(), Ok(Url::MySql(_)) | Err(_)), at, "start_position is for MySQL and MariaDB")?;
         }
-        unsupported(source.capture.as_ref().filter(|at| *at.get_ref() == Capture::Triggers), "capture by triggers")?;
         if let Some(slot) = &source.slot {
             let plain = slot.get_ref().chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_');
             require(plain && is_name(slot.get_ref(), 63), slot, "slot takes 1 to 63 lower-case letters, digits or _")?;
@@ -55,10 +55,38 @@ impl Config {
         self.sinks.iter().enumerate().try_for_each(|(place, sink)| self.validate_sink(sink, &self.sinks[..place]))
     }
 
+    fn validate_capture(&self) -> Checked {
+        let source = &self.source;
+        if let Some(at) = &source.capture {
+            let has_log = !matches!(source.url(), Ok(Url::Sqlite(_)));
+            require(has_log || *at.get_ref() == Capture::Triggers, at, "SQLite is captured by triggers only")?;
+        }
+        if let Some(at) = &source.start_position {
+            require(!source.uses_triggers(), at, "start_position needs capture = \"log\"")?;
+        }
+        let Some(at) = &source.rule else { return Ok(()) };
+        // A sink's process may lack the source's URL.
+        require(source.uses_triggers() || source.url().is_err(), at, "[[source.rule]] needs capture = \"triggers\"")?;
+        for rule in self.rules() {
+            let to_lake = rule.transfer == Transfer::DataLake;
+            require(
+                to_lake == rule.lake.is_some(),
+                at,
+                "a rule has transfer = \"data_lake\" and lake both, or neither",
+            )?;
+            let lake = rule.lake.as_ref().filter(|lake| lake.is_literal()).map(|lake| lake.as_written().trim());
+            let known = |url: &str| url.starts_with("file://") || url.starts_with("s3://");
+            require(lake.is_none_or(known), at, "a rule's lake starts with file:// or s3://")?;
+            if !to_lake && &*rule.to_site != EVERY_SITE {
+                self.sink(Some(&rule.to_site)).map_err(|error| (at.span(), error.context("a rule's to_site")))?;
+            }
+        }
+        Ok(())
+    }
+
     fn validate_sink(&self, sink: &SinkConfig, earlier: &[SinkConfig]) -> Checked {
         let at = &sink.url;
         check_url(at)?;
-        unsupported(sink.methods.as_ref().filter(|methods| !methods.get_ref().is_empty()), "methods")?;
         require(is_name(&sink.name, 48), at, "this sink's name takes 1 to 48 letters, digits, _ - or .")?;
         require(earlier.iter().all(|other| other.name != sink.name), at, "give each sink a name of its own")?;
         require(earlier.is_empty() || self.kafka.is_some(), at, "several sinks need a [kafka] section")?;

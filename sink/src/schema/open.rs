@@ -1,6 +1,6 @@
 //! Makes a table ready for its changes: creates and alters what its record asks for, and lays out its statements.
 
-use txtrail_runtime::config::{self, Mode, Output, any_matches};
+use txtrail_runtime::config::{self, Mode, Output};
 use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{Column, Definition, TableId, TableName};
 
@@ -26,7 +26,7 @@ pub struct Table {
 
 impl Applier {
     pub(super) fn wants(&self, definition: &Definition, output: Output) -> bool {
-        self.config.writes(output) && any_matches(&self.config.tables, &definition.table_name())
+        self.config.writes(output) && self.config.takes(&definition.table_name())
     }
 
     pub(super) fn wanted_name(&self, definition: &Definition, output: Output) -> TableName {

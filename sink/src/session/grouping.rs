@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use txtrail_runtime::Result;
-use txtrail_schemas::{ChangeKind, Head, Header, Message, Note, Operation, Statement, Step};
+use txtrail_schemas::{Audience, ChangeKind, Head, Header, Message, Note, Operation, Statement, Step};
 
 use super::Session;
 use crate::batch::{End, Entry, Origin};
@@ -19,6 +19,8 @@ pub struct Open {
     next_change: u64,
     statement: Option<Rc<Statement>>,
     notes: Vec<Note>,
+    /// Its next changes are for other sinks.
+    for_others: bool,
     /// Consecutive truncates, which go together.
     truncates: Vec<Entry>,
     /// It has a target transaction to itself, since it may be written before its end is read.
@@ -35,7 +37,7 @@ impl Session {
             if header.part == 0 {
                 let is_plain = |it: &Operation| match it {
                     Operation::Change(change) => change.kind != ChangeKind::Truncate,
-                    other => matches!(other, Operation::Statement(_) | Operation::Note(_)),
+                    other => matches!(other, Operation::Statement(_) | Operation::Note(_) | Operation::Address(_)),
                 };
                 let plain = header.last
                     && message.skipped.is_none()
@@ -86,6 +88,7 @@ impl Session {
             next_change: header.first_change,
             statement: None,
             notes: Vec::new(),
+            for_others: false,
             truncates: Vec::new(),
             alone,
         });
@@ -96,6 +99,11 @@ impl Session {
     fn take_plain(&mut self, operation: Operation) -> Option<Operation> {
         let open = self.open.as_mut()?;
         match operation {
+            Operation::Address(address) => {
+                open.for_others = !Audience { sinks: address.sinks }.includes(&self.applier.config.name);
+            }
+            Operation::Change(change) if open.for_others => open.next_change += u64::from(change.kind.is_numbered()),
+            Operation::Call(_) if open.for_others => open.next_change += 1,
             Operation::Change(change) if change.kind != ChangeKind::Truncate && open.truncates.is_empty() => {
                 self.batch.entries.push(open.entry(change));
             }
@@ -131,7 +139,8 @@ impl Session {
                 Step::LoadEnd => applier.end_load(mark.table).await?,
                 Step::Dropped | Step::Released => applier.retire(mark.table, mark.step == Step::Dropped).await?,
             },
-            Operation::Resync(_) | Operation::Statement(_) | Operation::Note(_) => {}
+            Operation::Call(_) => return Err(txtrail_runtime::Error::stop("this version cannot run calls")),
+            Operation::Address(_) | Operation::Resync(_) | Operation::Statement(_) | Operation::Note(_) => {}
         }
         Ok(())
     }

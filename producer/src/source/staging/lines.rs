@@ -1,0 +1,188 @@
+//! Puts a claim's lines together into operations.
+
+use std::sync::Arc;
+
+use txtrail_runtime::config::{Config, EVERY_SITE};
+use txtrail_runtime::link::QueueSender;
+use txtrail_runtime::{Error, Result};
+use txtrail_schemas::{ChangeKind, Kind, Value, cells};
+
+use super::claims::Bookmark;
+use super::lake::Lake;
+use super::reader::Delivery;
+
+pub const COLUMNS_A_LINE: usize = 55;
+const DELIVERY_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Object {
+    Table(ChangeKind),
+    Method,
+    Document,
+    /// `ObjectType` "definition", with `OperationType` 6; its `Data` is the database's own affair.
+    Definition,
+}
+
+/// An operation as it was staged.
+#[derive(Debug)]
+pub struct Staged {
+    pub number: u64,
+    /// The number and time of its transaction's last operation.
+    pub last: u64,
+    pub committed_micros: i64,
+    pub transaction: Option<String>,
+    pub object: Object,
+    /// `ActualObjectName`.
+    pub name: String,
+    /// Empty for every sink.
+    pub sites: Vec<String>,
+    pub data: Option<String>,
+    pub user: Option<String>,
+    pub time_micros: i64,
+    /// What the database's triggers tell its producer; for a lake, the route's id.
+    pub context: String,
+    /// Of the old and the new row, as `Value::put` writes them.
+    pub names: [Vec<u8>; 2],
+    pub values: [Vec<u8>; 2],
+}
+
+impl Staged {
+    fn bytes(&self) -> usize {
+        let rows = self.names.iter().chain(&self.values).map(Vec::capacity).sum::<usize>();
+        size_of::<Self>() + 256 + rows + self.data.as_ref().map_or(0, String::len)
+    }
+
+    /// Whether it is `earlier` again, for another site.
+    fn repeats(&self, earlier: &Self) -> bool {
+        self.sites.first().is_some_and(|site| !earlier.sites.is_empty() && !earlier.sites.contains(site))
+            && (self.last, self.object, &self.name, &self.context)
+                == (earlier.last, earlier.object, &earlier.name, &earlier.context)
+            && (&self.values, &self.data) == (&earlier.values, &earlier.data)
+    }
+}
+
+pub struct Lines {
+    deliveries: QueueSender<Delivery>,
+    lake: Lake,
+    /// Transactions up to this one are in the log already.
+    published: u64,
+    current: Option<Staged>,
+    whole: Vec<Staged>,
+    bytes: usize,
+}
+
+fn damaged() -> Error {
+    Error::stop("a staged row is damaged, or of a newer format").help("upgrade txtrail, or correct the row")
+}
+
+impl Lines {
+    pub(super) fn new(config: Arc<Config>, deliveries: QueueSender<Delivery>) -> Self {
+        Self { deliveries, lake: Lake::new(config), published: 0, current: None, whole: Vec::new(), bytes: 0 }
+    }
+
+    pub(super) fn begin(&mut self, bookmark: Bookmark) {
+        self.published = bookmark.last;
+        self.lake.begin(bookmark.claim);
+    }
+
+    /// Takes a row of `ReplicatedRows3_mst` joined to one of `ShadowValues`, or to none, as `Value::put` writes it.
+    ///
+    /// Its values are: `OperationNumber`; the number and the time of its transaction's last operation; `TransactionId`,
+    /// `ObjectType`, `OperationType`, `ActualObjectName`, `ToSite`, `ReplicationTransferType`, `Data`, `ChangeUser`,
+    /// `TimeCreated`, `Context`, `OldNew`; then names and values in turn, up to the first name that is NULL.
+    /// Numbers are integers, and times microseconds since 1970.
+    ///
+    /// Rows for lakes come first, by `Context`, `ActualObjectName`, last operation and number. The others come by last
+    /// operation, number, `OldNew` and `LineNum`. Without transaction ids, a claim is one transaction.
+    pub async fn take(&mut self, line: &[u8]) -> Result<()> {
+        let mut cells = cells(line);
+        let head: [Value; 14] = std::array::from_fn(|_| cells.next().map_or(Value::Unchanged, |(value, _)| value));
+        let [Value::Integer(number), Value::Integer(last), .., side] = head else { return Err(damaged()) };
+        if head[8] == Value::text("data_lake") {
+            return self.lake.write(&parse(head).ok_or_else(damaged)?).await;
+        }
+        if last as u64 <= self.published {
+            return Ok(());
+        }
+        let staged = match &mut self.current {
+            Some(current) if current.number == number as u64 => current,
+            _ => {
+                self.close_current().await?;
+                self.current.insert(parse(head).ok_or_else(damaged)?)
+            }
+        };
+        let side = usize::from(side == Value::text("N"));
+        while let Some(((_, name), (_, value))) =
+            cells.next().filter(|(name, _)| *name != Value::Null).zip(cells.next())
+        {
+            staged.names[side].extend_from_slice(name);
+            staged.values[side].extend_from_slice(value);
+        }
+        Ok(())
+    }
+
+    async fn close_current(&mut self) -> Result<()> {
+        let Some(mut staged) = self.current.take() else { return Ok(()) };
+        if let Some(earlier) = self.whole.last_mut().filter(|earlier| staged.repeats(earlier)) {
+            earlier.sites.append(&mut staged.sites);
+            return Ok(());
+        }
+        if self.bytes >= DELIVERY_BYTES {
+            self.deliver().await?;
+        }
+        self.bytes += staged.bytes();
+        self.whole.push(staged);
+        Ok(())
+    }
+
+    async fn deliver(&mut self) -> Result<()> {
+        let (operations, bytes) = (std::mem::take(&mut self.whole), std::mem::take(&mut self.bytes));
+        self.send(Delivery::Operations(operations), bytes).await
+    }
+
+    pub(super) async fn end(&mut self) -> Result<()> {
+        self.lake.end().await?;
+        self.close_current().await?;
+        self.deliver().await?;
+        self.send(Delivery::EndOfClaim, 0).await
+    }
+
+    pub(super) async fn send(&self, delivery: Delivery, bytes: usize) -> Result<()> {
+        if self.deliveries.send(delivery, bytes).await {
+            Ok(())
+        } else {
+            Err(Error::transient("the session has ended"))
+        }
+    }
+}
+
+fn parse(head: [Value; 14]) -> Option<Staged> {
+    let [number, last, committed, transaction, object, operation, name, site, _, data, user, time, context, _] = head;
+    let integer = |value| if let Value::Integer(number) = value { Some(number) } else { None };
+    let text = |value: Value| value.to_text(Kind::Text);
+    let object = match (&*text(object)?, integer(operation)?) {
+        ("table", 1) => Object::Table(ChangeKind::Insert),
+        ("table", 2) => Object::Table(ChangeKind::Update),
+        ("table", 3) => Object::Table(ChangeKind::Delete),
+        ("table", 5) => Object::Table(ChangeKind::Truncate),
+        ("method", 4) => Object::Method,
+        ("xml", 1) => Object::Document,
+        ("definition", 6) => Object::Definition,
+        _ => return None,
+    };
+    Some(Staged {
+        number: integer(number)? as u64,
+        last: integer(last)? as u64,
+        committed_micros: integer(committed)?,
+        transaction: text(transaction),
+        object,
+        name: text(name)?,
+        sites: text(site).into_iter().filter(|site| site != EVERY_SITE).collect(),
+        data: text(data),
+        user: text(user),
+        time_micros: integer(time)?,
+        context: text(context).unwrap_or_default(),
+        names: Default::default(),
+        values: Default::default(),
+    })
+}

@@ -1,0 +1,87 @@
+//! Claims and reads staged rows on a thread of its own, while those before are being published.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+use txtrail_runtime::config::{Config, Lane};
+use txtrail_runtime::link::QueueSender;
+use txtrail_runtime::{Error, Result, failpoint};
+
+use super::claims::{Bookmark, Claim, Claimed, spawn};
+use super::{Lines, Staged};
+use crate::source::open_claims;
+
+/// A claim costs the source a commit, so under steady writes rows gather for this long.
+const LEAST_INTERVAL: Duration = Duration::from_millis(20);
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
+
+pub enum Delivery {
+    Operations(Vec<Staged>),
+    EndOfClaim,
+    Passed(u64),
+    Failure(Error),
+}
+
+pub fn start(
+    config: Arc<Config>,
+    from: Bookmark,
+    markers: watch::Receiver<u64>,
+    deliveries: QueueSender<Delivery>,
+) -> Result<()> {
+    spawn(async move || {
+        let mut lines = Lines::new(config.clone(), deliveries);
+        if let Err(error) = read(&config, from, markers, &mut lines).await {
+            _ = lines.send(Delivery::Failure(error.context("cannot read the staging tables")), 0).await;
+        }
+    })
+}
+
+async fn read(
+    config: &Arc<Config>,
+    mut next: Bookmark,
+    mut markers: watch::Receiver<u64>,
+    lines: &mut Lines,
+) -> Result<()> {
+    let (mut claims, mut passed) = (open_claims(config).await?, 0);
+    let mut timers: Vec<_> =
+        config.intervals().into_iter().map(|(lane, interval)| (lane, interval, Instant::now())).collect();
+    while markers.has_changed().is_ok() {
+        let (marker, started) = (*markers.borrow_and_update(), Instant::now());
+        let held: Vec<Lane> =
+            timers.iter().filter(|(.., due)| *due > started && marker == passed).map(|it| it.0.clone()).collect();
+        let claimed = claims.claim(&next.claim, &held).await?;
+        if claimed != Claimed::Nothing {
+            failpoint("producer.after_claim");
+            lines.begin(next);
+            claims.read(&next.claim, lines).await?;
+            // Another producer may have delivered it meanwhile, and deleted some or all of it.
+            let whole = |it: super::Ledger| it.identity == next.claim.identity && it.deleted < next.claim.number;
+            if !claims.ledger().await?.is_some_and(whole) {
+                return Err(Claim::overtaken());
+            }
+            lines.end().await?;
+            next = Bookmark { claim: next.claim.next(), last: 0 };
+        }
+        if claimed == Claimed::Existing {
+            continue;
+        }
+        timers
+            .iter_mut()
+            .filter(|(lane, ..)| !held.contains(lane))
+            .for_each(|(_, interval, due)| *due = started + *interval);
+        if std::mem::replace(&mut passed, marker) != marker {
+            lines.send(Delivery::Passed(marker), 0).await?;
+        }
+        let limit = timers
+            .iter()
+            .map(|(.., due)| due.saturating_duration_since(Instant::now()))
+            .fold(LONGEST_WAIT, Duration::min);
+        tokio::select! {
+            _ = markers.changed() => {}
+            waited = claims.wait(limit), if claimed == Claimed::Nothing => waited?,
+            () = tokio::time::sleep_until((started + LEAST_INTERVAL).into()), if claimed == Claimed::Made => {}
+        }
+    }
+    Ok(())
+}
