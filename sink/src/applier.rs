@@ -9,7 +9,7 @@ use crate::batch::Entry;
 use crate::parking::Parking;
 use crate::replica::{Layout, Planner};
 use crate::schema::{Record, State, Table};
-use crate::store::{Checkpoint, Store, lost_race};
+use crate::store::{Checkpoint, OwnTable, Store, lost_race};
 use crate::target::{self, Target, Write, attempt};
 
 pub struct Applier {
@@ -17,6 +17,8 @@ pub struct Applier {
     pub target: Box<dyn Target>,
     pub store: Store,
     pub parking: Parking,
+    /// `InboundDocuments`, once a document has come.
+    pub documents: Option<OwnTable>,
     pub records: HashMap<TableId, Record>,
     /// Those that are open.
     pub tables: HashMap<TableId, Table>,
@@ -43,6 +45,7 @@ impl Applier {
             target,
             store,
             parking,
+            documents: None,
             records: HashMap::default(),
             tables: HashMap::default(),
             checkpoint: Default::default(),

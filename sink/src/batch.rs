@@ -47,22 +47,28 @@ impl Origin {
     }
 }
 
+/// A change or a call, at its place in the log.
 #[derive(Clone, Debug)]
-pub struct Entry {
-    pub change: Change,
+pub struct Entry<T = Change> {
+    pub change: T,
     pub number: u64,
     pub origin: Rc<Origin>,
     pub statement: Option<Rc<Statement>>,
 }
 
-impl Entry {
+impl<T> Entry<T> {
     /// Where it stands in the history's order.
     pub fn place(&self) -> (i64, u64) {
         (self.origin.clock_micros, self.number)
     }
 
-    pub fn with(&self, change: Change) -> Self {
-        Self { change, ..self.clone() }
+    /// When it was made.
+    pub fn time_micros(&self) -> i64 {
+        self.statement.as_ref().map_or(self.origin.committed_micros, |it| it.time_micros)
+    }
+
+    pub fn with(&self, change: T) -> Self {
+        Self { change, number: self.number, origin: self.origin.clone(), statement: self.statement.clone() }
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod applier;
 mod batch;
+mod calls;
 mod cascade;
 mod commit;
 mod history;

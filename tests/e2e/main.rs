@@ -13,3 +13,4 @@ mod operation;
 mod replica;
 mod schema;
 mod sqlite;
+mod triggers;

@@ -21,7 +21,7 @@ pub fn headers(target: &dyn Target) -> Vec<Column> {
 }
 
 /// An application may name any user, and a name too long for the column must not stop the history.
-pub fn user(entry: &Entry) -> Value<'_> {
+pub fn user<T>(entry: &Entry<T>) -> Value<'_> {
     entry.statement.as_ref().map_or(Value::Null, |statement| {
         let end = statement.user.char_indices().nth(MAX_USER_CHARACTERS).map_or(statement.user.len(), |(at, _)| at);
         Value::text(&statement.user[..end])
@@ -31,7 +31,7 @@ pub fn user(entry: &Entry) -> Value<'_> {
 /// Appends the values of the headers.
 pub fn put_headers(entry: &Entry, change_type: &str, out: &mut Vec<u8>) {
     let (origin, mut created) = (&entry.origin, Vec::with_capacity(26));
-    put_timestamp(&mut created, entry.statement.as_ref().map_or(origin.committed_micros, |it| it.time_micros));
+    put_timestamp(&mut created, entry.time_micros());
     let place = Value::Integer((entry.number - origin.first_change + 1) as i64);
     [Value::text(&origin.id), place, Value::Text(&created), user(entry), Value::text(change_type)]
         .into_iter()

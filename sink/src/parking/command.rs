@@ -109,6 +109,9 @@ impl ParkedChanges {
     }
 
     async fn apply(&mut self, change: &ParkedChange) -> Result<Result<()>> {
+        if change.is_call() {
+            return self.0.retry_call(change).await;
+        }
         self.0.open(change.table_id).await?;
         if !matches!(self.0.record(change.table_id)?.state, State::Live | State::Loaded) {
             return Ok(Err(Error::new(ErrorKind::Refused, "its replica is suspended until a reload")));
@@ -122,6 +125,11 @@ impl ParkedChanges {
     fn remove(&mut self, change: &ParkedChange, applied: bool) -> Result<()> {
         let (applier, number) = (&mut self.0, change.number);
         applier.own_writes.extend(applier.parking.delete(NUMBER, number as i64));
+        if change.is_call() {
+            let (kind, outcome) = if applied { ("retry", "has run") } else { ("discard", "is discarded") };
+            applier.call_event(kind, &format!("operation {number}, a call of {}, {outcome}", change.table));
+            return Ok(());
+        }
         let (kind, outcome) =
             if applied { ("retry", "is applied") } else { ("discard", "is discarded, and the replica lacks it") };
         applier.event(kind, &applier.record(change.table_id)?.definition, &format!("operation {number} {outcome}"));

@@ -1,6 +1,7 @@
 //! Sets aside the changes that a replica refuses, and keeps them from ever undoing a later one.
 
 mod absorb;
+mod calls;
 mod cascade;
 mod command;
 mod tables;
@@ -39,7 +40,7 @@ impl Applier {
         self.parked_pointers(entry) != [None; 2]
     }
 
-    pub(crate) async fn park(&mut self, entry: &Entry, error: &Error) -> Result<()> {
+    async fn make_room(&mut self) -> Result<()> {
         if self.parking.count >= MAX_PARKED {
             self.send_own_writes(0).await?;
             self.parking.read_pointers(&mut *self.target).await?;
@@ -48,16 +49,21 @@ impl Applier {
             return Err(Error::stop(format!("{MAX_PARKED} changes are parked, which is the limit"))
                 .help("run `txtrail errors retry` or `discard`, or set on_error = \"suspend\""));
         }
+        Ok(())
+    }
+
+    fn warn_of_parking(&self, what: std::fmt::Arguments) {
+        if self.parking.count.is_power_of_two() || self.parking.count < 10 {
+            tracing::warn!(help = "see `txtrail errors list`", "parked {what}");
+        }
+    }
+
+    pub(crate) async fn park(&mut self, entry: &Entry, error: &Error) -> Result<()> {
+        self.make_room().await?;
         let definition = self.record(entry.change.table)?.definition;
         let detail =
             format!("operation {} ({}): {}", entry.number, definition.describe_key(named_row(entry)), error.summary());
-        if self.parking.count.is_power_of_two() || self.parking.count < 10 {
-            tracing::warn!(
-                help = "see `txtrail errors list`",
-                "parked a change of {}: {detail}",
-                definition.table_name()
-            );
-        }
+        self.warn_of_parking(format_args!("a change of {}: {detail}", definition.table_name()));
         self.parking.add(&mut self.own_writes, entry, &definition, &self.config.name, &error.summary());
         self.event("park", &definition, &detail);
         Ok(())

@@ -3,11 +3,12 @@
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 use txtrail_runtime::{Error, Result, now_micros};
-use txtrail_schemas::{ChangeKind, Definition, Kind, Row, TableId, Value};
+use txtrail_schemas::{Call, ChangeKind, Column, Definition, Kind, Row, TableId, Value};
 use uuid::Uuid;
 
 use super::absorb::{new_row, old_row};
 use crate::batch::Entry;
+use crate::calls::shown;
 use crate::history::{acd, put_timestamp};
 use crate::store::{OwnTable, Plan, text_at};
 use crate::target::{Target, Write};
@@ -25,6 +26,7 @@ pub const OLD_POINTER: usize = 5;
 #[derive(Clone, Serialize)]
 pub struct ParkedChange {
     pub number: u64,
+    /// Or the method, of a call.
     pub table: String,
     pub operation: &'static str,
     pub transaction_id: String,
@@ -40,8 +42,26 @@ pub struct ParkedChange {
     pub(crate) column_ids: Vec<i32>,
 }
 
+impl ParkedChange {
+    pub(crate) fn is_call(&self) -> bool {
+        self.operation == "call"
+    }
+}
+
 /// A column's name and text. One that was not sent has no name.
 pub type Values = Vec<(Option<String>, Option<String>)>;
+
+/// What is parked: a change of a table, or else a call.
+struct Object {
+    table: Option<TableId>,
+    name: String,
+    /// `OperationType`.
+    operation: i64,
+    /// Each of these is old, then new.
+    pointers: [Option<Uuid>; 2],
+    sides: [Values; 2],
+    column_ids: Vec<i32>,
+}
 
 pub struct Parking {
     rows: OwnTable,
@@ -135,7 +155,7 @@ impl Parking {
                     Error::stop(format!("{} has a row of a newer format", self.rows.name)).help("upgrade txtrail")
                 );
             }
-            let operation = ["insert", "update", "delete"].get((integer_at(row, 7) as usize).wrapping_sub(1));
+            let operation = ["insert", "update", "delete", "call"].get((integer_at(row, 7) as usize).wrapping_sub(1));
             let [new, old] = [2, 3].map(|at| text_at(row, at).parse().ok());
             Ok(ParkedChange {
                 number: integer_at(row, 0) as u64,
@@ -177,62 +197,67 @@ impl Parking {
 
     pub fn add(&mut self, writes: &mut Vec<Write>, entry: &Entry, definition: &Definition, sink: &str, error: &str) {
         let (change, identity) = (&entry.change, definition.identity());
-        let [old, new] =
-            [old_row(change), new_row(change)].map(|row| row.map(|row| pointer(change.table, &identity, row)));
-        self.pointers.entry(change.table).or_default().extend(old.into_iter().chain(new));
+        let rows = [old_row(change), new_row(change)];
+        let pointers = rows.map(|row| row.map(|row| pointer(change.table, &identity, row)));
+        self.pointers.entry(change.table).or_default().extend(pointers.into_iter().flatten());
+        let cell = |(column, value): (&Column, Value)| match value {
+            Value::Unchanged => (None, None),
+            _ => (Some(column.name.clone()), super::text::print(value, column.data_type.kind)),
+        };
+        let object = Object {
+            table: Some(change.table),
+            name: definition.table_name().to_string(),
+            operation: match change.kind {
+                ChangeKind::Insert => 1,
+                ChangeKind::Update => 2,
+                _ => 3,
+            },
+            pointers,
+            column_ids: definition.columns.iter().map(|it| it.id).collect(),
+            sides: rows
+                .map(|row| definition.columns.iter().zip(row.iter().flat_map(|row| row.values())).map(cell).collect()),
+        };
+        self.add_object(writes, entry, object, sink, error);
+    }
+
+    pub fn add_call(&mut self, writes: &mut Vec<Write>, entry: &Entry<Call>, sink: &str, error: &str) {
+        let print = |text: &str| super::text::print(Value::text(text), Kind::Text);
+        let Call { name, arguments, .. } = &entry.change;
+        let values = arguments.iter().map(|(name, text)| (Some(shown(name)), text.as_deref().and_then(print)));
+        let object = Object {
+            table: None,
+            name: shown(name),
+            operation: 4,
+            pointers: [None; 2],
+            column_ids: (1..).take(arguments.len()).collect(),
+            sides: [Vec::new(), values.collect()],
+        };
+        self.add_object(writes, entry, object, sink, error);
+    }
+
+    fn add_object<T>(&mut self, writes: &mut Vec<Write>, entry: &Entry<T>, object: Object, sink: &str, error: &str) {
         self.count += 1;
+        let (text, null, [old, new]) = (Value::text, Value::Null, object.pointers);
         let [pointer, old] = [new.or(old), old].map(|pointer| pointer.map(|it| it.to_string()));
-        let shared = [Value::Integer(entry.number as i64), Value::Integer(change.table), optional(&pointer)];
-        let ids =
-            serde_json::to_string(&definition.columns.iter().map(|it| it.id).collect::<Vec<_>>()).expect("plain data");
-        let (name, mut now, mut created) = (definition.table_name().to_string(), Vec::new(), Vec::new());
+        let shared =
+            [Value::Integer(entry.number as i64), object.table.map_or(null, Value::Integer), optional(&pointer)];
+        let ids = serde_json::to_string(&object.column_ids).expect("plain data");
+        let (mut now, mut created) = (Vec::new(), Vec::new());
         put_timestamp(&mut now, now_micros());
-        put_timestamp(
-            &mut created,
-            entry.statement.as_ref().map_or(entry.origin.committed_micros, |it| it.time_micros),
-        );
-        let operation =
-            1 + [ChangeKind::Insert, ChangeKind::Update].iter().position(|kind| *kind == change.kind).unwrap_or(2);
-        let (text, null) = (Value::text, Value::Null);
-        let own = [
-            optional(&old),
-            Value::Integer(VERSION),
-            text(&ids),
-            text(&name),
-            Value::Integer(operation as i64),
-            text(&entry.origin.id),
-        ];
-        let failure = [text(error), Value::Text(&now)];
-        let staged = [
-            text("table"),
-            text(&name),
-            text("table"),
-            null,
-            text("values"),
-            text(sink),
-            Value::Boolean(true),
-            null,
-            null,
-        ];
+        put_timestamp(&mut created, entry.time_micros());
+        let (name, kind) = (text(&object.name), text(if object.table.is_some() { "table" } else { "method" }));
+        let own = [optional(&old), Value::Integer(VERSION), text(&ids), name, Value::Integer(object.operation)];
+        let failure = [text(&entry.origin.id), text(error), Value::Text(&now)];
+        let staged = [kind, name, kind, null, text("values"), text(sink), Value::Boolean(true), null, null];
         self.rows.add(
             writes,
             shared.into_iter().chain(own).chain(failure).chain(staged).chain([acd::user(entry), Value::Text(&created)]),
         );
-
-        for (side, row) in [("O", old_row(change)), ("N", new_row(change))] {
-            let cells: Vec<_> = definition.columns.iter().zip(row.iter().flat_map(|row| row.values())).collect();
-            for (line, number) in cells.chunks(COLUMNS_A_LINE).zip(1..) {
-                let mut slots = vec![None; 2 * COLUMNS_A_LINE];
-                for (at, (column, value)) in
-                    line.iter().enumerate().filter(|(_, (_, value))| *value != Value::Unchanged)
-                {
-                    (slots[at], slots[COLUMNS_A_LINE + at]) =
-                        (Some(column.name.clone()), super::text::print(*value, column.data_type.kind));
-                }
-                self.values.add(
-                    writes,
-                    shared.into_iter().chain([Value::Integer(number), text(side)]).chain(slots.iter().map(optional)),
-                );
+        for (side, values) in ["O", "N"].into_iter().zip(&object.sides) {
+            for (line, number) in values.chunks(COLUMNS_A_LINE).zip(1..) {
+                let slots = || (0..COLUMNS_A_LINE).map(|at| line.get(at).unwrap_or(&(None, None)));
+                let slots = slots().map(|it| &it.0).chain(slots().map(|it| &it.1)).map(optional);
+                self.values.add(writes, shared.into_iter().chain([Value::Integer(number), text(side)]).chain(slots));
             }
         }
     }

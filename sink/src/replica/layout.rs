@@ -47,6 +47,8 @@ pub struct Layout {
     fields: Vec<Field>,
     /// The places that can be written.
     written: Vec<usize>,
+    /// An update sets only the columns that it changed.
+    sparing: bool,
     /// What an update that has every value and keeps its key sets.
     usual: Option<Update>,
     updates: RefCell<HashMap<Vec<usize>, Update>>,
@@ -155,12 +157,18 @@ impl Layout {
             identity,
             fields,
             written,
+            sparing: false,
             usual: None,
             updates: RefCell::default(),
         };
         let usual = layout.written.iter().copied().filter(|place| !(keyed && layout.identity.contains(place)));
         layout.usual = layout.fields.iter().all(|field| !field.column.fixed).then(|| layout.update_of(usual.collect()));
         Ok(layout)
+    }
+
+    /// Leaves alone the columns that an update did not change, and so never takes one for a delete and an insert.
+    pub fn sparing(self) -> Self {
+        Self { sparing: true, plain: false, usual: None, ..self }
     }
 
     pub fn fields(&self) -> impl Iterator<Item = &Field> {
@@ -195,13 +203,41 @@ impl Layout {
             let values: Vec<_> = old.cells().zip(new.cells()).collect();
             let sets = |&place: &usize| {
                 let ((before, before_bytes), (after, after_bytes)) = values[place];
-                let only_if_changed = self.fields[place].column.fixed || self.keyed && self.identity.contains(&place);
+                let differs = before_bytes != after_bytes;
                 after != Value::Unchanged
-                    && (!only_if_changed || before != Value::Unchanged && before_bytes != after_bytes)
+                    && if self.is_pinned(place) {
+                        differs && before != Value::Unchanged
+                    } else {
+                        differs || !self.sparing
+                    }
             };
             self.update_of(self.written.iter().copied().filter(sets).collect())
         });
         (!update.places.is_empty()).then_some(update)
+    }
+
+    /// Whether an update sets the column only when it is known to change.
+    fn is_pinned(&self, place: usize) -> bool {
+        self.fields[place].column.fixed || self.keyed && self.identity.contains(&place)
+    }
+
+    /// Takes from `before` the values that an update changes, so that they are set even if a later one changes them back.
+    pub fn forget_changed(&self, before: &mut Row, old: &Row, new: &Row) {
+        if self.sparing {
+            let values = before.values().zip(old.cells().zip(new.cells())).enumerate();
+            *before =
+                Row::new(values.map(
+                    |(place, (value, (old, new)))| {
+                        if old.1 == new.1 || self.is_pinned(place) { value } else { Value::Unchanged }
+                    },
+                ));
+        }
+    }
+
+    /// An old row from which an update to `row` sets every column.
+    pub fn bare(&self, row: &Row) -> Row {
+        let values = row.values().enumerate();
+        Row::new(values.map(|(place, value)| if self.identity.contains(&place) { value } else { Value::Unchanged }))
     }
 
     fn update_of(&self, mut places: Vec<usize>) -> Update {

@@ -63,7 +63,10 @@ impl Net {
     pub fn update(&mut self, layout: &Layout, old: &Row, new: &Row) -> bool {
         match self.fate(layout, old) {
             (fate, true) => (fate.before, fate.row) = (Some(old.clone()), Some(new.clone())),
-            (Fate { row: Some(row), .. }, _) => *row = new.over(row),
+            (Fate { before, row: Some(row), .. }, _) => {
+                before.iter_mut().for_each(|before| layout.forget_changed(before, old, new));
+                *row = new.over(row);
+            }
             _ => return false,
         }
         true
@@ -81,7 +84,7 @@ impl Net {
     /// Deletes come first, so that an insert may take a key that the target thinks equal.
     pub fn drain(&mut self, layout: &Layout, writes: &mut Vec<Write>) {
         let [mut deletes, mut absent, mut inserts] = [&layout.delete, &layout.absent, &layout.insert].map(Write::new);
-        let mut updates: Vec<Write> = Vec::new();
+        let (mut updates, mut shapes) = (Vec::new(), HashMap::default());
         self.places.clear();
         for Fate { before, deleted, row, first } in self.fates.drain(..) {
             match (&before, &row) {
@@ -92,13 +95,10 @@ impl Net {
             match (before, row) {
                 (Some(before), Some(row)) if !deleted && (!layout.loading || row.is_partial()) => {
                     let Some(update) = layout.update(&before, &row, false) else { continue };
-                    let at = updates
-                        .iter()
-                        .position(|write| Rc::ptr_eq(&write.statement, &update.statement))
-                        .unwrap_or_else(|| {
-                            updates.push(Write::new(&update.statement));
-                            updates.len() - 1
-                        });
+                    let at = *shapes.entry(Rc::as_ptr(&update.statement)).or_insert_with(|| {
+                        updates.push(Write::new(&update.statement));
+                        updates.len() - 1
+                    });
                     layout.put_update(&mut updates[at], &update, &before, &row);
                 }
                 (_, Some(row)) => layout.put_row(&mut inserts, &row),

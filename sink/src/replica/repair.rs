@@ -9,7 +9,7 @@ use super::{Layout, moves};
 pub fn repairs(layout: &Layout, change: &Change, conflict: ErrorKind) -> Vec<(&'static str, Vec<Change>)> {
     let (new, none) = (&change.new, &Row::default());
     let like = |kind, old: &Row, new: &Row| Change { kind, old: old.clone(), new: new.clone(), ..change.clone() };
-    let (insert, overwrite) = (like(ChangeKind::Insert, none, new), like(ChangeKind::Update, new, new));
+    let (insert, overwrite) = (like(ChangeKind::Insert, none, new), like(ChangeKind::Update, &layout.bare(new), new));
     match (change.kind, conflict) {
         (ChangeKind::Insert, ErrorKind::Duplicate) if layout.keyed => {
             vec![("an insert found its row, and updated it", vec![overwrite])]

@@ -259,6 +259,9 @@ impl Applier {
     /// After a hole in the log, no table is known to exist until it is defined again.
     /// Another stream may give the same ids to other tables and columns, so there only names count.
     pub async fn skip(&mut self, why: &str, new_stream: bool) -> Result<()> {
+        if new_stream {
+            self.expect_no_parked_calls().await?;
+        }
         tracing::warn!("{why}; going on from the reload that was asked for");
         self.begin().await?;
         self.store.add_event(

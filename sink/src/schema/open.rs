@@ -109,14 +109,10 @@ impl Applier {
                 self.add_lookups(replica, &record.definition).await?;
             }
             if !self.divert_if_linked(record, &structure).await? {
-                return Layout::new(
-                    &name,
-                    &record.definition,
-                    &structure,
-                    None,
-                    self.config.mode == Mode::Transactional,
-                )
-                .map(Some);
+                let in_order = self.config.mode == Mode::Transactional;
+                let layout = Layout::new(&name, &record.definition, &structure, None, in_order)?;
+                let whole = self.config.updates_all_columns(&record.definition.table_name());
+                return Ok(Some(if whole { layout } else { layout.sparing() }));
             }
         }
         let Some(shadow) = &record.shadow else { return Ok(None) };

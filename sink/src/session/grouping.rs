@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use txtrail_runtime::Result;
-use txtrail_schemas::{Audience, ChangeKind, Head, Header, Message, Note, Operation, Statement, Step};
+use txtrail_schemas::{Audience, Change, ChangeKind, Head, Header, Message, Note, Operation, Statement, Step};
 
 use super::Session;
 use crate::batch::{End, Entry, Origin};
@@ -139,7 +139,7 @@ impl Session {
                 Step::LoadEnd => applier.end_load(mark.table).await?,
                 Step::Dropped | Step::Released => applier.retire(mark.table, mark.step == Step::Dropped).await?,
             },
-            Operation::Call(_) => return Err(txtrail_runtime::Error::stop("this version cannot run calls")),
+            Operation::Call(call) => applier.take_call(&open.entry_of(*call, true)).await?,
             Operation::Address(_) | Operation::Resync(_) | Operation::Statement(_) | Operation::Note(_) => {}
         }
         Ok(())
@@ -178,9 +178,14 @@ impl Session {
 }
 
 impl Open {
-    fn entry(&mut self, change: txtrail_schemas::Change) -> Entry {
+    fn entry(&mut self, change: Change) -> Entry {
+        let numbered = change.kind.is_numbered();
+        self.entry_of(change, numbered)
+    }
+
+    fn entry_of<T>(&mut self, change: T, numbered: bool) -> Entry<T> {
         let number = self.next_change;
-        self.next_change += u64::from(change.kind.is_numbered());
+        self.next_change += u64::from(numbered);
         Entry { change, number, origin: self.origin.clone(), statement: self.statement.clone() }
     }
 }

@@ -69,6 +69,11 @@ impl Store {
         Ok(Self { checkpoints, move_checkpoint, tables, state, events, transactions })
     }
 
+    /// The pipeline and the sink.
+    pub fn owner(&self) -> [&str; 2] {
+        self.checkpoints.owner.each_ref().map(|name| &**name)
+    }
+
     /// The checkpoint and its stored text. A sink that has none gets one before the first message.
     pub async fn read_checkpoint(&self, target: &mut dyn Target) -> Result<(Checkpoint, String)> {
         if let Some(row) = self.checkpoints.select(target, 2..4, None).await?.pop() {

@@ -3,13 +3,16 @@
 mod mysql;
 mod postgres;
 mod sqlite;
-
-use std::rc::Rc;
+mod statement;
+mod structure;
 
 use async_trait::async_trait;
 use txtrail_runtime::config::{SinkConfig, Url};
-use txtrail_runtime::{Error, ErrorKind, Result};
-use txtrail_schemas::{Column, DataType, Definition, Kind, Row, TableName, Value};
+use txtrail_runtime::{ErrorKind, Result};
+use txtrail_schemas::{Call, DataType, Row, TableName, Value};
+
+pub use statement::{Action, Expect, Field, Query, Replacement, Statement, Write, folds};
+pub use structure::{Ddl, Existing, Structure, own_column};
 
 pub async fn open(pipeline: &str, config: &SinkConfig) -> Result<Box<dyn Target>> {
     match config.url()? {
@@ -17,228 +20,6 @@ pub async fn open(pipeline: &str, config: &SinkConfig) -> Result<Box<dyn Target>
         Url::Sqlite(path) => Ok(Box::new(sqlite::Sqlite::open(&path, config)?)),
         Url::MySql(address) => Ok(Box::new(mysql::MySql::open(address, pipeline, config).await?)),
     }
-}
-
-/// A table as the target has it.
-#[derive(Clone, Debug, Default, serde::Deserialize)]
-pub struct Structure {
-    pub columns: Vec<Existing>,
-    /// The columns of each unique index that is checked at once and covers every row.
-    pub unique_keys: Vec<Vec<String>>,
-    /// It has some other constraint that compares rows.
-    pub other_unique: bool,
-    pub has_triggers: bool,
-    /// The tables that it shares a foreign key with, either way.
-    pub links: Vec<TableName>,
-    /// A foreign key deletes its rows with their parent's.
-    pub cascades: bool,
-    /// As `Target::has_cased_columns`.
-    #[serde(default)]
-    pub cased_names: bool,
-}
-
-#[derive(Clone, Debug, Default, serde::Deserialize)]
-pub struct Existing {
-    pub name: String,
-    pub native: String,
-    /// The type without its limits, so that a conversion to it cuts nothing.
-    pub unlimited: String,
-    pub generated: bool,
-    /// It may be given in an insert, but not in an update.
-    pub fixed: bool,
-}
-
-impl Structure {
-    pub fn column(&self, name: &str) -> Option<&Existing> {
-        self.columns.iter().find(|column| self.same_name(&column.name, name))
-    }
-
-    pub fn same_name(&self, one: &str, other: &str) -> bool {
-        if self.cased_names { one == other } else { one.eq_ignore_ascii_case(other) }
-    }
-
-    /// Fails if the table would take two of the source's columns for one.
-    pub fn tell_apart(&self, definition: &Definition) -> Result<()> {
-        let mut seen = foldhash::HashSet::default();
-        match definition.columns.iter().find(|it| !self.cased_names && !seen.insert(it.name.to_ascii_lowercase())) {
-            Some(twin) => Err(Error::stop(format!(
-                "{} has two columns called {}, in different case, which the target takes for one",
-                definition.table_name(),
-                twin.name
-            ))
-            .help("leave one out with exclude_columns")),
-            None => Ok(()),
-        }
-    }
-}
-
-/// A column of the target, and the type of the values that go into it.
-#[derive(Clone, Debug)]
-pub struct Field {
-    pub column: Existing,
-    pub values: DataType,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Expect {
-    /// Each row finds one. Otherwise the error is `ErrorKind::Missing`.
-    One,
-    /// Likewise, none.
-    None,
-    Any,
-}
-
-/// A row of values has those of `by`, then those of `set`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Action {
-    Insert,
-    /// Inserts, or overwrites the row that has its `key` columns.
-    Upsert,
-    Update(Expect),
-    Delete(Expect),
-}
-
-#[derive(Debug)]
-pub struct Statement {
-    pub table: TableName,
-    pub action: Action,
-    pub by: Vec<Field>,
-    pub set: Vec<Field>,
-    /// Of an upsert; or, with `exact`, those of `by` that an index may have.
-    pub key: Vec<String>,
-    /// `by` is a whole row: NULL matches NULL, values match by their text, and of equal rows one is taken.
-    pub exact: bool,
-    /// Its rows depend on each other, and go one by one.
-    pub in_order: bool,
-    /// Text in `by` matches as in the source: without regard to case or trailing spaces.
-    pub folded: bool,
-}
-
-impl Statement {
-    pub fn new(table: &TableName, action: Action, by: Vec<Field>, set: Vec<Field>) -> Self {
-        Self { table: table.clone(), action, by, set, key: Vec::new(), exact: false, in_order: false, folded: false }
-    }
-
-    pub fn fields(&self) -> impl Iterator<Item = &Field> + Clone {
-        self.by.iter().chain(&self.set)
-    }
-}
-
-/// Whether `folded` applies to a column with these values.
-pub fn folds(values: &DataType) -> bool {
-    matches!(values.kind, Kind::Text | Kind::Char)
-}
-
-/// A statement and its rows.
-#[derive(Debug)]
-pub struct Write {
-    pub statement: Rc<Statement>,
-    /// As `Value::put` writes them, row after row.
-    pub values: Vec<u8>,
-    pub rows: usize,
-}
-
-impl Write {
-    pub fn new(statement: &Rc<Statement>) -> Self {
-        Self { statement: statement.clone(), values: Vec::new(), rows: 0 }
-    }
-
-    pub fn one<'a>(statement: &Rc<Statement>, values: impl IntoIterator<Item = Value<'a>>) -> Self {
-        let mut write = Self::new(statement);
-        let row = write.add_row();
-        values.into_iter().for_each(|value| value.put(row));
-        write
-    }
-
-    /// Where the caller is to append one row's values.
-    pub fn add_row(&mut self) -> &mut Vec<u8> {
-        self.rows += 1;
-        &mut self.values
-    }
-
-    /// The last of `writes` if it has this statement, or else a new one after it.
-    pub fn last_of<'a>(writes: &'a mut Vec<Self>, statement: &Rc<Statement>) -> &'a mut Self {
-        if !writes.last().is_some_and(|last| Rc::ptr_eq(&last.statement, statement)) {
-            writes.push(Self::new(statement));
-        }
-        writes.last_mut().expect("just made sure")
-    }
-}
-
-/// Reads rows. Their values are as the log would have them for each field's type.
-pub struct Query<'a> {
-    pub table: &'a TableName,
-    pub wanted: &'a [Field],
-    /// Each has one of `=`, `<`, `<=`, `>` and `>=`.
-    pub tests: Vec<(&'a Field, &'static str, Value<'a>)>,
-    /// As in `Statement`.
-    pub folded: bool,
-    /// Rising.
-    pub order: &'a [Field],
-    pub limit: Option<u64>,
-}
-
-impl<'a> Query<'a> {
-    pub fn new(table: &'a TableName, wanted: &'a [Field]) -> Self {
-        Self { table, wanted, tests: Vec::new(), folded: false, order: &[], limit: None }
-    }
-}
-
-/// One step of a change to a table's structure.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Ddl {
-    /// `AddKey` follows for `key`, sooner or later. A target may build that key here, and then do nothing there.
-    Create {
-        columns: Vec<Column>,
-        key: Vec<String>,
-        deferrable: bool,
-    },
-    Rename(TableName),
-    Drop,
-    AddKey {
-        columns: Vec<String>,
-        deferrable: bool,
-    },
-    DropKey,
-    AddIndex(Vec<String>),
-    /// Serves the cascades of a foreign key, which find rows by these fields. Does nothing if an index does already.
-    AddLookup {
-        by: Vec<Column>,
-        folded: bool,
-    },
-    /// Puts the columns in this order, as far as that costs the table nothing that its users added.
-    Order(Vec<String>),
-    /// Rows that exist get the column's fill.
-    AddColumn(Column),
-    /// Sets a column that exists to its fill.
-    Fill(Column),
-    DropColumn(String),
-    RenameColumn {
-        from: String,
-        to: String,
-    },
-    /// Converts each value through its text.
-    Retype(Column),
-}
-
-/// Makes a table's rows those of another.
-pub struct Replacement {
-    pub table: TableName,
-    pub from: TableName,
-    pub fields: Vec<Field>,
-    /// Rows that have the same key are updated where they differ. With none, all are replaced.
-    pub key: Vec<String>,
-    /// Rows that `from` lacks stay.
-    pub merge: bool,
-    /// Nothing refers to its rows, and it has no other columns, so one that differs may be deleted and inserted.
-    pub plain: bool,
-}
-
-/// A column of txtrail's own, whose type each target spells for itself.
-pub fn own_column(name: String, kind: Kind, size: Option<i32>) -> Column {
-    let scale = (kind == Kind::Timestamp).then_some(6);
-    let data_type = DataType { kind, size, scale, ..DataType::default() };
-    Column { id: 0, name, data_type, fill: None, expression: None }
 }
 
 #[async_trait(?Send)]
@@ -322,6 +103,9 @@ pub trait Target {
 
     /// All at once, as far as foreign keys are concerned.
     async fn replace_rows(&mut self, replacements: &[Replacement]) -> Result<()>;
+
+    /// Runs a method, under a savepoint. The inner error is the method's, and leaves that savepoint to go back to.
+    async fn call(&mut self, call: &Call) -> Result<Result<()>>;
 }
 
 pub async fn select(target: &mut dyn Target, query: &Query<'_>) -> Result<Vec<Row>> {

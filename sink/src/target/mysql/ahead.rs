@@ -13,7 +13,7 @@ use crate::target::Target;
 
 const ROW_TOO_LARGE_CODES: [&str; 2] = ["1118", "1074"];
 /// Begins the id of a note that carries a step's error over to the replay.
-const FAILURE: &str = "failed ";
+pub const FAILURE: &str = "failed ";
 
 pub struct Ahead {
     pub table: TableName,

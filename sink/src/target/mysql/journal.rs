@@ -17,7 +17,7 @@ use super::overlay::Overlay;
 use super::step::Step;
 use super::{IMPATIENT, MySql, PATIENT, connect};
 
-const TABLE: &str = "txtrail_schema_steps";
+pub const TABLE: &str = "txtrail_schema_steps";
 const VERSION: &str = "1";
 const COMMITTED: &str = "committed";
 /// Well within the time after which the server ends an idle connection that may hold locks.
@@ -103,7 +103,7 @@ impl Journal {
         format!("WHERE pipeline = {} AND sink = {}", self.owner[0], self.owner[1])
     }
 
-    fn row(&self, id: &str) -> String {
+    pub fn row(&self, id: &str) -> String {
         format!("{} AND id = '{id}'", self.own_rows())
     }
 

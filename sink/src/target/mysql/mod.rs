@@ -11,6 +11,7 @@ mod foreign_keys;
 mod journal;
 mod json;
 mod literal;
+mod method;
 mod overlay;
 mod plan;
 mod replace;
@@ -26,7 +27,7 @@ use foldhash::{HashMap, HashSet};
 use txtrail_runtime::config::{Constraints, SinkConfig};
 use txtrail_runtime::mysql::{Address, ENGINE, Flavor, Session, qualified};
 use txtrail_runtime::{ErrorKind, Result, own_table_comment};
-use txtrail_schemas::{TableName, Value};
+use txtrail_schemas::{Call, TableName, Value};
 
 use super::{Ddl, Field, Query, Replacement, Statement, Structure, Target, Write};
 use catalog::Table;
@@ -305,5 +306,9 @@ impl Target for MySql {
 
     async fn replace_rows(&mut self, replacements: &[Replacement]) -> Result<()> {
         self.replace(replacements).await
+    }
+
+    async fn call(&mut self, call: &Call) -> Result<Result<()>> {
+        self.run_method(call).await
     }
 }

@@ -4,6 +4,7 @@ mod bulk;
 mod ddl;
 mod exact;
 mod foreign;
+mod method;
 mod order;
 mod program;
 mod replace;
@@ -14,7 +15,7 @@ use async_trait::async_trait;
 use txtrail_runtime::config::{Constraints, SinkConfig};
 use txtrail_runtime::postgres::{Address, ENGINE, Session, identifier, qualified};
 use txtrail_runtime::{Error, Result, own_table_comment};
-use txtrail_schemas::{DataType, TableName, Value};
+use txtrail_schemas::{Call, DataType, TableName, Value};
 
 use super::{Ddl, Field, Query, Replacement, Structure, Target, Write};
 use program::Program;
@@ -231,5 +232,9 @@ impl Target for Postgres {
         }
         let statement = replace::statement(replacements, self.types.same_engine);
         self.run(format!("SET LOCAL enable_seqscan = on; {statement}; SET LOCAL enable_seqscan = off")).await
+    }
+
+    async fn call(&mut self, call: &Call) -> Result<Result<()>> {
+        self.run_method(call).await
     }
 }

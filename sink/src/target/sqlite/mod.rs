@@ -19,7 +19,7 @@ use rusqlite::config::DbConfig;
 use txtrail_runtime::config::{Constraints, SinkConfig};
 use txtrail_runtime::sqlite::{ENGINE, identifier};
 use txtrail_runtime::{Error, Result};
-use txtrail_schemas::{TableName, Value};
+use txtrail_schemas::{Call, TableName, Value};
 
 use super::{Ddl, Field, Query, Replacement, Statement, Structure, Target, Write};
 
@@ -183,5 +183,9 @@ impl Target for Sqlite {
 
     async fn replace_rows(&mut self, replacements: &[Replacement]) -> Result<()> {
         self.judge(self.replace(replacements))
+    }
+
+    async fn call(&mut self, _call: &Call) -> Result<Result<()>> {
+        Ok(Err(Error::stop("SQLite has no procedures")))
     }
 }

@@ -1,0 +1,118 @@
+//! Runs a procedure, or else a function.
+//!
+//! Nothing keeps a procedure from committing here. So a note is in the journal while it runs: a commit leaves that
+//! behind, and no method runs again until someone has looked, however often the sink is started.
+
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Value};
+use txtrail_runtime::mysql::{literal, qualified};
+use txtrail_runtime::{Error, ErrorKind, Result};
+use txtrail_schemas::{Call, TableName};
+
+use super::ahead::FAILURE;
+use super::catalog::text;
+use super::journal::TABLE;
+use super::{MySql, list};
+
+const NO_SUCH_SAVEPOINT: &str = "1305";
+
+struct Parameter<'a> {
+    name: &'a str,
+    input: bool,
+    /// BOOLEAN, which takes no `true`.
+    tiny: bool,
+}
+
+/// A value for each parameter.
+fn bind(parameters: &[Parameter], call: &Call) -> Result<Vec<Value>> {
+    let inputs = || parameters.iter().filter(|it| it.input);
+    let value = |parameter: &Parameter| {
+        let found = call.arguments.iter().find(|(name, _)| name.to_lowercase() == parameter.name.to_lowercase());
+        Some(match if parameter.input { found?.1.as_deref() } else { None } {
+            Some(truth @ ("true" | "false")) if parameter.tiny => Value::from(truth == "true"),
+            text => Value::from(text),
+        })
+    };
+    let values = parameters.iter().map(value).collect::<Option<_>>();
+    values.filter(|_| inputs().count() == call.arguments.len()).ok_or_else(|| {
+        let (taken, given) = (list(inputs(), |it| it.name.into()), list(&call.arguments, |(name, _)| name.clone()));
+        Error::stop(format!("it takes ({taken}), not ({given})"))
+    })
+}
+
+async fn execute(connection: &mut Conn, statement: &str, values: Vec<Value>) -> Result<()> {
+    let mut results = connection.exec_iter(statement, values).await?;
+    // An error may follow any number of results.
+    while !results.is_empty() {
+        results.for_each(drop).await?;
+    }
+    Ok(results.drop_result().await?)
+}
+
+fn torn(method: &str, row: &str) -> Error {
+    Error::stop(format!("the procedure {method} ended the target's transaction, by a COMMIT, a ROLLBACK or DDL"))
+        .detail("what it did may be committed, and the changes before it in its transaction; they will be made again")
+        .help(format!("mend the procedure, undo those in the target, and run DELETE FROM {TABLE} {row}"))
+}
+
+impl MySql {
+    pub(super) async fn run_method(&mut self, call: &Call) -> Result<Result<()>> {
+        let (statement, values) = match self.find_method(call).await? {
+            Ok(found) => found,
+            Err(error) => return Ok(Err(error)),
+        };
+        let id = format!("{FAILURE}call");
+        let (row, note) = (self.journal.row(&id), self.journal.note(&id, &call.name));
+        if let Some(method) = self.session.value(format!("SELECT steps FROM {TABLE} {row}")).await? {
+            return Err(torn(&method, &row));
+        }
+        self.run(format!("{note}; SAVEPOINT txtrail_call")).await?;
+        (self.transaction.entangled, self.transaction.emptied) = (true, None);
+        let outcome = self.session.backend.watch(execute(&mut self.session.connection, &statement, values)).await;
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Transient) {
+            return outcome.map(Ok);
+        }
+        // It may have changed the session's settings.
+        let after = format!(
+            "SET NAMES utf8mb4; SET SESSION time_zone = '+00:00', foreign_key_checks = {}, unique_checks = 1;
+             RELEASE SAVEPOINT txtrail_call; {}",
+            self.enforced,
+            self.journal.erase(&id)
+        );
+        match self.run(after).await {
+            Err(error) if error.has_code(&[NO_SUCH_SAVEPOINT]) => {
+                self.run(format!("ROLLBACK; {note}; COMMIT")).await?;
+                Err(torn(&call.name, &row))
+            }
+            checked => checked.map(|()| outcome),
+        }
+    }
+
+    /// Its statement, and the values for that.
+    async fn find_method(&mut self, call: &Call) -> Result<Result<(String, Vec<Value>)>> {
+        let (schema, name) = call.name.split_once('.').unwrap_or((&self.session.backend.address.database, &call.name));
+        let (routine, schema, name) = (qualified(&TableName::new(schema, name)), literal(schema), literal(name));
+        let kinds = format!(
+            "SELECT ROUTINE_TYPE FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = {schema} AND ROUTINE_NAME = {name}"
+        );
+        let kinds = self.session.rows(kinds).await?;
+        let exists = |(kind, _): &(&str, &str)| kinds.iter().any(|row| text(row, 0) == *kind);
+        let Some((kind, verb)) = [("PROCEDURE", "CALL"), ("FUNCTION", "SELECT")].into_iter().find(exists) else {
+            return Ok(Err(Error::stop(
+                "the target has no such procedure or function that the url's user may EXECUTE",
+            )));
+        };
+        let parameters = format!(
+            "SELECT PARAMETER_NAME, PARAMETER_MODE, DATA_TYPE FROM information_schema.PARAMETERS
+             WHERE SPECIFIC_SCHEMA = {schema} AND SPECIFIC_NAME = {name} AND ROUTINE_TYPE = '{kind}' AND ORDINAL_POSITION > 0
+             ORDER BY ORDINAL_POSITION"
+        );
+        let rows = self.session.rows(parameters).await?;
+        let parameters: Vec<_> = rows
+            .iter()
+            .map(|row| Parameter { name: text(row, 0), input: text(row, 1) != "OUT", tiny: text(row, 2) == "tinyint" })
+            .collect();
+        let statement = format!("{verb} {routine}({})", list(&parameters, |_| "?".into()));
+        Ok(bind(&parameters, call).map(|values| (statement, values)))
+    }
+}
