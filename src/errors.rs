@@ -4,7 +4,7 @@ use txtrail_sink::{ParkedChange, ParkedChanges, Selection};
 
 use crate::report;
 
-/// List, show, retry or discard parked changes
+/// List, show, retry or discard parked changes and calls
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  txtrail errors list\n  txtrail errors retry --all")]
 pub struct Arguments {
@@ -76,7 +76,7 @@ impl Arguments {
                         "the target refused {} again, and they stay parked",
                         refused.len()
                     ))
-                    .help("mend the target's table, or the values in ShadowValuesErrors"));
+                    .help("mend the target's table or procedure, or the values in ShadowValuesErrors"));
                 }
             }
         }
@@ -121,5 +121,8 @@ fn list(changes: &[ParkedChange]) {
             it.error.clone(),
         ]
     };
-    report::table(["number", "table", "operation", "transaction", "parked (UTC)", "error"], changes.iter().map(row));
+    report::table(
+        ["number", "table or method", "operation", "transaction", "parked (UTC)", "error"],
+        changes.iter().map(row),
+    );
 }

@@ -86,6 +86,11 @@ fn operations() -> impl Strategy<Value = Vec<Operation>> {
         any::<(String, bool)>().prop_map(|(name, load)| define(name, load)),
         any::<i64>().prop_map(|table| Operation::Mark(Mark { table, step: Step::LoadEnd })),
         vec(any::<String>(), 0..3).prop_map(|sinks| Operation::Resync(Resync { sinks })),
+        vec(any::<String>(), 0..3).prop_map(|sinks| Operation::Address(Address { sinks })),
+        any::<(String, Option<String>)>().prop_flat_map(|(name, document)| {
+            let call = move |arguments| Call { name: name.clone(), arguments, document: document.clone() };
+            vec(any::<(String, Option<String>)>(), 0..3).prop_map(call).prop_map(Box::new).prop_map(Operation::Call)
+        }),
     ];
     vec(operation, 0..6)
 }

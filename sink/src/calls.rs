@@ -1,7 +1,7 @@
 //! Method calls and documents. Each is written in its source transaction's place, and so shares its checkpoint.
 
 use txtrail_runtime::config::OnError;
-use txtrail_runtime::{Error, ErrorKind, Result};
+use txtrail_runtime::{Error, ErrorKind, Result, failpoint};
 use txtrail_schemas::{Call, Kind, Value};
 
 use crate::applier::Applier;
@@ -41,6 +41,7 @@ impl Applier {
         }
         self.target.savepoint().await?;
         let outcome = self.target.call(call).await?;
+        failpoint("sink.after_call");
         self.target.release(outcome.is_ok()).await?;
         Ok(outcome.map_err(|error| {
             refusal(format!("it is in `methods`, but failed: {}", error.summary()), "mend the target's procedure")

@@ -134,6 +134,13 @@ impl Source {
         Some(change(ChangeKind::Update, old, Row::new(new)))
     }
 
+    /// With whole rows, as triggers stage them.
+    pub fn whole_step(&mut self, step: &Step) -> Option<Change> {
+        let (was, change) = (self.rows.iter().copied().find(|row| row[0] == step.id).map(row), self.step(step)?);
+        let Some(old) = was else { return Some(change) };
+        Some(Change { new: change.new.over(&old), old, ..change })
+    }
+
     pub fn rows(&self) -> Vec<[i64; 3]> {
         Model::new(self).rows()
     }
@@ -159,6 +166,10 @@ pub struct Model(Vec<[i64; 3]>);
 impl Model {
     pub fn new(source: &Source) -> Self {
         Self(source.rows.clone())
+    }
+
+    pub fn with_local_values(self) -> Self {
+        Self(self.0.into_iter().map(|[id, ..]| [id, -1, -1]).collect())
     }
 
     pub fn rows(&self) -> Vec<[i64; 3]> {

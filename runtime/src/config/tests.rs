@@ -54,3 +54,48 @@ fn patterns_match_names() {
     assert!(!matches("orders", "s", "Orders") && !matches("sales.*", "sale", "x") && !matches("ab*ba", "s", "aba"));
     assert!(["", "a.b.c", "a.", "\"a"].iter().all(|pattern| pattern.parse::<Pattern>().is_err()));
 }
+
+const TWO_SINKS: &str = "pipeline = 'shop'\nkafka.brokers = 'k:9092'\n[[sink]]\nname = 'a'\nurl = 'sqlite:a'
+    [[sink]]\nname = 'b'\nurl = 'sqlite:b'\n[source]\nurl = 'postgres://a@b/c'\ncapture = 'triggers'\n";
+
+#[test]
+fn a_mistake_in_a_rule_is_named() {
+    for (rule, words) in [
+        ("to_site = 'c'", "to_site"),
+        ("interval = 'soon'", "immediate"),
+        ("transfer = 'datalake'", "did you mean `data_lake`"),
+        ("transfer = 'data_lake'", "both, or neither"),
+        ("lake = 's3://x'", "both, or neither"),
+        ("transfer = 'data_lake'\nlake = 'ftp://a:hunter2@b'", "file:// or s3://"),
+        ("update_all_colums = false", "did you mean `update_all_columns`"),
+    ] {
+        let message = mistake(&format!("{TWO_SINKS}[[source.rule]]\n{rule}"));
+        assert!(message.contains(words) && message.contains("line") && !message.contains("hunter2"), "{message}");
+    }
+    assert!(mistake(&format!("{LEAST}[[source.rule]]")).contains("needs capture = \"triggers\""));
+    let sqlite = TWO_SINKS.replace("postgres://a@b/c", "sqlite:c");
+    assert!(mistake(&sqlite.replace("triggers", "log")).contains("triggers only"));
+}
+
+/// Over every list of up to three rules.
+#[test]
+fn a_table_is_staged_once_for_each_sink_that_takes_it_and_for_no_other() {
+    let mut rules = vec![String::new()];
+    for (tables, site) in ["t", "*"].into_iter().flat_map(|tables| ["*", "a", "b"].map(|site| (tables, site))) {
+        let ways = ["", "update_all_columns = false", "transfer = 'data_lake'\nlake = 'file:///x'"];
+        rules.extend(ways.map(|way| format!("[[source.rule]]\ntables = '{tables}'\nto_site = '{site}'\n{way}\n")));
+    }
+    for number in 0..rules.len().pow(3) {
+        let text = [0, 1, 2].map(|place| &*rules[number / rules.len().pow(place) % rules.len()]).concat();
+        let config = Config::parse(&format!("{TWO_SINKS}{text}"), "f").unwrap();
+        for table in ["t", "u"].map(|name| TableName::new("s", name)) {
+            let (lakes, routes): (Vec<_>, Vec<_>) = config.routes(&table).into_iter().partition(|it| it.lake.is_some());
+            assert!(lakes.len() <= 1 && lakes.len() + routes.len() > 0, "{text}");
+            for sink in config.sinks.iter() {
+                let reaching = routes.iter().filter(|route| [EVERY_SITE, &sink.name].contains(&&*route.lane.site));
+                let expected = sink.takes(&table).then(|| sink.updates_all_columns(&table));
+                assert!(reaching.map(|route| route.update_all_columns).eq(expected), "{table} with {text}");
+            }
+        }
+    }
+}

@@ -173,6 +173,17 @@ mod tests {
             prop_assert_eq!(target.rows(), source.rows());
         }
 
+        #[test]
+        fn netting_spares_the_columns_that_one_by_one_does(before in steps(), batch in steps()) {
+            let mut source = Source::new(true);
+            before.iter().for_each(|step| drop(source.step(step)));
+            let (mut netted, layout) = (Model::new(&source).with_local_values(), source.layout(None, false).sparing());
+            let mut one_by_one = netted.clone();
+            let changes: Vec<_> = batch.iter().filter_map(|step| source.whole_step(step)).collect();
+            prop_assert!(netted.apply(&layout, &changes) && changes.chunks(1).all(|one| one_by_one.apply(&layout, one)));
+            prop_assert_eq!(netted.rows(), one_by_one.rows());
+        }
+
         /// Chunks come from the source's present while the stream lags, as in the producer.
         #[test]
         fn a_load_ends_equal_to_the_source(before in steps(), turns in prop::collection::vec((steps(), 0..8usize, 1..4usize, 0..8u8), 0..8)) {
