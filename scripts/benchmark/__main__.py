@@ -8,14 +8,15 @@ import argparse
 import signal
 from pathlib import Path
 
-from . import from_mariadb, from_postgres
+from . import from_mariadb, from_postgres, triggers
 from .report import Figure, chart, summarise, table
 from .servers import start_servers
 from .workloads import WORKLOADS
 
 
 def parse_arguments() -> argparse.Namespace:
-    workloads = "\n".join(f"  {name:9} {make.__doc__}" for name, make in WORKLOADS.items())
+    known = {name: make.__doc__ for name, make in WORKLOADS.items()} | {triggers.NAME: triggers.__doc__}
+    workloads = "\n".join(f"  {name:9} {description}" for name, description in known.items())
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description=__doc__,
@@ -23,14 +24,14 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     contenders = list(from_postgres.STREAMING | from_postgres.LOADING | from_mariadb.CONTENDERS)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="WORKLOAD", help="default: all")
+    parser.add_argument("workloads", nargs="*", default=list(known), metavar="WORKLOAD", help="default: all")
     parser.add_argument("--only", default=",".join(contenders), metavar="NAMES", help="default: %(default)s")
     parser.add_argument("--runs", type=int, default=3, help="default: %(default)s")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the rows; default: %(default)s")
     parser.add_argument("--svg", type=Path, metavar="FILE", help="also write a bar chart")
     arguments = parser.parse_args()
     arguments.only = arguments.only.split(",")
-    if unknown := (set(arguments.workloads) - set(WORKLOADS)) | (set(arguments.only) - set(contenders)):
+    if unknown := (set(arguments.workloads) - set(known)) | (set(arguments.only) - set(contenders)):
         parser.error(f"no such workload or contender: {', '.join(sorted(unknown))}")
     if arguments.runs < 1 or arguments.scale <= 0:
         parser.error("--runs and --scale must be positive")
@@ -42,16 +43,20 @@ def main() -> None:
     # As an exception, so that the servers are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     figures: list[Figure] = []
+    staged: list[triggers.Run] = []
     with start_servers() as servers:
         for name in dict.fromkeys(arguments.workloads):
+            if name == triggers.NAME:
+                staged = [triggers.run_once(servers, f"{name}_{n + 1}", arguments.scale) for n in range(arguments.runs)]
+                continue
             workload = WORKLOADS[name](arguments.scale)
             run_once = from_mariadb.run_once if workload.in_mariadb else from_postgres.run_once
             runs = [run_once(servers, f"{name}_{n + 1}", workload, arguments.only) for n in range(arguments.runs)]
             figures += summarise(name, workload.changes, runs)
-    if not figures:
+    if not figures and not staged:
         raise SystemExit("error: none of these contenders runs these workloads")
-    print(table(figures))
-    if arguments.svg:
+    print("\n\n".join(([table(figures)] if figures else []) + ([triggers.table(staged)] if staged else [])))
+    if arguments.svg and figures:
         arguments.svg.write_text(chart(figures))
 
 

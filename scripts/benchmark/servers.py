@@ -40,8 +40,9 @@ class Servers:
         self.folder = folder
         self.brokers = output_of(SCRIPT, "kafka", folder / "kafka")
 
-    def start_postgres(self, name: str) -> Postgres:
-        return Postgres(self.folder / name / "bin", output_of(SCRIPT, "postgres", self.folder / name, *SETTINGS))
+    def start_postgres(self, name: str, *settings: str) -> Postgres:
+        folder = self.folder / name
+        return Postgres(folder / "bin", output_of(SCRIPT, "postgres", folder, *SETTINGS, *settings))
 
     def start_mariadb(self, name: str, setting: str) -> MariaDb:
         return MariaDb(output_of(SCRIPT, "mariadb", self.folder / name, *MARIADB_SETTINGS, setting))
@@ -49,6 +50,11 @@ class Servers:
     @cached_property
     def source(self) -> Postgres:
         return self.start_postgres("source")
+
+    @cached_property
+    def vacuumed_source(self) -> Postgres:
+        """As a user of triggers has it: the staging tables' size depends on vacuum."""
+        return self.start_postgres("vacuumed-source", "autovacuum=on", "wal_level=replica")
 
     @cached_property
     def target(self) -> Postgres:

@@ -4,6 +4,7 @@ import atexit
 import os
 import re
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 from .servers import Servers
@@ -33,8 +34,8 @@ class Txtrail:
         if self.spawn("run", "--until-caught-up").wait() != 0:
             raise self.failure()
 
-    def start(self) -> None:
-        self.processes = [self.spawn("sink"), self.spawn("produce")]
+    def start(self, stages: Iterable[str] = ("sink", "produce")) -> None:
+        self.processes = [self.spawn(stage) for stage in stages]
 
     def is_alive(self) -> bool:
         if any(process.poll() is not None for process in self.processes):

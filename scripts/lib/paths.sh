@@ -15,6 +15,7 @@ else
 fi
 postgres_18=$conda_servers/postgresql-18
 mysql_8=$conda_servers/mysql-8.4
+seaweedfs=$conda_servers/seaweedfs-4
 
 die() {
     echo "error: $1" >&2
