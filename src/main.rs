@@ -1,6 +1,7 @@
 //! The `txtrail` command.
 
 mod alter;
+mod demo;
 mod errors;
 mod process;
 mod produce;
@@ -46,6 +47,7 @@ enum LogFormat {
 
 #[derive(Subcommand)]
 enum Command {
+    Demo(demo::Arguments),
     Produce(produce::Arguments),
     Sink(sink::Arguments),
     Run(run::Arguments),
@@ -58,7 +60,10 @@ fn main() {
     _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let cli = Cli::parse();
     let json = cli.log_format == LogFormat::Json;
-    logging::start(json);
+    // The demo tells its own story.
+    if json || !matches!(cli.command, Command::Demo(_)) {
+        logging::start(json);
+    }
     let Err(error) = process::block_on(execute(cli)) else { process::exit(0) };
     if json {
         tracing::error!(help = error.advice(), "{}", error.summary());
@@ -69,13 +74,14 @@ fn main() {
 }
 
 async fn execute(cli: Cli) -> Result<()> {
-    let config = Arc::new(Config::read(&cli.config)?);
+    let config = || Config::read(&cli.config).map(Arc::new);
     match cli.command {
-        Command::Produce(arguments) => arguments.execute(config).await,
-        Command::Sink(arguments) => arguments.execute(config).await,
-        Command::Run(arguments) => arguments.execute(config).await,
-        Command::Reload(arguments) => arguments.execute(&config).await,
-        Command::Alter(arguments) => arguments.execute(config).await,
-        Command::Errors(arguments) => arguments.execute(&config).await,
+        Command::Demo(arguments) => arguments.execute().await,
+        Command::Produce(arguments) => arguments.execute(config()?).await,
+        Command::Sink(arguments) => arguments.execute(config()?).await,
+        Command::Run(arguments) => arguments.execute(config()?).await,
+        Command::Reload(arguments) => arguments.execute(&*config()?).await,
+        Command::Alter(arguments) => arguments.execute(config()?).await,
+        Command::Errors(arguments) => arguments.execute(&*config()?).await,
     }
 }

@@ -19,7 +19,7 @@ const GRACE: Duration = Duration::from_secs(8);
 pub struct Options {
     /// Handle everything committed before the start, loads included, then exit
     #[arg(long)]
-    until_caught_up: bool,
+    pub until_caught_up: bool,
 }
 
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

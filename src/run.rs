@@ -12,7 +12,7 @@ use crate::process::{Options, Process, cluster};
 #[command(after_help = "Example:\n  txtrail run --until-caught-up")]
 pub struct Arguments {
     #[command(flatten)]
-    options: Options,
+    pub options: Options,
 }
 
 impl Arguments {

@@ -3,6 +3,7 @@
 mod mysql;
 mod names;
 mod postgres;
+mod sqlite;
 mod staging;
 mod tls;
 
@@ -39,7 +40,7 @@ pub async fn open(config: Arc<Config>, start: Start<'_>) -> Result<Box<dyn Sourc
 
         (Url::MySql(_), true) => Err(unbuilt())?,
 
-        (Url::Sqlite(_), _) => Err(unbuilt())?,
+        (Url::Sqlite(path), _) => Box::new(sqlite::Sqlite::open(shared, &path, start)?),
     };
     Ok(Box::new(staging::Staging::open(config, capture, start).await?))
 }
@@ -50,7 +51,7 @@ async fn open_claims(config: &Arc<Config>) -> Result<Box<dyn staging::Claims>> {
 
         Url::MySql(_) => Err(unbuilt()),
 
-        Url::Sqlite(_) => Err(unbuilt()),
+        Url::Sqlite(path) => Ok(Box::new(sqlite::SqliteClaims::open(config, &path)?)),
     }
 }
 
@@ -65,7 +66,7 @@ pub async fn alter(config: Arc<Config>, sql: &str) -> Result<()> {
 
         Url::MySql(_) => Err(unbuilt()),
 
-        Url::Sqlite(_) => Err(unbuilt()),
+        Url::Sqlite(path) => sqlite::alter(&config, &path, sql),
     }
 }
 

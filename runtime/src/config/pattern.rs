@@ -33,7 +33,9 @@ impl Pattern {
     }
 
     pub fn matches(&self, table: &TableName) -> bool {
-        self.name.matches(&table.name) && self.schema.as_ref().is_none_or(|schema| schema.matches(&table.schema))
+        // SQLite's name for a file's own tables.
+        let own = if table.schema.is_empty() { "main" } else { &table.schema };
+        self.name.matches(&table.name) && self.schema.as_ref().is_none_or(|schema| schema.matches(own))
     }
 
     /// Whether it can match tables of `schema`, where a bare name means one of `default`.

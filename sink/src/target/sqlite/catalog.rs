@@ -1,12 +1,11 @@
 //! What the file says of a table.
 
 use rusqlite::Row;
-use txtrail_runtime::sqlite::identifier;
+use txtrail_runtime::sqlite::{identifier, tokens};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::TableName;
 
 use super::Sqlite;
-use super::declaration::tokens;
 use super::sql::list;
 use super::types::Affinity;
 use crate::target::{Existing, Structure};

@@ -1,11 +1,11 @@
 //! Changes a table's structure, and builds the table again for what ALTER TABLE cannot do.
 
-use txtrail_runtime::sqlite::identifier;
+use txtrail_runtime::sqlite::{identifier, tokens};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Column, Value, cells};
 
 use super::catalog::PLACEHOLDER;
-use super::declaration::{Declaration, tokens};
+use super::declaration::Declaration;
 use super::sql::{fold, list};
 use super::values::Slot;
 use super::{Sqlite, types};

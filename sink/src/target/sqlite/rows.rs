@@ -3,12 +3,13 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use txtrail_runtime::sqlite::as_value;
 use txtrail_runtime::sqlite::identifier;
 use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{TableName, Value, cells};
 
 use super::catalog::Manners;
-use super::values::{Slot, as_value};
+use super::values::Slot;
 use super::{CACHED_STATEMENTS, Sqlite, sql};
 use crate::target::{Action, Existing, Expect, Field, Query, Statement, Write};
 

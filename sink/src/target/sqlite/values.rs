@@ -4,6 +4,7 @@
 //! what a conversion would alter is refused here.
 
 use rusqlite::types::ValueRef;
+use txtrail_runtime::sqlite::as_value;
 use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{Kind, Value};
 
@@ -144,16 +145,6 @@ impl Slot {
         } else {
             format!("{whole}.{fraction:0<scale$}")
         }
-    }
-}
-
-pub fn as_value(stored: ValueRef<'_>) -> Value<'_> {
-    match stored {
-        ValueRef::Null => Value::Null,
-        ValueRef::Integer(value) => Value::Integer(value),
-        ValueRef::Real(value) => Value::Float(value),
-        ValueRef::Text(text) => Value::Text(text),
-        ValueRef::Blob(bytes) => Value::Bytes(bytes),
     }
 }
 

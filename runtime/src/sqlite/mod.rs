@@ -1,10 +1,15 @@
 //! Connections to SQLite, as a source or a target.
 
+mod tokens;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};
+use txtrail_schemas::Value;
 
+pub use self::tokens::{Token, tokens};
 pub use crate::postgres::{identifier, literal};
 use crate::{Error, ErrorKind, Result};
 
@@ -33,6 +38,16 @@ pub fn open(path: &Path, role: &str, creates: bool) -> Result<Connection> {
         Ok(connection)
     };
     open().map_err(|error: Error| error.context(format!("cannot open the {role} {}", path.display())))
+}
+
+pub fn as_value(stored: ValueRef<'_>) -> Value<'_> {
+    match stored {
+        ValueRef::Null => Value::Null,
+        ValueRef::Integer(value) => Value::Integer(value),
+        ValueRef::Real(value) => Value::Float(value),
+        ValueRef::Text(text) => Value::Text(text),
+        ValueRef::Blob(bytes) => Value::Bytes(bytes),
+    }
 }
 
 impl From<rusqlite::Error> for Error {

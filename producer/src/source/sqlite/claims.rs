@@ -1,0 +1,213 @@
+//! Claims and deletes staged rows, in steps so short that the application gets the write lock in between.
+//!
+//! There is one writer at a time, so the rows up to the counter's value are whole transactions. A claim's first step
+//! puts that value in the ledger, and whoever takes the next step keeps to it.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
+use txtrail_runtime::config::{Config, Lane};
+use txtrail_runtime::{Error, Result};
+use uuid::Uuid;
+
+use super::catalog::{ask, number};
+use super::stage::COUNTER;
+use super::{FORMAT, connect, pages};
+use crate::source::staging::{Claim, Claimed, Claims, Ledger, Lines};
+
+const STEP_ROWS: usize = 1000;
+const SHORTEST_POLL: Duration = Duration::from_millis(2);
+const LONGEST_POLL: Duration = Duration::from_millis(100);
+
+const UNCLAIMED: &str = "FROM ReplicatedRows3_mst WHERE Pipeline = ?1 AND ProcessingPointer IS NULL";
+/// `?2` has the held lanes. That of every site also has the calls for any one.
+const NOT_HELD: &str = "NOT EXISTS (SELECT 1 FROM json_each(?2) lane WHERE lane.value ->> 0 = ReplicationTransferType
+    AND (lane.value ->> 1 = ToSite OR lane.value ->> 1 = '*' AND ReplicationTransferType = 'values'))";
+
+pub struct SqliteClaims {
+    connection: Connection,
+    pipeline: String,
+    /// As of just before the last look for rows.
+    data_version: i64,
+    poll: Duration,
+}
+
+fn ledger(connection: &Connection, pipeline: &str) -> Result<Option<Ledger>> {
+    let query = "SELECT version, identity, claimed, deleted FROM txtrail_claims WHERE pipeline = ?1";
+    let read = |row: &rusqlite::Row| <(i64, String, i64, i64)>::try_from(row);
+    let Some((version, identity, claimed, deleted)) = ask(connection, query, [pipeline], read)?.pop() else {
+        return Ok(None);
+    };
+    let identity = identity.parse().ok().filter(|_| version == FORMAT).ok_or_else(|| {
+        Error::stop("the source's txtrail_claims is damaged, or of a newer format").help("upgrade txtrail")
+    })?;
+    Ok(Some(Ledger { identity, claimed: claimed as u64, deleted: deleted as u64 }))
+}
+
+fn is_made(connection: &Connection, pipeline: &str, claim: &Claim) -> Result<bool> {
+    let ledger = ledger(connection, pipeline)?.filter(|it| it.identity == claim.identity);
+    Ok(ledger.filter(|it| it.claimed + 1 >= claim.number).ok_or_else(Claim::overtaken)?.claimed >= claim.number)
+}
+
+/// Deletes rows for which `condition` holds, with `?1` for the pipeline and `?2` for `pointer`. Returns how many.
+fn delete_rows(
+    connection: &Connection,
+    pipeline: &str,
+    (condition, pointer): (&str, &str),
+    most: usize,
+) -> Result<usize> {
+    let chosen =
+        format!("SELECT OperationNumber FROM ReplicatedRows3_mst WHERE Pipeline = ?1 AND {condition} LIMIT ?3");
+    let delete = |table| {
+        let sql = format!("DELETE FROM {table} WHERE OperationNumber IN ({chosen})");
+        connection.prepare_cached(&sql)?.execute(params![pipeline, pointer, most as i64])
+    };
+    delete("ShadowValues")?;
+    Ok(delete("ReplicatedRows3_mst")?)
+}
+
+impl SqliteClaims {
+    pub fn open(config: &Config, path: &Path) -> Result<Self> {
+        Ok(Self {
+            connection: connect(path)?,
+            pipeline: config.pipeline().into(),
+            data_version: 0,
+            poll: SHORTEST_POLL,
+        })
+    }
+
+    /// Repeats a step, each time in a transaction of its own, until it has an outcome.
+    async fn in_steps<T>(&mut self, mut step: impl FnMut(&Connection, &str) -> Result<Option<T>>) -> Result<T> {
+        loop {
+            let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let locked = Instant::now();
+            let outcome = step(&transaction, &self.pipeline)?;
+            transaction.commit()?;
+            match outcome {
+                Some(outcome) => return Ok(outcome),
+                None => tokio::time::sleep(locked.elapsed()).await,
+            }
+        }
+    }
+
+    /// The lanes to leave, as JSON; None if no other row waits. It takes no write lock.
+    fn look(&self, held: &[Lane]) -> Result<Option<String>> {
+        let exists = |condition: &str, lanes: &str| {
+            let mut query = self.connection.prepare_cached(&format!("SELECT 1 {UNCLAIMED} AND {condition}"))?;
+            query.exists([&self.pipeline, lanes])
+        };
+        let lanes = serde_json::Value::from_iter(held.iter().map(|it| vec![it.transfer, &it.site])).to_string();
+        let defines = !held.is_empty() && exists("ObjectType = ?2", "definition")?;
+        Ok((defines || exists(NOT_HELD, &lanes)?).then_some(lanes))
+    }
+}
+
+/// The last operation of the claim that is being made, and the lanes that it leaves.
+fn begun(connection: &Connection, pipeline: &str) -> Result<Option<(i64, String)>> {
+    let query = "SELECT claiming_through, claiming_held FROM txtrail_claims WHERE pipeline = ?1 AND claiming_through";
+    Ok(connection.prepare_cached(query)?.query_row([pipeline], |row| row.try_into()).optional()?)
+}
+
+fn begin(connection: &Connection, pipeline: &str, held: &str) -> Result<(i64, String)> {
+    let definitions = format!("SELECT 1 {UNCLAIMED} AND ObjectType = 'definition'");
+    let held = if held == "[]" || connection.prepare_cached(&definitions)?.exists([pipeline])? { "[]" } else { held };
+    let through = number(connection, COUNTER)?;
+    let sql = "UPDATE txtrail_claims SET claiming_through = ?2, claiming_held = ?3 WHERE pipeline = ?1";
+    connection.prepare_cached(sql)?.execute(params![pipeline, through, held])?;
+    Ok((through, held.into()))
+}
+
+#[async_trait(?Send)]
+impl Claims for SqliteClaims {
+    async fn ledger(&mut self) -> Result<Option<Ledger>> {
+        ledger(&self.connection, &self.pipeline)
+    }
+
+    async fn start_anew(&mut self, identity: Uuid, replaced: Option<Uuid>) -> Result<()> {
+        self.in_steps(|connection, pipeline| {
+            if ledger(connection, pipeline)?.is_some_and(|ledger| Some(ledger.identity) != replaced) {
+                return Ok(Some(()));
+            }
+            // From the first step on, no producer may take what is left of a claim for the whole.
+            connection.execute("DELETE FROM txtrail_claims WHERE pipeline = ?1", [pipeline])?;
+            if delete_rows(connection, pipeline, ("ProcessingPointer > ?2", ""), STEP_ROWS)? == STEP_ROWS {
+                return Ok(None);
+            }
+            let sql = "INSERT INTO txtrail_claims VALUES (?1, ?2, ?3, 0, 0, NULL, NULL)";
+            connection.execute(sql, params![pipeline, FORMAT, identity.to_string()])?;
+            Ok(Some(()))
+        })
+        .await
+    }
+
+    async fn claim(&mut self, claim: &Claim, held: &[Lane]) -> Result<Claimed> {
+        self.data_version = number(&self.connection, "PRAGMA data_version")?;
+        // In this order, rows that another producer claims meanwhile are not overlooked.
+        let (held, resumes) = (self.look(held)?, begun(&self.connection, &self.pipeline)?.is_some());
+        if is_made(&self.connection, &self.pipeline, claim)? {
+            return Ok(Claimed::Existing);
+        }
+        let Some(held) = held.or(resumes.then(|| "[]".into())) else { return Ok(Claimed::Nothing) };
+        self.poll = SHORTEST_POLL;
+        let mark = format!(
+            "UPDATE ReplicatedRows3_mst SET ProcessingPointer = ?3 WHERE OperationNumber IN
+                (SELECT OperationNumber {UNCLAIMED} AND OperationNumber <= ?4 AND {NOT_HELD} LIMIT {STEP_ROWS})"
+        );
+        self.in_steps(|connection, pipeline| {
+            if is_made(connection, pipeline, claim)? {
+                return Ok(Some(Claimed::Existing));
+            }
+            let (through, held) =
+                begun(connection, pipeline)?.map_or_else(|| begin(connection, pipeline, &held), Ok)?;
+            let pointer = claim.pointer().to_string();
+            if connection.prepare_cached(&mark)?.execute(params![pipeline, held, pointer, through])? == STEP_ROWS {
+                return Ok(None);
+            }
+            let count = "UPDATE txtrail_claims SET claimed = claimed + 1, claiming_through = NULL WHERE pipeline = ?1";
+            connection.prepare_cached(count)?.execute([pipeline])?;
+            Ok(Some(Claimed::Made))
+        })
+        .await
+    }
+
+    async fn read(&mut self, claim: &Claim, lines: &mut Lines) -> Result<()> {
+        pages::read(&self.connection, &self.pipeline, &claim.pointer().to_string(), lines).await
+    }
+
+    async fn delete(&mut self, mut claims: &[Claim]) -> Result<()> {
+        self.in_steps(|connection, pipeline| {
+            let mut room = STEP_ROWS;
+            let count = "UPDATE txtrail_claims SET deleted = max(deleted, ?3) WHERE pipeline = ?1 AND identity = ?2";
+            while let Some((claim, rest)) = claims.split_first() {
+                // A crash may have left rows of the claim that the ledger counted last, so those go first.
+                for number in [claim.number - 1, claim.number] {
+                    if room > 0 {
+                        let counted = params![pipeline, claim.identity.to_string(), number as i64];
+                        connection.prepare_cached(count)?.execute(counted)?;
+                        let pointer = Claim { number, ..*claim }.pointer().to_string();
+                        room -= delete_rows(connection, pipeline, ("ProcessingPointer = ?2", &pointer), room)?;
+                    }
+                }
+                if room == 0 {
+                    return Ok(None);
+                }
+                claims = rest;
+            }
+            Ok(Some(()))
+        })
+        .await
+    }
+
+    async fn wait(&mut self, limit: Duration) -> Result<()> {
+        let ends = Instant::now() + limit;
+        while Instant::now() < ends && number(&self.connection, "PRAGMA data_version")? == self.data_version {
+            tokio::time::sleep_until(ends.min(Instant::now() + self.poll).into()).await;
+            self.poll = (self.poll * 3 / 2).min(LONGEST_POLL);
+        }
+        // Writes to tables that are not captured end the wait too, and must not make it spin.
+        tokio::time::sleep(SHORTEST_POLL.min(limit)).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,205 @@
+//! The SQL that brings the triggers in line with the tables and the configuration, and stages what that changes.
+
+use std::collections::BTreeSet;
+
+use rusqlite::Connection;
+use txtrail_runtime::Result;
+use txtrail_runtime::config::Config;
+use txtrail_runtime::sqlite::{as_value, identifier, literal};
+use txtrail_schemas::{Column, Kind, Step, TableId, TableName, Value, cells};
+
+use super::catalog::{Entry, Shape};
+use super::survey::{Sighting, Survey, fingerprint};
+use super::tracked::{Announcement, Tracked};
+use super::{stage, triggers};
+use crate::source::staging::COLUMNS_A_LINE;
+
+const SHARED: [&str; 5] =
+    ["ReplicatedRows3_mst", "ShadowValues", "ReplicationOperationCounter", "txtrail_claims", "txtrail_tables"];
+/// Writers wait while a new column is looked at, so a larger table is loaded again instead.
+const MOST_ROWS_TO_SCAN: usize = 100_000;
+
+#[derive(Default)]
+pub struct Occasion {
+    /// Tables whose definitions the log lacks.
+    pub unknown: BTreeSet<TableId>,
+    /// Tables are loaded even with `load = false`.
+    pub after_gap: bool,
+    /// A table that was altered in this transaction, with its triggers off.
+    pub altered: Option<(TableId, Sighting)>,
+}
+
+pub struct Script<'a> {
+    /// Only if the script will run in the transaction that it is written in.
+    locked: Option<&'a Connection>,
+    config: &'a Config,
+    survey: &'a Survey,
+    pub sql: String,
+    pub changes_schema: bool,
+}
+
+pub fn drop_objects(objects: &[&Entry]) -> String {
+    objects.iter().rev().map(|it| format!("DROP {} {};\n", it.kind.to_uppercase(), identifier(&it.name))).collect()
+}
+
+impl<'a> Script<'a> {
+    pub fn write(
+        (connection, locked): (&'a Connection, bool),
+        config: &'a Config,
+        survey: &'a Survey,
+        occasion: &Occasion,
+    ) -> Result<Self> {
+        let mut script =
+            Self { locked: locked.then_some(connection), config, survey, sql: String::new(), changes_schema: false };
+        script.share();
+        for id in survey.ids_with_objects().filter(|id| *id != triggers::CALLS && !survey.tracked.contains_key(id)) {
+            script.define(&drop_objects(&survey.objects(id)));
+        }
+        let captures = |table: &str| config.source.captures(&TableName::new("", table));
+        let mut kept = Vec::new();
+        for (id, tracked) in &survey.tracked {
+            let altered = occasion.altered.as_ref().filter(|(altered, _)| altered == id);
+            match altered.map(|(_, sighting)| sighting.clone()).or_else(|| survey.find(tracked)) {
+                Some(sighting) if captures(&sighting.table) => kept.push((tracked, sighting, altered.is_some())),
+                Some(_) => script.retire(tracked, Step::Released),
+                None => script.retire(tracked, Step::Dropped),
+            }
+        }
+        for (tracked, sighting, altered) in &kept {
+            let shape = Shape::read(connection, &sighting.table, &survey.entries)?;
+            script.follow(tracked, &shape, sighting, *altered, occasion.unknown.contains(&tracked.definition.id))?;
+        }
+        let loads = config.source.load || survey.last_id.is_some() || occasion.after_gap;
+        let new = survey.tables.iter().filter(|table| captures(table) && kept.iter().all(|it| it.1.table != **table));
+        for (id, table) in (survey.last_id.unwrap_or(0) + 1..).zip(new) {
+            script.capture(id, &Shape::read(connection, table, &survey.entries)?, loads)?;
+        }
+        Ok(script)
+    }
+
+    fn define(&mut self, sql: &str) {
+        self.sql += sql;
+        self.changes_schema = true;
+    }
+
+    fn remake(&mut self, id: TableId, objects: &[String]) {
+        // Those of a table that is not tracked are dropped already.
+        if id == triggers::CALLS || self.survey.tracked.contains_key(&id) {
+            self.define(&drop_objects(&self.survey.objects(id)));
+        }
+        objects.iter().for_each(|sql| self.define(&format!("{sql};\n")));
+    }
+
+    /// A row stays when its table is retired, so that no id is used twice.
+    fn store(&mut self, id: TableId, tracked: Option<&Tracked>) {
+        let json = tracked.map_or("NULL".into(), |it| literal(&serde_json::to_string(it).expect("plain data")));
+        self.sql +=
+            &format!("REPLACE INTO txtrail_tables VALUES ({}, {id}, {json});\n", literal(self.config.pipeline()));
+    }
+
+    fn share(&mut self) {
+        if !SHARED.iter().all(|table| self.survey.has(table)) {
+            let values: Vec<_> = (1..=COLUMNS_A_LINE).map(|at| format!("Name{at} TEXT, Value{at}")).collect();
+            self.define(&(include_str!("install.sql").trim_end().replace("{values}", &values.join(", ")) + ";\n"));
+        }
+        for (view, content) in triggers::VIEWS {
+            if !self.survey.has(view) {
+                self.define(&format!(
+                    "CREATE VIEW {view} AS SELECT '' AS name, '' AS {content}, '' AS site WHERE 0;\n"
+                ));
+            }
+        }
+        let calls = triggers::for_calls(self.config);
+        if self.survey.statements(triggers::CALLS) != calls {
+            self.remake(triggers::CALLS, &calls);
+        }
+        if self.survey.last_id.is_none() {
+            self.store(triggers::CALLS, None);
+        }
+    }
+
+    fn retire(&mut self, tracked: &Tracked, step: Step) {
+        let table = tracked.definition.id;
+        self.remake(table, &[]);
+        self.store(table, None);
+        self.sql += &stage::announcement(self.config, &tracked.definition.name, &Announcement::Retire { table, step });
+    }
+
+    fn announce(&mut self, mut tracked: Tracked, fills: Vec<(i32, String)>, reload: Option<&str>) {
+        tracked.revision += 1;
+        self.store(tracked.definition.id, Some(&tracked));
+        let (name, mut definition) = (tracked.definition.name.clone(), Box::new(tracked.definition));
+        for column in &mut definition.columns {
+            column.fill = fills.iter().find(|(id, _)| *id == column.id).map(|(_, text)| text.clone());
+        }
+        let define = Announcement::Define { definition, revision: tracked.revision, reload: reload.map(Into::into) };
+        self.sql += &stage::announcement(self.config, &name, &define);
+    }
+
+    fn capture(&mut self, id: TableId, shape: &Shape, loads: bool) -> Result<()> {
+        let mut tracked = Tracked::new(id).observe(shape, &[], self.config)?;
+        let objects = triggers::for_table(self.config, shape, &tracked.definition);
+        tracked.made = fingerprint(&objects);
+        self.remake(id, &objects);
+        self.announce(tracked, Vec::new(), loads.then_some("it is new"));
+        Ok(())
+    }
+
+    fn follow(&mut self, old: &Tracked, shape: &Shape, seen: &Sighting, altered: bool, unknown: bool) -> Result<()> {
+        let (id, mut new) = (old.definition.id, old.observe(shape, &seen.columns, self.config)?);
+        let objects = triggers::for_table(self.config, shape, &new.definition);
+        new.made = fingerprint(&objects);
+        if seen.doubt.is_some() || self.survey.statements(id) != objects {
+            self.remake(id, &objects);
+        } else if new == *old && !unknown {
+            return Ok(());
+        }
+        let replaced = !altered && new.has_uniques_beyond(old);
+        let mut reload = (seen.doubt.or(new.reason_to_reload(old)))
+            .or(replaced.then_some("REPLACE may have deleted rows by a new unique index"))
+            .or(unknown.then_some("the log lacks its definition"));
+        let mut fills = Vec::new();
+        for column in new.definition.columns.iter().filter(|column| column.id > old.last_column) {
+            let uniform = altered && shape.field(&column.name).is_some_and(|field| !field.generated);
+            let value = self.locked.map(|it| shared_value(it, &shape.name, column, uniform)).transpose()?;
+            match value.flatten() {
+                Some(fill) => fills.extend(fill.map(|text| (column.id, text))),
+                None => reload = reload.or(Some("its rows have values in a new column")),
+            }
+        }
+        self.announce(new, fills, reload);
+        Ok(())
+    }
+}
+
+/// What every row holds in a column, if that is NULL or a fill can say it. If they are `uniform`, one row tells.
+fn shared_value(
+    connection: &Connection,
+    table: &str,
+    column: &Column,
+    uniform: bool,
+) -> Result<Option<Option<String>>> {
+    let limit = if uniform { 1 } else { MOST_ROWS_TO_SCAN };
+    let query = format!("SELECT {} FROM {} LIMIT {limit}", identifier(&column.name), identifier(table));
+    let mut statement = connection.prepare(&query)?;
+    let (mut rows, mut first, mut count) = (statement.query([])?, Vec::new(), 0);
+    while let Some(row) = rows.next()? {
+        let (value, mut encoded) = (as_value(row.get_ref(0)?), Vec::new());
+        value.put(&mut encoded);
+        count += 1;
+        if count > 1 && encoded != first || count == MOST_ROWS_TO_SCAN {
+            return Ok(None);
+        }
+        first = encoded;
+    }
+    Ok(match (cells(&first).next().map_or(Value::Null, |(value, _)| value), column.data_type.kind) {
+        (Value::Null, _) => Some(None),
+        (Value::Text(text), Kind::Text) => {
+            str::from_utf8(text).ok().filter(|it| !it.contains('\0')).map(|it| Some(it.into()))
+        }
+        (value @ Value::Integer(_), kind @ Kind::Int64) | (value @ Value::Float(_), kind @ Kind::Float64) => {
+            Some(value.to_text(kind))
+        }
+        _ => None,
+    })
+}
