@@ -23,6 +23,7 @@ fn rows_that_ddl_changed_are_loaded_again(server: &MySql) {
     let pipeline = pipeline(
         server,
         "CREATE TABLE parts (id int PRIMARY KEY) PARTITION BY RANGE (id) (PARTITION a VALUES LESS THAN (5), PARTITION b VALUES LESS THAN (9));
+         CREATE TABLE listed (id int PRIMARY KEY) PARTITION BY LIST (id) (PARTITION a VALUES IN (1, 2)); INSERT INTO listed VALUES (1), (2);
          CREATE TABLE cut (id int PRIMARY KEY, d decimal(9, 2)); CREATE TABLE nulls (id int PRIMARY KEY, n int);
          CREATE TABLE one (id int PRIMARY KEY); CREATE TABLE two (id int PRIMARY KEY); CREATE TABLE again (id int PRIMARY KEY);
          INSERT INTO parts VALUES (1), (6); INSERT INTO cut VALUES (1, 1.25); INSERT INTO nulls VALUES (1, NULL);
@@ -30,10 +31,11 @@ fn rows_that_ddl_changed_are_loaded_again(server: &MySql) {
     );
     pipeline.replicate(
         "SET sql_mode = ''; ALTER TABLE parts TRUNCATE PARTITION a; ALTER TABLE nulls MODIFY n int NOT NULL;
+         ALTER TABLE listed REORGANIZE PARTITION a INTO (PARTITION a VALUES IN (1));
          ALTER TABLE cut MODIFY d decimal(9, 0); ALTER TABLE cut MODIFY d decimal(9, 2), ADD stamp datetime(6) DEFAULT now(6);
          RENAME TABLE one TO passing, two TO one, passing TO two; DROP TABLE again; CREATE TABLE again (k char(1) PRIMARY KEY) SELECT 'k' AS k",
     );
-    pipeline.assert_equal(&["parts", "cut", "nulls", "one", "two", "again"]);
+    pipeline.assert_equal(&["parts", "listed", "cut", "nulls", "one", "two", "again"]);
     assert_eq!(pipeline.target.rows("SELECT k FROM again__ct"), ["k"]);
 }
 test_each_flavor!(rows_that_ddl_changed_are_loaded_again);

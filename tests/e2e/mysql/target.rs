@@ -62,7 +62,7 @@ fn two_copies_of_a_sink_make_each_schema_change_once() {
     pipeline.source.run(&(1..=6).map(migration).collect::<String>());
     pipeline.txtrail("produce --until-caught-up").succeeds();
     for copy in [(); 2].map(|()| pipeline.spawn("sink --until-caught-up")) {
-        copy.wait();
+        _ = copy.wait();
     }
     pipeline.catch_up();
     pipeline.assert_equal(&["t"]);

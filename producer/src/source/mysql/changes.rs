@@ -13,10 +13,7 @@ use super::cascades::Link;
 use super::catalog::{Attribute, Entry, Shape};
 use super::sql::Statement;
 use super::tracked::same_name;
-use crate::output::{Load, Output};
-
-/// A server hands out new table ids without end.
-const MAX_MAPS: usize = 10_000;
+use crate::output::{Load, Output, key_of};
 
 /// A table map, and what was made of it while the tables had some version.
 pub struct Map {
@@ -36,10 +33,6 @@ impl MySql {
     pub(super) async fn publish_content(&mut self, body: Body, output: &mut Output) -> Result<()> {
         match body {
             Body::TableMap { id, body } if self.maps.get(&id).is_none_or(|map| map.body != body) => {
-                // Only those of the present statement are needed, and they have the newest ids or were just seen.
-                if self.maps.len() > MAX_MAPS {
-                    self.maps.retain(|&old, map| old + 100 > id || map.layout.take().is_some());
-                }
                 self.maps.insert(id, Map { body: Bytes::copy_from_slice(&body), layout: None });
             }
             Body::Rows(rows) => {
@@ -75,6 +68,9 @@ impl MySql {
                 }
                 if kind != ChangeKind::Insert && !rows_are_named(*id, &self.rows[0], output) {
                     output.reload(*id, Audience::default());
+                }
+                if kind == ChangeKind::Update && output.loads().contains_key(id) {
+                    reread_if_moved(*id, &self.rows, output);
                 }
                 let in_load = output.loads().get(id).is_some_and(&holds);
                 output.change(*id, kind, in_load, *width, [&self.rows[0], &self.rows[1]])?;
@@ -246,6 +242,16 @@ fn rows_are_named(table: TableId, old: &[u8], output: &Output) -> bool {
             .definitions()
             .get(&table)
             .is_none_or(|it| it.identity().iter().all(|&at| unsent().nth(at) == Some(false)))
+}
+
+/// A row that takes a new key with values left out may be in no chunk.
+fn reread_if_moved(table: TableId, rows: &[Vec<u8>; 2], output: &mut Output) {
+    let [old, new] = rows.clone().map(Row::from_encoded);
+    let Some(definition) = output.definitions().get(&table).filter(|_| new.is_partial()) else { return };
+    let key = key_of(definition, &new);
+    if key != key_of(definition, &old) {
+        output.reread(table, key);
+    }
 }
 
 fn name_row(error: Error, table: TableId, rows: &[Vec<u8>; 2], output: &Output) -> Error {

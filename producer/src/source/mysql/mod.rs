@@ -34,6 +34,8 @@ pub struct MySql {
     /// Of the server.
     identity: String,
     folds_names: bool,
+    /// It keeps the case of tables' names, and finds them in any.
+    ignores_case: bool,
 
     bookmark: Bookmark,
     /// After the last event that was taken, which may be in the middle of a transaction or before the bookmark.

@@ -44,6 +44,10 @@ impl Server {
         self.get("lower_case_table_names") == "1"
     }
 
+    pub fn ignores_case(&self) -> bool {
+        self.get("lower_case_table_names") == "2"
+    }
+
     /// Names every wrong setting at once.
     pub fn check(&self) -> Result<()> {
         let replica = (self.get("read_only") == "ON").then_some(("log_slave_updates", "ON", false));
@@ -83,10 +87,9 @@ pub async fn end_of_log(session: &mut Session) -> Result<(String, Position)> {
     if let [Some(file), Some(offset), ignored @ ..] = &rows.map_err(needs_grant)?.pop().unwrap_or_default()[..]
         && let Some((stem, position)) = offset.parse().ok().and_then(|offset| Position::in_file(file, offset))
     {
-        let list = |at: usize| ignored.get(at).cloned().flatten().unwrap_or_default();
-        let has = |at| list(at).split(',').any(|name| name == session.backend.address.database);
-        if has(1) || !list(0).is_empty() && !has(0) {
-            return Err(Error::stop("the source leaves the url's database out of its binlog")
+        // They also drop a TRUNCATE or ALTER, by the database that its session happens to use.
+        if ignored.iter().take(2).flatten().any(|filter| !filter.is_empty()) {
+            return Err(Error::stop("the source filters its binlog by database")
                 .help("restart the server without binlog_do_db and binlog_ignore_db"));
         }
         return Ok((stem.into(), position));

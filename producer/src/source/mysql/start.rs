@@ -74,6 +74,7 @@ impl MySql {
             charsets: Charsets::read(&mut session).await?,
             identity: server.identity(),
             folds_names: server.folds_names(),
+            ignores_case: server.ignores_case(),
             awaits_proof: bookmark.last.is_some(),
             by_gtid_until: bookmark.server.is_empty().then_some(end),
             prepared: Prepared::new(state)?,
@@ -149,6 +150,13 @@ async fn locate(session: &mut Session, server: &Server, mut bookmark: Bookmark) 
         let start = last.map_or(bookmark.position, |(start, _)| start);
         bookmark.last = last;
         return Ok((From::File { name: start.file_name(&bookmark.stem), offset: start.offset }, bookmark));
+    }
+    // A purge takes only older files.
+    let is_later = |name: &String| {
+        Position::in_file(name, 0).is_none_or(|(stem, it)| stem != bookmark.stem || it > bookmark.position)
+    };
+    if same_server && !files.keys().any(is_later) {
+        return Err(restored());
     }
     let Some(gtids) = bookmark.gtids.filter(|_| server.has_gtids()) else {
         let file = bookmark.position.file_name(&bookmark.stem);

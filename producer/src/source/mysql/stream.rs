@@ -7,12 +7,15 @@ use super::binlog::{Body, Event};
 use super::held::Held;
 use super::position::Position;
 use super::sql::{self, Statement};
+use super::tracked::same_name;
 use super::{MySql, start};
 use crate::output::Output;
 use crate::writer::Transaction;
 
 /// The longest transaction id that the history tables hold.
 const MAX_ID_BYTES: usize = 64;
+/// A server hands out new table ids without end.
+const MAX_MAPS: usize = 10_000;
 
 /// The events of one transaction, or of one statement that is none.
 pub struct Group {
@@ -117,6 +120,9 @@ impl MySql {
             self.advance(output);
         }
         output.commit();
+        if self.maps.len() > MAX_MAPS {
+            self.maps.clear();
+        }
     }
 
     pub(super) async fn read_statement(&mut self, body: &Body) -> Result<Option<Statement>> {
@@ -130,7 +136,12 @@ impl MySql {
             self.charsets.learn(&mut self.session, &charset).await?;
             text = self.charsets.decode(&charset, sql).map_or(text, Into::into);
         }
-        Ok(Some(sql::parse(&text, schema, *sql_mode, self.folds_names)))
+        let mut statement = sql::parse(&text, schema, *sql_mode, self.folds_names);
+        for table in statement.tables().into_iter().filter(|_| self.ignores_case) {
+            let known = self.tables.tracked.keys().find(|it| same_name(&it.to_string(), &table.to_string()));
+            known.into_iter().for_each(|known| table.clone_from(known));
+        }
+        Ok(Some(statement))
     }
 
     /// True if the event ends its group.
@@ -203,6 +214,8 @@ impl MySql {
                     tracing::warn!(
                         "every table will be loaded again: an XA transaction from before the first start has committed"
                     );
+                    self.tables.unloaded.clear();
+                    self.tables.note_unloaded(output);
                     self.tables.tracked.values().for_each(|tracked| output.reload(tracked.id, Audience::default()));
                     None
                 })

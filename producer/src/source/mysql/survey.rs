@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use txtrail_runtime::Result;
-use txtrail_runtime::mysql::{BUSY_CODES, Session};
+use txtrail_runtime::mysql::{BUSY_CODES, MISSING_CODES, Session, qualified};
 use txtrail_schemas::{Step, TableName};
 
 use super::catalog::Entry;
@@ -94,7 +94,31 @@ impl Tables {
     }
 }
 
+/// Waits for DDL that is at work on the table. The catalog's views would show it as before, or leave it out.
+async fn await_ddl(session: &mut Session, table: &TableName) -> Result<()> {
+    match session.rows(format!("SHOW CREATE TABLE {}", qualified(table))).await {
+        // A user may be denied the knowledge that a table is gone.
+        Err(error) if !error.has_code(&MISSING_CODES) && !error.has_code(&["1142"]) => Err(error),
+        _ => Ok(()),
+    }
+}
+
 impl MySql {
+    async fn read_catalog(&mut self) -> Result<BTreeMap<TableName, Entry>> {
+        let (tables, session) = (&mut self.tables, &mut self.session);
+        for table in &tables.touched {
+            await_ddl(session, table).await?;
+        }
+        tables.touched.clear();
+        let mut catalog = tables.read_captured(session).await?;
+        for table in tables.tracked.keys().filter(|table| !catalog.contains_key(table)).collect::<Vec<_>>() {
+            await_ddl(session, table).await?;
+            let entry = tables.scope.read_one(session, table).await?.filter(|entry| entry.is_data);
+            catalog.extend(entry.map(|entry| (table.clone(), entry)));
+        }
+        Ok(catalog)
+    }
+
     pub(super) async fn survey_when_due(&mut self, output: &mut Output) -> Result<bool> {
         for entry in std::mem::take(&mut self.survey.early) {
             output.begin_own();
@@ -108,8 +132,7 @@ impl MySql {
         }
         let started = Instant::now();
         if self.survey.settled.is_none() && self.survey.pending.is_none() && self.survey.not_before <= started {
-            self.tables.touched.clear();
-            match self.tables.read_captured(&mut self.session).await {
+            match self.read_catalog().await {
                 Err(error) if error.has_code(&BUSY_CODES) => {}
                 catalog => self.survey.pending = Some((self.mark().await?, catalog?)),
             }

@@ -79,7 +79,8 @@ fn clause(mut it: Cursor, edits: &mut Vec<Edit>) -> Option<()> {
         it.name()
     };
     if it.rest.is_empty() || it.take_any(&HARMLESS) {
-        return (!it.has("BLACKHOLE")).then_some(());
+        // A partition that is given fewer values loses the rows that had the others.
+        return (!it.has("BLACKHOLE") && !it.has("INTO (") || it.has("LESS THAN")).then_some(());
     } else if it.take_any(&["DROP PARTITION", "ADD SYSTEM VERSIONING", "DROP SYSTEM VERSIONING"]) {
         return None;
     } else if it.take("ADD") {

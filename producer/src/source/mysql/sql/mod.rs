@@ -45,6 +45,19 @@ pub enum Ddl {
     Alter(TableName, Vec<Edit>),
 }
 
+impl Statement {
+    /// The tables that it acts on, as they were called before.
+    pub fn tables(&mut self) -> Vec<&mut TableName> {
+        match self {
+            Self::Truncate(table) | Self::Ddl(Ddl::Create { table, .. } | Ddl::Alter(table, _)) => vec![table],
+            Self::Ddl(Ddl::Drop(tables)) => tables.iter_mut().collect(),
+            Self::Ddl(Ddl::Rename(pairs)) => pairs.iter_mut().map(|(from, _)| from).collect(),
+            Self::Unlogged { target, .. } => target.iter_mut().collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
 /// `schema` is the session's. With `folds`, the server keeps tables' names in lower case.
 pub fn parse(sql: &str, schema: &str, sql_mode: u64, folds: bool) -> Statement {
     let tokens = tokens(sql, sql_mode);
@@ -143,7 +156,8 @@ fn structure(mut it: Cursor) -> Option<Statement> {
     } else if it.take_any(&["CREATE UNIQUE INDEX", "CREATE OR REPLACE UNIQUE INDEX", "DROP INDEX"]) {
         alters(it.after("ON")?.table())?
     } else if it.take("REPAIR") {
-        Ddl::Alter(it.after("TABLE")?.table()?, vec![Edit::Rewrite])
+        let mut tables = it.after("TABLE")?.items().into_iter().filter_map(|mut item| item.table());
+        Ddl::Alter(tables.next()?, tables.map(Edit::Exchange).chain([Edit::Rewrite]).collect())
     } else {
         return (it.rest.is_empty() || it.take_any(&HARMLESS)).then_some(Statement::Harmless);
     };
