@@ -116,7 +116,10 @@ impl Config {
         let shortest = |lane: Lane, applies: &dyn Fn(&Rule) -> bool| {
             Some((lane, self.rules().iter().filter(|rule| applies(rule)).map(|rule| rule.interval).min()?))
         };
-        let sites = self.sites().into_iter();
+        // A call may name a sink though no rule does.
+        let sites: std::collections::BTreeSet<_> =
+            self.sites().into_iter().chain(self.sinks.iter().map(|it| it.name.to_string())).collect();
+        let sites = sites.into_iter();
         let values =
             sites.filter_map(|site| shortest(Lane { transfer: "values", site: site.clone() }, &|it| it.reaches(&site)));
         let lakes = self.rules().iter().filter(|rule| rule.transfer == Transfer::DataLake).filter_map(|rule| {

@@ -68,11 +68,20 @@ pub struct Cascade {
     pub update: Rc<Statement>,
 }
 
+fn names(fields: &[Field]) -> Vec<String> {
+    fields.iter().map(|field| field.column.name.clone()).collect()
+}
+
 impl Cascade {
     fn new(table: &TableName, places: Vec<usize>, fields: &[Field], folded: bool, order: Order) -> Self {
         let by: Vec<_> = places.iter().map(|&place| fields[place].clone()).collect();
         let statement = |action, set, in_order| {
-            Rc::new(Statement { in_order, folded, ..Statement::new(table, action, by.clone(), set) })
+            Rc::new(Statement {
+                in_order,
+                folded,
+                source_columns: names(fields),
+                ..Statement::new(table, action, by.clone(), set)
+            })
         };
         let delete = statement(Action::Delete(Expect::Any), Vec::new(), matches!(order, Order::Own | Order::Shared));
         // One may move the rows on that the one before it has moved.
@@ -260,6 +269,7 @@ impl Layout {
                 key: like.key.clone(),
                 exact: like.exact,
                 in_order: like.in_order || like.exact,
+                source_columns: names(&self.fields),
                 ..statement
             };
             Update { statement: Rc::new(statement), places: places[..].into() }

@@ -98,8 +98,12 @@ impl Session {
     }
 
     async fn read(&mut self, outage: &mut Outage) -> Result<Ending> {
-        let mut heard = Instant::now();
+        let (mut heard, mut shown_alive) = (Instant::now(), Instant::now());
         loop {
+            if self.applier.in_transaction && shown_alive.elapsed() > PATIENCE / 2 {
+                self.applier.target.keep_alive().await?;
+                shown_alive = Instant::now();
+            }
             if let Some(ending) = self.ending.take() {
                 return Ok(ending);
             }

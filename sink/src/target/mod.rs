@@ -54,6 +54,11 @@ pub trait Target {
         Ok(())
     }
 
+    /// Shows a server that ends silent transactions that this sink is not frozen.
+    async fn keep_alive(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Finishes the schema steps of the last commit, where they cannot be part of it. Called after the checkpoint is read.
     async fn settle(&mut self) -> Result<()> {
         Ok(())

@@ -46,11 +46,23 @@ pub struct Statement {
     pub in_order: bool,
     /// Text in `by` matches as in the source: without regard to case or trailing spaces.
     pub folded: bool,
+    /// Of an update: the source's columns. Those that it does not set must keep their values.
+    pub source_columns: Vec<String>,
 }
 
 impl Statement {
     pub fn new(table: &TableName, action: Action, by: Vec<Field>, set: Vec<Field>) -> Self {
-        Self { table: table.clone(), action, by, set, key: Vec::new(), exact: false, in_order: false, folded: false }
+        Self {
+            table: table.clone(),
+            action,
+            by,
+            set,
+            key: Vec::new(),
+            exact: false,
+            in_order: false,
+            folded: false,
+            source_columns: Vec::new(),
+        }
     }
 
     pub fn fields(&self) -> impl Iterator<Item = &Field> + Clone {

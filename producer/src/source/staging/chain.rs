@@ -23,6 +23,8 @@ struct Move {
     key: u64,
     from: u64,
     to: u64,
+    /// No state but `ABSENT` comes twice.
+    unique: bool,
 }
 
 #[derive(Default)]
@@ -40,10 +42,12 @@ fn hash(value: impl Hash) -> u64 {
 
 impl Chains {
     /// The places of a window's operations in their true order, and the tables for which there is none.
+    /// With `goes_on`, more of the transaction follows.
     pub fn order(
         &mut self,
         window: &[Option<&Encoded>],
         definitions: &BTreeMap<TableId, Definition>,
+        goes_on: bool,
     ) -> (Vec<usize>, Vec<TableId>) {
         let (mut order, mut moves): (Vec<_>, _) = ((0..window.len()).collect(), Vec::new());
         for (place, change) in window.iter().enumerate() {
@@ -60,6 +64,9 @@ impl Chains {
             (states, breaks) = self.walk(&moves);
         }
         let mut broken: Vec<_> = breaks.iter().filter_map(|it| Some(window[it.place]?.table)).collect();
+        if goes_on {
+            broken.extend(self.may_be_early(window, &moves));
+        }
         for (key, (state, place)) in states {
             let nested = window[place].filter(|change| change.nested).map(|change| change.table);
             let known = self.states.entry(key).or_default();
@@ -73,6 +80,19 @@ impl Chains {
         }
         broken.retain(|table| self.reported.insert(*table));
         (order, broken)
+    }
+
+    /// Tables in which a trigger changed a row that the statement around it may stage only in a later window.
+    fn may_be_early(&self, window: &[Option<&Encoded>], moves: &[Move]) -> Vec<TableId> {
+        let outer: BTreeSet<_> = window.iter().flatten().filter(|it| !it.nested).map(|it| it.table).collect();
+        let mut seen = foldhash::HashSet::default();
+        let first =
+            moves.iter().filter(|it| seen.insert(it.key) && it.from != ABSENT && !self.states.contains_key(&it.key));
+        first
+            .filter_map(|it| window[it.place])
+            .filter(|it| it.nested && outer.contains(&it.table))
+            .map(|it| it.table)
+            .collect()
     }
 
     fn add_moves(&mut self, place: usize, change: &Encoded, definition: &Definition, moves: &mut Vec<Move>) {
@@ -94,11 +114,18 @@ impl Chains {
             Lineage::Versions(versions) => Some((hash((table, versions[at])), hash(versions[at]))),
             Lineage::Given | Lineage::Values => None,
         };
+        let unique = matches!(change.lineage, Lineage::Versions(_));
         match (side(0), side(1)) {
-            (Some((key, from)), Some((same, to))) if key == same => moves.push(Move { place, key, from, to }),
+            (Some((key, from)), Some((same, to))) if key == same => moves.push(Move { place, key, from, to, unique }),
             (old, new) => {
-                moves.extend(old.map(|(key, from)| Move { place, key, from, to: if keyed { ABSENT } else { ENDED } }));
-                moves.extend(new.map(|(key, to)| Move { place, key, from: ABSENT, to }));
+                moves.extend(old.map(|(key, from)| Move {
+                    place,
+                    key,
+                    from,
+                    to: if keyed { ABSENT } else { ENDED },
+                    unique,
+                }));
+                moves.extend(new.map(|(key, to)| Move { place, key, from: ABSENT, to, unique }));
             }
         }
     }
@@ -106,7 +133,10 @@ impl Chains {
     /// Each key's last state and the place that gave it; and the moves that do not start where their key is.
     fn walk(&self, moves: &[Move]) -> (HashMap<u64, (u64, usize)>, Vec<Move>) {
         let (mut states, mut breaks) = (HashMap::default(), Vec::new());
+        let mut starts = HashMap::default();
         for step in moves {
+            let start = *starts.entry(step.key).or_insert(step.from);
+            breaks.extend((step.unique && start == step.to && start != ABSENT).then_some(*step));
             let before = states.insert(step.key, (step.to, step.place)).map(|(state, _)| state);
             if before.or_else(|| Some(self.states.get(&step.key)?.0)).is_some_and(|state| state != step.from) {
                 breaks.push(*step);
@@ -139,8 +169,9 @@ fn path(moves: &[Move], start: Option<u64>) -> Option<Vec<usize>> {
         *surplus.entry(step.from).or_default() += 1;
         *surplus.entry(step.to).or_default() -= 1;
     }
-    // Where they form a ring, nothing tells which came first.
-    let start = start.or_else(|| moves.iter().map(|step| step.from).find(|state| surplus[state] > 0))?;
+    // Where they form a ring, only versions tell which came first.
+    let ring = moves.iter().all(|step| step.unique).then_some(ABSENT);
+    let start = start.or_else(|| moves.iter().map(|step| step.from).find(|state| surplus[state] > 0)).or(ring)?;
     let (mut trail, mut places) = (Vec::<Move>::new(), Vec::new());
     loop {
         match exits.get_mut(&trail.last().map_or(start, |step| step.to)).and_then(VecDeque::pop_front) {
@@ -197,6 +228,13 @@ mod tests {
         .into()
     }
 
+    #[test]
+    fn a_row_is_inserted_before_a_trigger_deletes_it() {
+        let staged =
+            [[7, 0], [0, 7]].map(|versions| Encoded { lineage: Lineage::Versions(versions), ..change(1, versions) });
+        assert_eq!(Chains::default().order(&staged.each_ref().map(Some), &definitions(), false), (vec![1, 0], vec![]));
+    }
+
     proptest! {
         #![proptest_config(crate::seeded(500))]
 
@@ -207,7 +245,7 @@ mod tests {
         ) {
             let staged: Vec<(i64, u64)> = staged.into_iter().filter(|&it| !loses_one || it != (1, 2)).collect();
             let changes: Vec<_> = staged.iter().map(|&(key, step)| change(key, [step, step + 1])).collect();
-            let (order, broken) = Chains::default().order(&changes.iter().map(Some).collect::<Vec<_>>(), &definitions());
+            let (order, broken) = Chains::default().order(&changes.iter().map(Some).collect::<Vec<_>>(), &definitions(), false);
             assert_eq!(broken, if loses_one { vec![1] } else { vec![] });
             for key in [0, 2] {
                 assert!(order.iter().map(|&place| staged[place]).filter(|it| it.0 == key).map(|it| it.1).eq(0..4));

@@ -57,7 +57,7 @@ impl Staged {
         self.sites.first().is_some_and(|site| !earlier.sites.is_empty() && !earlier.sites.contains(site))
             && (self.last, self.object, &self.name, &self.context)
                 == (earlier.last, earlier.object, &earlier.name, &earlier.context)
-            && (&self.values, &self.data) == (&earlier.values, &earlier.data)
+            && (&self.names, &self.values, &self.data) == (&earlier.names, &earlier.values, &earlier.data)
     }
 }
 

@@ -9,6 +9,7 @@ mod claims;
 mod lake;
 mod lines;
 mod reader;
+mod sites;
 mod transaction;
 
 use std::cell::Cell;
@@ -113,6 +114,7 @@ pub struct Staging {
     capture: Box<dyn Capture>,
     bookmark: Bookmark,
     markers: Markers,
+    sites: sites::Sites,
     deliveries: QueueReceiver<Delivery>,
     inbox: VecDeque<Staged>,
     /// Comes after the inbox.
@@ -126,6 +128,7 @@ pub struct Staging {
 impl Staging {
     /// The staging tables exist by now.
     pub async fn open(config: Arc<Config>, capture: Box<dyn Capture>, start: Start<'_>) -> Result<Self> {
+        static EMPTY: txtrail_runtime::link::State = txtrail_runtime::link::State::new();
         let (bookmark, ledger) = claims::locate(&mut *super::open_claims(&config).await?, start).await?;
         tracing::info!("reading the staging tables from claim {}", bookmark.claim.number);
         let (deliveries, markers) = (queue(), watch::channel(0));
@@ -137,6 +140,7 @@ impl Staging {
             capture,
             bookmark,
             markers: Markers { last: markers.0, passed: Cell::new(0) },
+            sites: sites::Sites::new(if let Start::After(_, state) = start { state } else { &EMPTY })?,
             deliveries: deliveries.1,
             inbox: VecDeque::new(),
             next: None,
@@ -214,7 +218,11 @@ impl Source for Staging {
     }
 
     async fn survey(&mut self, output: &mut Output) -> Result<bool> {
-        self.capture.survey(&self.markers, output).await
+        let settled = self.capture.survey(&self.markers, output).await?;
+        if settled {
+            self.sites.follow(&self.config, output);
+        }
+        Ok(settled)
     }
 
     async fn read_chunk(&mut self, table: TableId, range: Range<'_>, output: &mut Output) -> Result<Option<Chunk>> {

@@ -92,7 +92,7 @@ impl Staging {
             .iter()
             .map(|it| if let Content::Change(change) = &it.content { Some(change) } else { None })
             .collect();
-        let (order, broken) = open.chains.order(&changes, output.definitions());
+        let (order, broken) = open.chains.order(&changes, output.definitions(), open.bytes >= WINDOW_BYTES);
         for table in broken {
             if let Some(name) = output.definitions().get(&table).map(|definition| definition.table_name()) {
                 tracing::warn!(

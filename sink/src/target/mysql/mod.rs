@@ -193,6 +193,10 @@ impl Target for MySql {
         false
     }
 
+    async fn keep_alive(&mut self) -> Result<()> {
+        self.run("DO 0").await
+    }
+
     async fn settle(&mut self) -> Result<()> {
         if self.journal.has_steps(&mut self.session).await? { self.roll_forward().await } else { Ok(()) }
     }

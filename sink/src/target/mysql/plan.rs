@@ -242,6 +242,14 @@ impl Plan {
             out.extend([if place == 0 { " SET " } else { "," }, &slot.quoted, "="]);
             self.put_stored(out, slot, value)?;
         }
+        // ON UPDATE would give them the target's clock.
+        for column in
+            self.table.columns.iter().filter(|it| it.stamped && self.set.iter().all(|slot| slot.column.name != it.name))
+        {
+            if self.statement.source_columns.iter().any(|name| column.is_called(name)) {
+                out.push_str(&format!(",{0}={0}", column.quoted()));
+            }
+        }
         out.extend([" WHERE ", &tests, if self.statement.exact { " LIMIT 1" } else { "" }]);
         Ok(())
     }

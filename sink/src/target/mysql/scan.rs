@@ -22,29 +22,26 @@ impl MySql {
         self.touch(&table);
         let columns: Vec<_> = query.wanted.iter().map(|it| table.column(&it.column.name)).collect::<Result<_>>()?;
         let (sql, pads) = (select(query, &table, &columns)?, !self.types.same_engine);
-        let connection = &mut self.session.connection;
-        let read = async {
-            let (mut rows, mut encoded) = (connection.query_iter(sql).await?, Vec::new());
-            while let Some(row) = rows.next().await? {
-                encoded.clear();
-                for ((field, column), value) in query.wanted.iter().zip(&columns).zip(row.unwrap()) {
-                    let mysql_async::Value::Bytes(bytes) = value else {
-                        Value::Null.put(&mut encoded);
-                        continue;
-                    };
-                    if !put_value(&bytes, &column.column_type, &field.values, pads, &mut encoded) {
-                        let why = format!(
-                            "column {} of {} has a value that is no {}",
-                            column.name, query.table, field.values.native
-                        );
-                        return Err(Error::new(ErrorKind::Refused, why));
-                    }
+        let (backend, mut encoded) = (&self.session.backend, Vec::new());
+        let mut rows = backend.watch(self.session.connection.query_iter(sql)).await?;
+        while let Some(row) = backend.watch(rows.next()).await? {
+            encoded.clear();
+            for ((field, column), value) in query.wanted.iter().zip(&columns).zip(row.unwrap()) {
+                let mysql_async::Value::Bytes(bytes) = value else {
+                    Value::Null.put(&mut encoded);
+                    continue;
+                };
+                if !put_value(&bytes, &column.column_type, &field.values, pads, &mut encoded) {
+                    let why = format!(
+                        "column {} of {} has a value that is no {}",
+                        column.name, query.table, field.values.native
+                    );
+                    return Err(Error::new(ErrorKind::Refused, why));
                 }
-                each(&encoded)?;
             }
-            Ok(())
-        };
-        self.session.backend.watch(read).await
+            each(&encoded)?;
+        }
+        Ok(())
     }
 }
 
