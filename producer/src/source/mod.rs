@@ -36,7 +36,7 @@ pub async fn open(config: Arc<Config>, start: Start<'_>) -> Result<Box<dyn Sourc
         }
         (Url::MySql(address), false) => return Ok(Box::new(mysql::MySql::open(shared, address, start).await?)),
 
-        (Url::Postgres(_), true) => Err(unbuilt())?,
+        (Url::Postgres(address), true) => Box::new(postgres::triggers::Triggers::open(shared, &address, start).await?),
 
         (Url::MySql(_), true) => Err(unbuilt())?,
 
@@ -47,7 +47,7 @@ pub async fn open(config: Arc<Config>, start: Start<'_>) -> Result<Box<dyn Sourc
 
 async fn open_claims(config: &Arc<Config>) -> Result<Box<dyn staging::Claims>> {
     match config.source.url()? {
-        Url::Postgres(_) => Err(unbuilt()),
+        Url::Postgres(address) => Ok(Box::new(postgres::triggers::Claimer::open(config, &address).await?)),
 
         Url::MySql(_) => Err(unbuilt()),
 
@@ -62,7 +62,7 @@ pub async fn alter(config: Arc<Config>, sql: &str) -> Result<()> {
             .help("run the statement as you always would: txtrail follows it from the log"));
     }
     match config.source.url()? {
-        Url::Postgres(_) => Err(unbuilt().context(sql)),
+        Url::Postgres(address) => postgres::triggers::alter(&config, &address, sql).await,
 
         Url::MySql(_) => Err(unbuilt()),
 

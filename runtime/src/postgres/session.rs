@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt};
 use serde::de::DeserializeOwned;
+use sqlx::postgres::{PgListener, PgPoolOptions};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 use tokio::time::timeout;
 use txtrail_schemas::Kind;
@@ -146,6 +147,21 @@ impl Backend {
             outcome = step => outcome.map_err(Into::into),
             () = hang => Err(Error::transient(format!("the connection to {} hangs", self.host))),
         }
+    }
+
+    /// Opens another connection to the same server, for a channel's notifications. It does not reconnect by itself.
+    pub async fn listen(&self, channel: &str) -> Result<PgListener> {
+        let options = self.address.driver_options(&self.host)?.options([("idle_session_timeout", "0")]);
+        let pool =
+            PgPoolOptions::new().max_connections(1).idle_timeout(None).max_lifetime(None).connect_lazy_with(options);
+        let listen = async {
+            let mut listener = PgListener::connect_with(&pool).await?;
+            listener.eager_reconnect(false);
+            listener.listen(channel).await.map(|()| listener)
+        };
+        Ok(timeout(CONNECT_TIMEOUT, listen)
+            .await
+            .map_err(|_| Error::transient(format!("no answer from {}", self.host)))??)
     }
 
     async fn look_up(&self, test: &str) -> bool {

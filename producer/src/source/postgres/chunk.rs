@@ -1,13 +1,13 @@
 //! Reads one chunk of a table, under the definition that the stream has reached.
 
-use txtrail_runtime::postgres::{MISSING_CODES, identifier, literal, qualified};
+use txtrail_runtime::postgres::{MISSING_CODES, Session, identifier, literal, qualified};
 use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{Definition, Row, TableId};
 
 use super::facts::Facts;
 use super::pgoutput::Oid;
 use super::position::Snapshot;
-use super::tables::Verdict;
+use super::tables::{Tables, Verdict};
 use super::tracked::{Tracked, Witness};
 use super::types::Types;
 use super::{Postgres, is_lock_timeout};
@@ -35,6 +35,90 @@ fn select(tracked: &Tracked, definition: &Definition, range: &Range) -> String {
     format!("SELECT {columns} FROM {} {rest}", only(tracked))
 }
 
+pub enum Attempt {
+    Read(Chunk),
+    NotYet,
+    /// The catalog is ahead of the stream.
+    Outdated,
+}
+
+impl Attempt {
+    pub fn chunk(self) -> Option<Chunk> {
+        if let Self::Read(chunk) = self { Some(chunk) } else { None }
+    }
+}
+
+/// `is_recent` says whether a snapshot sees all that is published.
+pub async fn read(
+    session: &mut Session,
+    tables: &Tables,
+    tracked: &Tracked,
+    range: &Range<'_>,
+    output: &mut Output,
+    is_recent: impl FnOnce(&str) -> bool,
+) -> Result<Attempt> {
+    let failed = |error: Error| match error.kind() {
+        ErrorKind::Transient => error,
+        _ => error.with_kind(ErrorKind::Stop).context(format!("cannot load {}", tracked.facts.table_name())),
+    };
+    let attempt = match take_snapshot(session, tracked).await {
+        Ok(Some((snapshot, estimated_rows, now))) => {
+            let is_recent = is_recent(&snapshot);
+            if !matches!(tables.compare(&now, Witness::Catalog, output).map_err(failed)?, Verdict::Same) {
+                Attempt::Outdated
+            } else if is_recent {
+                let chunk = copy(session, tracked, range, output).await.map_err(failed)?;
+                Attempt::Read(Chunk {
+                    snapshot: (!tracked.has_chunk_key()).then_some(snapshot),
+                    estimated_rows,
+                    ..chunk
+                })
+            } else {
+                Attempt::NotYet
+            }
+        }
+        Err(error) if !is_lock_timeout(&error) => return Err(failed(error)),
+        _ => Attempt::NotYet,
+    };
+    session.run("ROLLBACK").await?;
+    Ok(attempt)
+}
+
+/// Opens a transaction that holds the table. Returns its snapshot, about how many rows the table has, and its facts.
+async fn take_snapshot(session: &mut Session, tracked: &Tracked) -> Result<Option<(String, u64, Tracked)>> {
+    let stores = tracked.facts.filenodes.keys().map(Oid::to_string).collect::<Vec<_>>().join(",");
+    let begin = format!(
+        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE {} IN ACCESS SHARE MODE;
+         SELECT pg_current_snapshot(), sum(greatest(reltuples, 0))::int8 FROM pg_class WHERE oid = ANY ('{{{stores}}}')",
+        only(tracked)
+    );
+    let row = match session.rows(begin).await {
+        // Renamed or dropped, which the survey will find.
+        Err(error) if error.has_code(&MISSING_CODES) => return Ok(None),
+        rows => rows?.pop().unwrap_or_default(),
+    };
+    let [Some(text), estimate] = &row[..] else { return Ok(None) };
+    let Some(facts) = Facts::read(session, &[tracked.facts.oid]).await?.pop() else { return Ok(None) };
+    let types = Types::read(session, facts.attributes.iter()).await?;
+    let estimate = estimate.as_deref().and_then(|rows| rows.parse().ok()).unwrap_or(0);
+    Ok(Some((text.clone(), estimate, tracked.with(facts, &types))))
+}
+
+async fn copy(session: &mut Session, tracked: &Tracked, range: &Range<'_>, output: &mut Output) -> Result<Chunk> {
+    let definition = output.definitions()[&tracked.facts.oid.into()].clone();
+    let kinds: Vec<_> = definition.columns.iter().map(|column| column.data_type.kind).collect();
+    let (mut chunk, mut last) = (Chunk::default(), Vec::new());
+    output.begin_chunk(definition.id);
+    let publish = async |row: &[u8]| {
+        (chunk.rows, chunk.bytes) = (chunk.rows + 1, chunk.bytes + row.len() as u64);
+        row.clone_into(&mut last);
+        output.load_row(definition.id, kinds.len(), row).await
+    };
+    session.scan(&select(tracked, &definition, range), &kinds, publish).await?;
+    chunk.last_key = (chunk.rows > 0).then(|| key_of(&definition, &Row::from_encoded(last)));
+    Ok(chunk)
+}
+
 impl Postgres {
     pub(super) async fn read_one_chunk(
         &mut self,
@@ -43,24 +127,21 @@ impl Postgres {
         output: &mut Output,
     ) -> Result<Option<Chunk>> {
         let Some(tracked) = self.tables.tracked.get(&(table as Oid)).cloned() else { return Ok(None) };
-        let failed = |error: Error| match error.kind() {
-            ErrorKind::Transient => error,
-            _ => error.with_kind(ErrorKind::Stop).context(format!("cannot load {}", tracked.facts.table_name())),
-        };
         // Tables that are found together are defined before any is loaded, since foreign keys may link them.
         if self.awaits_proof || self.survey.has_findings() || !self.earlier_writers_are_done(&tracked).await? {
             return Ok(None);
         }
-        let chunk = match self.take_snapshot(&tracked, output).await {
-            Ok(Some((snapshot, estimated_rows))) => {
-                let chunk = self.copy(&tracked, &range, output).await.map_err(failed)?;
-                Some(Chunk { snapshot: (!tracked.has_chunk_key()).then_some(snapshot), estimated_rows, ..chunk })
-            }
-            Err(error) if !is_lock_timeout(&error) => return Err(failed(error)),
-            _ => None,
+        let mut snapshot = None;
+        let is_recent = |text: &str| {
+            snapshot = Snapshot::parse(text);
+            self.unseen.iter().all(|&xid| snapshot.as_ref().is_some_and(|it| it.sees(xid)))
         };
-        self.session.run("ROLLBACK").await?;
-        Ok(chunk)
+        let attempt = read(&mut self.session, &self.tables, &tracked, &range, output, is_recent).await?;
+        self.see(snapshot);
+        if matches!(attempt, Attempt::Outdated) {
+            self.survey.watch.hurry();
+        }
+        Ok(attempt.chunk())
     }
 
     /// A transaction that wrote to the table before it was published, or that an earlier session
@@ -80,46 +161,5 @@ impl Postgres {
         let done = writers.is_empty();
         self.writers.insert(tracked.facts.oid, writers);
         Ok(done)
-    }
-
-    /// Opens a transaction that holds the table. None if the catalog is ahead of the stream, or the snapshot behind it.
-    async fn take_snapshot(&mut self, tracked: &Tracked, output: &Output) -> Result<Option<(String, u64)>> {
-        let oid = tracked.facts.oid;
-        let stores = tracked.facts.filenodes.keys().map(Oid::to_string).collect::<Vec<_>>().join(",");
-        let begin = format!(
-            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE {} IN ACCESS SHARE MODE;
-             SELECT pg_current_snapshot(), sum(greatest(reltuples, 0))::int8 FROM pg_class WHERE oid = ANY ('{{{stores}}}')",
-            only(tracked)
-        );
-        let row = match self.session.rows(begin).await {
-            // Renamed or dropped, which the survey will find.
-            Err(error) if error.has_code(&MISSING_CODES) => return Ok(None),
-            rows => rows?.pop().unwrap_or_default(),
-        };
-        let [Some(text), estimate] = &row[..] else { return Ok(None) };
-        self.see(Snapshot::parse(text));
-        let Some(facts) = Facts::read(&mut self.session, &[oid]).await?.pop() else { return Ok(None) };
-        let types = Types::read(&mut self.session, facts.attributes.iter()).await?;
-        if !matches!(self.tables.compare(&tracked.with(facts, &types), Witness::Catalog, output)?, Verdict::Same) {
-            self.survey.hurry();
-            return Ok(None);
-        }
-        let estimate = estimate.as_deref().and_then(|rows| rows.parse().ok()).unwrap_or(0);
-        Ok(self.unseen.is_empty().then(|| (text.clone(), estimate)))
-    }
-
-    async fn copy(&mut self, tracked: &Tracked, range: &Range<'_>, output: &mut Output) -> Result<Chunk> {
-        let definition = output.definitions()[&tracked.facts.oid.into()].clone();
-        let kinds: Vec<_> = definition.columns.iter().map(|column| column.data_type.kind).collect();
-        let (mut chunk, mut last) = (Chunk::default(), Vec::new());
-        output.begin_chunk(definition.id);
-        let publish = async |row: &[u8]| {
-            (chunk.rows, chunk.bytes) = (chunk.rows + 1, chunk.bytes + row.len() as u64);
-            row.clone_into(&mut last);
-            output.load_row(definition.id, kinds.len(), row).await
-        };
-        self.session.scan(&select(tracked, &definition, range), &kinds, publish).await?;
-        chunk.last_key = (chunk.rows > 0).then(|| key_of(&definition, &Row::from_encoded(last)));
-        Ok(chunk)
     }
 }

@@ -129,7 +129,7 @@ impl Layout {
 }
 
 /// The items of an array's text that are not null, whatever its dimensions.
-fn array_items(text: &str) -> Vec<String> {
+pub fn array_items(text: &str) -> Vec<String> {
     let (mut items, mut item, mut quoted, mut was_quoted) = (Vec::new(), String::new(), false, false);
     let mut characters = text.chars().skip_while(|&character| character != '{');
     while let Some(character) = characters.next() {

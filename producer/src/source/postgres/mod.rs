@@ -1,4 +1,4 @@
-//! PostgreSQL 14 and later, through logical replication.
+//! PostgreSQL 14 and later, through logical replication; `triggers` has the other way.
 
 mod chunk;
 mod facts;
@@ -15,7 +15,9 @@ mod stream;
 mod survey;
 mod tables;
 mod tracked;
+pub mod triggers;
 mod types;
+mod watch;
 mod wire;
 
 use std::sync::Arc;

@@ -22,7 +22,7 @@ pub const ORIGIN_KEY: &str = "postgres/origin";
 
 /// The application may queue behind a lock that txtrail waits for, so it never waits long. With row
 /// security off, a policy fails a load rather than hides rows from it.
-const SETTINGS: &str = "SET search_path = pg_catalog, pg_temp; SET lock_timeout = '200ms'; SET row_security = off;
+pub const SETTINGS: &str = "SET search_path = pg_catalog, pg_temp; SET lock_timeout = '200ms'; SET row_security = off;
     SET synchronous_commit = local; SET idle_in_transaction_session_timeout = '5min'";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -107,7 +107,7 @@ impl Postgres {
     }
 }
 
-async fn check_names(session: &mut Session, config: &Config, tables: &Tables) -> Result<()> {
+pub async fn check_names(session: &mut Session, config: &Config, tables: &Tables) -> Result<()> {
     if config.source.table.is_empty() && !config.source.tables.iter().any(|pattern| pattern.is_exact()) {
         return Ok(());
     }

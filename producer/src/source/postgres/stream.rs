@@ -149,7 +149,9 @@ impl Postgres {
                 Some(None) => return Ok(()),
                 Some(Some(layout)) => {
                     match old.iter().map(|old| old.tuple).chain(new).find_map(|it| layout.unknown_label(it)) {
-                        Some((column, label)) => Box::pin(self.learn_label(table, column, label, output)).await?,
+                        Some((column, label)) => {
+                            Box::pin(self.tables.learn_label(&mut self.session, table, column, label, output)).await?
+                        }
                         None => break layout,
                     }
                 }
@@ -223,26 +225,6 @@ impl Postgres {
         let doubt = (!certain && old.is_some_and(|old| !old.facts.has_columns_of(relation, with_generated)))
             .then_some("its columns changed in a way that the log does not explain");
         self.tables.observe(new, Witness::Catalog, doubt, output)
-    }
-
-    /// A label that is new, or that a row still has under a name that it has lost since.
-    async fn learn_label(&mut self, table: Oid, column: i32, label: String, output: &mut Output) -> Result<()> {
-        let old = &self.tables.tracked[&table];
-        let types = Types::read(&mut self.session, old.facts.attributes.iter()).await?;
-        let mut new = old.clone();
-        for (attribute, its_type) in new.facts.attributes.iter().zip(&mut new.types) {
-            let Some(known) = its_type.data_type.enumeration.as_mut().filter(|_| column == i32::from(attribute.number))
-            else {
-                continue;
-            };
-            let now = types.of(attribute).and_then(|it| it.data_type.enumeration.clone());
-            let mut labels = now.map(|it| it.labels).unwrap_or_default();
-            let lost: Vec<_> = known.labels.iter().chain([&label]).filter(|it| !labels.contains(it)).cloned().collect();
-            labels.extend(lost);
-            known.labels = labels;
-            its_type.label_ids.extend(types.of(attribute).into_iter().flat_map(|it| it.label_ids.clone()));
-        }
-        self.tables.observe(new, Witness::Catalog, None, output)
     }
 
     /// A row of `txtrail.notes`, which only txtrail's own functions can write.

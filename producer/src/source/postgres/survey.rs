@@ -3,7 +3,7 @@
 //! The catalog is ahead of the stream, so a finding waits until the stream has passed a marker that
 //! was written after it. If the stream has changed that table meanwhile, the finding is read again.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use txtrail_runtime::config::Config;
 use txtrail_runtime::postgres::{MISSING_CODES, Session};
@@ -16,31 +16,20 @@ use super::position::Snapshot;
 use super::setup::{Hands, plan};
 use super::tracked::{Tracked, Witness};
 use super::types::Types;
+use super::watch::Watch;
 use super::{Postgres, is_lock_timeout};
 use crate::output::Output;
 use crate::source::Source;
 
-const INTERVAL: Duration = Duration::from_secs(1);
-/// The survey takes at most about one part in this many of the stream's time.
-const SHARE: u32 = 20;
-
 #[derive(Default)]
 pub struct Survey {
-    due: Option<Instant>,
-    /// The snapshot and the catalog's fingerprint at a look that found nothing to do.
-    settled: Option<(String, String)>,
+    pub watch: Watch,
     pending: Option<(u64, Findings)>,
 }
 
 impl Survey {
     pub fn has_findings(&self) -> bool {
         self.pending.is_some()
-    }
-
-    pub fn hurry(&mut self) {
-        if self.settled.take().is_some() {
-            self.due = None;
-        }
     }
 }
 
@@ -98,34 +87,28 @@ impl Postgres {
         let position = self.bookmark.position;
         if let Some((_, findings)) = self.survey.pending.take_if(|(marker, _)| position.0 >= *marker) {
             self.publish_findings(findings, output)?;
-            self.survey.due = None;
+            self.survey.watch.look_now();
         }
         if !self.tables.touched.is_empty() {
-            self.survey.hurry();
+            self.survey.watch.hurry();
         }
         let started = Instant::now();
-        if self.survey.due.is_none_or(|due| due <= started) {
+        if self.survey.watch.is_due() {
             match self.look().await {
                 Err(error) if !is_lock_timeout(&error) => return Err(error),
-                _ => {
-                    self.survey.due = Some(Instant::now() + (started.elapsed() * SHARE).clamp(INTERVAL, 10 * INTERVAL))
-                }
+                _ => self.survey.watch.rest(started),
             }
         }
-        Ok(self.survey.settled.is_some())
+        Ok(self.survey.watch.is_settled())
     }
 
     async fn look(&mut self) -> Result<()> {
         let snapshot = self.session.value("SELECT pg_current_snapshot()").await?.unwrap_or_default();
         self.see(Snapshot::parse(&snapshot));
-        if self.survey.pending.is_some() || self.survey.settled.as_ref().is_some_and(|(then, _)| *then == snapshot) {
+        if self.survey.pending.is_some() {
             return Ok(());
         }
-        let fingerprint = self.session.value(include_str!("fingerprint.sql")).await?.unwrap_or_default();
-        if self.survey.settled.take().is_some_and(|(_, then)| then == fingerprint) {
-            self.survey.settled = Some((snapshot, fingerprint));
-            return Ok(());
-        }
+        let Some(sight) = self.survey.watch.news(&mut self.session, snapshot).await? else { return Ok(()) };
         self.tables.touched.clear();
         let (inventory, whole) = prepare(&mut self.session, &self.config, None).await?;
         if !whole && !std::mem::replace(&mut self.reported_lock, true) {
@@ -135,7 +118,7 @@ impl Postgres {
         if !findings.retired.is_empty() || !findings.changed.is_empty() {
             self.survey.pending = Some((self.mark().await?, findings));
         } else if whole {
-            self.survey.settled = Some((snapshot, fingerprint));
+            self.survey.watch.settle(sight);
         }
         Ok(())
     }

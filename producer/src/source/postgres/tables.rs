@@ -7,11 +7,13 @@ use foldhash::HashMap;
 use txtrail_runtime::Result;
 use txtrail_runtime::config::Config;
 use txtrail_runtime::link::State;
+use txtrail_runtime::postgres::Session;
 use txtrail_schemas::{Audience, Definition, Step};
 
 use super::layout::Layout;
 use super::pgoutput::Oid;
 use super::tracked::{Tracked, Witness, reason_to_reload};
+use super::types::Types;
 use crate::output::{Output, entries};
 
 const KEY: &str = "postgres/table/";
@@ -84,6 +86,33 @@ impl Tables {
         self.layouts.remove(&oid);
         self.touched.insert(oid);
         Ok(())
+    }
+
+    /// A label that is new, or that a row still has under a name that it has lost since.
+    pub async fn learn_label(
+        &mut self,
+        session: &mut Session,
+        table: Oid,
+        column: i32,
+        label: String,
+        output: &mut Output,
+    ) -> Result<()> {
+        let old = &self.tracked[&table];
+        let types = Types::read(session, old.facts.attributes.iter()).await?;
+        let mut new = old.clone();
+        for (attribute, its_type) in new.facts.attributes.iter().zip(&mut new.types) {
+            let Some(known) = its_type.data_type.enumeration.as_mut().filter(|_| column == i32::from(attribute.number))
+            else {
+                continue;
+            };
+            let now = types.of(attribute).and_then(|it| it.data_type.enumeration.clone());
+            let mut labels = now.map(|it| it.labels).unwrap_or_default();
+            let lost: Vec<_> = known.labels.iter().chain([&label]).filter(|it| !labels.contains(it)).cloned().collect();
+            labels.extend(lost);
+            known.labels = labels;
+            its_type.label_ids.extend(types.of(attribute).into_iter().flat_map(|it| it.label_ids.clone()));
+        }
+        self.observe(new, Witness::Catalog, None, output)
     }
 
     pub fn retire(&mut self, oid: Oid, step: Step, output: &mut Output) {

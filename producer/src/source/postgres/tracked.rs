@@ -18,7 +18,7 @@ pub struct Tracked {
     /// One for each attribute.
     pub types: Vec<Type>,
     pub with_generated: bool,
-    /// The table's row in the publication. A new one means that it was out for a while.
+    /// The table's row in the publication, or a hash of its triggers' versions. A new one means that it was out for a while.
     pub membership: Option<Oid>,
     /// Settings go on applying after a rename, so that no column that was left out slips in.
     pub former_names: BTreeSet<TableName>,
@@ -64,7 +64,7 @@ impl Tracked {
         self.facts.attributes.iter().zip(&self.types)
     }
 
-    fn settings<'a>(&self, config: &'a SourceConfig) -> Vec<&'a TableConfig> {
+    pub fn settings<'a>(&self, config: &'a SourceConfig) -> Vec<&'a TableConfig> {
         config.table.iter().filter(|settings| self.names().any(|name| settings.name().matches(&name))).collect()
     }
 
@@ -147,7 +147,7 @@ pub fn reason_to_reload(
         return Some("its key changed");
     }
     if old.0.membership.zip(new.0.membership).is_some_and(|(old, new)| old != new) {
-        return Some("it was out of the publication for a while");
+        return Some("it was out of the publication, or without its triggers, for a while");
     }
     storage_reason(&old.0.facts, &new.0.facts, witness).or_else(|| column_reason(old, new, witness))
 }

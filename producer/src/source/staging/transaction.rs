@@ -44,7 +44,7 @@ impl Staging {
     pub(super) async fn take(&mut self, mut staged: Staged, output: &mut Output) -> Result<()> {
         if self.open.is_none() {
             let position = staged.last.to_string();
-            let id = staged.transaction.take().unwrap_or_else(|| position.clone());
+            let id = staged.transaction.clone().unwrap_or_else(|| position.clone());
             output.begin(Transaction { id, position, committed_micros: staged.committed_micros });
             self.open = Some(Open { last: staged.last, ..Open::default() });
         }

@@ -1,0 +1,33 @@
+//! `txtrail alter`: a statement, and the triggers' functions that it outdates, in one transaction.
+
+use sqlx::AssertSqlSafe;
+use txtrail_runtime::config::Config;
+use txtrail_runtime::postgres::{Address, Session};
+use txtrail_runtime::{Error, ErrorKind, Result};
+
+use super::super::start::SETTINGS;
+use super::install::Installed;
+use super::plan::{Need, Plan};
+use super::survey::SETUP_LOCK;
+
+pub async fn alter(config: &Config, address: &Address, sql: &str) -> Result<()> {
+    if !sql.split_whitespace().take(2).map(str::to_ascii_uppercase).eq(["ALTER", "TABLE"]) {
+        return Err(Error::config("this is no ALTER TABLE statement").help("run other statements as you always would"));
+    }
+    let mut session = Session::open(address, "source").await?;
+    session.run("BEGIN").await?;
+    // As a prepared statement it cannot be several.
+    let altered = sqlx::query(AssertSqlSafe(sql)).execute(&mut session.connection);
+    let failed = |error: Error| error.with_kind(ErrorKind::Stop).context("cannot alter the table");
+    session.backend.watch(altered).await.map_err(failed)?;
+    session.run(format!("{SETTINGS}; SET lock_timeout = '10s'")).await?;
+    let installed = Installed::read(&mut session).await?;
+    if config.source.manage && installed.statements(config)?.is_empty() {
+        session.run(SETUP_LOCK).await?;
+        let plan = Plan::read(&mut session, config, &Default::default()).await?;
+        for work in plan.captures.iter().filter(|work| matches!(work.need, Need::Speed | Need::Rules)) {
+            session.run(work.statements(true).join(";\n")).await?;
+        }
+    }
+    session.run("COMMIT").await.map(drop)
+}

@@ -1,0 +1,174 @@
+//! Claims, reads and deletes a pipeline's staged rows.
+//!
+//! Each transaction is one round trip, so a frozen producer never holds the ledger's lock.
+
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use txtrail_runtime::config::{Config, EVERY_SITE, Lane};
+use txtrail_runtime::postgres::{Address, Session, literal};
+use txtrail_runtime::{Error, Result};
+use txtrail_schemas::Kind;
+use uuid::Uuid;
+
+use super::install::per_column;
+use super::wake::Waker;
+use crate::source::staging::{COLUMNS_A_LINE, Claim, Claimed, Claims, Ledger, Lines};
+
+/// The tables' sizes swing too fast for statistics, so only the plans that go by their indexes are allowed.
+/// A claim must outlast a crash, or a failover to a synchronous standby, before any of it is published.
+const SETTINGS: &str = "SET search_path = pg_catalog, pg_temp; SET lock_timeout = 0; SET synchronous_commit = on;
+    SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
+    SET enable_memoize = off; SET max_parallel_workers_per_gather = 0; SET work_mem = '32MB'";
+const STAGED: &str = "txtrail.ReplicatedRows3_mst";
+/// Autovacuum comes by only once a minute, in which a busy source stages millions of rows.
+const VACUUM_ROWS: u64 = 20_000;
+const VACUUM_PAUSE: Duration = Duration::from_secs(5);
+
+pub struct Claimer {
+    session: Session,
+    waker: Waker,
+    /// The condition for this pipeline's rows.
+    own: String,
+    dead_rows: u64,
+    vacuum_due: Instant,
+}
+
+impl Claimer {
+    pub async fn open(config: &Config, address: &Address) -> Result<Self> {
+        let mut session = Session::open(address, "source").await?;
+        session.run(SETTINGS).await?;
+        let (pipeline, waker) = (literal(config.pipeline()), Waker::new(config.pipeline()));
+        let (own, vacuum_due) = (format!("pipeline = {pipeline}"), Instant::now() + VACUUM_PAUSE);
+        Ok(Self { session, waker, own, dead_rows: 0, vacuum_due })
+    }
+
+    /// The condition for the rows that a claim would take.
+    fn due(&self, held: &[Lane]) -> String {
+        let waiting = format!("{} AND ProcessingPointer IS NULL", self.own);
+        let lane = |Lane { transfer, site }: &Lane| match (*transfer, &**site) {
+            // A call may name one sink, and must still keep its place among the rows for all.
+            ("values", EVERY_SITE) => "ReplicationTransferType = 'values'".into(),
+            _ => format!("(ReplicationTransferType, ToSite) = ('{transfer}', {})", literal(site)),
+        };
+        if held.is_empty() {
+            return waiting;
+        }
+        let held = held.iter().map(lane).collect::<Vec<_>>().join(" OR ");
+        format!("{waiting} AND (NOT ({held}) OR EXISTS (SELECT FROM {STAGED} WHERE {waiting} AND OperationType = 6))")
+    }
+
+    /// The ledger, and whether `test` holds.
+    async fn look(&mut self, test: &str) -> Result<Option<(Ledger, bool)>> {
+        let query =
+            format!("SELECT version, identity, claimed, deleted, {test} FROM txtrail.ledger WHERE {}", self.own);
+        let row = self.session.rows(query).await.map_err(super::missing_is_lost)?.pop().unwrap_or_default();
+        let [Some(version), Some(identity), Some(claimed), Some(deleted), Some(found)] = &row[..] else {
+            return Ok(None);
+        };
+        let parse = || {
+            Some(Ledger {
+                identity: identity.parse().ok()?,
+                claimed: claimed.parse().ok()?,
+                deleted: deleted.parse().ok()?,
+            })
+        };
+        let ledger = parse().filter(|_| version == "1");
+        let newer = || Error::stop("txtrail.ledger in the source is of a newer format").help("upgrade txtrail");
+        Ok(Some((ledger.ok_or_else(newer)?, found == "t")))
+    }
+
+    /// Deletes the pipeline's rows that meet `condition`.
+    fn deletion(&self, condition: &str) -> String {
+        format!(
+            "WITH gone AS (DELETE FROM {STAGED} WHERE {} AND {condition} RETURNING OperationNumber)
+             DELETE FROM txtrail.ShadowValues USING gone WHERE ShadowValues.OperationNumber = gone.OperationNumber",
+            self.own
+        )
+    }
+
+    async fn vacuum_when_due(&mut self) -> Result<()> {
+        let started = Instant::now();
+        if self.dead_rows >= VACUUM_ROWS && self.vacuum_due <= started {
+            // Truncating would lock writers out.
+            self.session.run(format!("VACUUM (SKIP_LOCKED, TRUNCATE false) {STAGED}, txtrail.ShadowValues")).await?;
+            (self.dead_rows, self.vacuum_due) = (0, Instant::now() + VACUUM_PAUSE.max(20 * started.elapsed()));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait(?Send)]
+impl Claims for Claimer {
+    async fn ledger(&mut self) -> Result<Option<Ledger>> {
+        Ok(self.look("true").await?.map(|(ledger, _)| ledger))
+    }
+
+    async fn start_anew(&mut self, identity: Uuid, replaced: Option<Uuid>) -> Result<()> {
+        let (own, replaced) = (&self.own, replaced.map_or("NULL".into(), |it| format!("'{it}'")));
+        let started = format!("EXISTS (SELECT FROM txtrail.ledger WHERE {own} AND identity = '{identity}')");
+        let script = format!(
+            "UPDATE txtrail.ledger SET identity = '{identity}', claimed = 0, deleted = 0
+             WHERE {own} AND identity IS NOT DISTINCT FROM {replaced}; {}",
+            self.deletion(&format!("ProcessingPointer IS NOT NULL AND {started}"))
+        );
+        self.session.run(script).await.map(drop)
+    }
+
+    async fn claim(&mut self, claim: &Claim, held: &[Lane]) -> Result<Claimed> {
+        let (Claim { identity, number }, own, due) = (claim, self.own.clone(), self.due(held));
+        loop {
+            // Looking first spares an idle source all writes.
+            let found = self.look(&format!("EXISTS (SELECT FROM {STAGED} WHERE {due})")).await?;
+            let found = found.filter(|(ledger, _)| ledger.identity == *identity && ledger.claimed + 1 >= *number);
+            let (ledger, waiting) = found.ok_or_else(Claim::overtaken)?;
+            if ledger.claimed < *number && !waiting {
+                return Ok(Claimed::Nothing);
+            }
+            self.waker.get_busy(&mut self.session).await?;
+            if ledger.claimed >= *number {
+                return Ok(Claimed::Existing);
+            }
+            let its_turn = format!("{own} AND identity = '{identity}' AND claimed = {number} - 1");
+            let script = format!(
+                "SELECT NULL FROM txtrail.ledger WHERE {own} FOR UPDATE;
+                 WITH marked AS (
+                     UPDATE {STAGED} SET ProcessingPointer = '{}'
+                     WHERE {due} AND EXISTS (SELECT FROM txtrail.ledger WHERE {its_turn}) RETURNING 1
+                 ) UPDATE txtrail.ledger SET claimed = {number} WHERE {own} AND EXISTS (TABLE marked) RETURNING claimed",
+                claim.pointer()
+            );
+            if self.session.value(script).await?.is_some() {
+                return Ok(Claimed::Made);
+            }
+        }
+    }
+
+    async fn read(&mut self, claim: &Claim, lines: &mut Lines) -> Result<()> {
+        let query = include_str!("read.sql")
+            .replace("/* pairs */", &per_column(|at| format!("Name{at}, Value{at}")))
+            .replace("/* claim */", &format!("{} AND ProcessingPointer = '{}'", self.own, claim.pointer()));
+        let mut kinds = [Kind::Text; 14 + 2 * COLUMNS_A_LINE];
+        [0, 1, 2, 5, 11].into_iter().for_each(|place| kinds[place] = Kind::Int64);
+        self.session.scan(&query, &kinds, async |line| lines.take(line).await).await
+    }
+
+    async fn delete(&mut self, claims: &[Claim]) -> Result<()> {
+        let Some(Claim { identity, number }) = claims.last() else { return Ok(()) };
+        self.vacuum_when_due().await?;
+        let pointers = claims.iter().map(|claim| claim.pointer().to_string()).collect::<Vec<_>>().join(",");
+        // The ledger comes last, since claims wait for its lock. A deletion that a crash undoes is simply made again.
+        let script = format!(
+            "SET LOCAL synchronous_commit = off; {};
+             UPDATE txtrail.ledger SET deleted = greatest(deleted, {number}) WHERE {} AND identity = '{identity}'",
+            self.deletion(&format!("ProcessingPointer = ANY ('{{{pointers}}}')")),
+            self.own
+        );
+        self.dead_rows += self.session.run(script).await.map_err(super::missing_is_lost)?;
+        Ok(())
+    }
+
+    async fn wait(&mut self, limit: Duration) -> Result<()> {
+        self.waker.wait(&mut self.session, limit).await
+    }
+}

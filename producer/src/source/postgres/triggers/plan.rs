@@ -1,0 +1,236 @@
+//! Decides which triggers and functions to make or drop, as SQL.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use txtrail_runtime::config::{Config, short_hash};
+use txtrail_runtime::postgres::{Session, identifier, literal, qualified};
+use txtrail_runtime::{Error, Result};
+use txtrail_schemas::TableName;
+
+use super::super::inventory::{Candidate, Inventory};
+use super::super::pgoutput::Oid;
+use super::super::tracked::Tracked;
+use super::super::types::Types;
+use super::function;
+use super::install::expand;
+
+#[derive(Deserialize)]
+struct Found {
+    oid: Oid,
+    table: TableName,
+    owner: String,
+    /// None if the table is being altered just now.
+    shape: Option<i64>,
+    triggers: Vec<Trigger>,
+}
+
+#[derive(Deserialize)]
+struct Trigger {
+    name: String,
+    function: String,
+    comment: Option<String>,
+    body: String,
+    /// Always, and on every partition.
+    enabled: bool,
+    membership: Oid,
+}
+
+/// A function's comment.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Label {
+    pipeline: String,
+    table: Oid,
+    owner: String,
+    rules: String,
+    clauses: String,
+    /// Every name so far, since settings outlast a rename and `txtrail alter` has no state to look them up in.
+    names: BTreeSet<TableName>,
+    column_names: BTreeSet<(i16, String)>,
+}
+
+/// From least to most.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Need {
+    Nothing,
+    /// The log lacks the table's present definition.
+    Definition,
+    /// Its function takes the slow path.
+    Speed,
+    /// Its function follows other rules.
+    Rules,
+    Triggers,
+}
+
+pub struct Work {
+    pub oid: Oid,
+    pub table: TableName,
+    pub need: Need,
+    pub is_published: bool,
+    lock: String,
+    changes: Vec<String>,
+    definition: String,
+}
+
+impl Work {
+    /// For one transaction, in which no column can change.
+    pub fn statements(&self, with_changes: bool) -> Vec<String> {
+        let changes = self.changes.iter().filter(|_| with_changes);
+        [&self.lock].into_iter().chain(changes).chain([&self.definition]).cloned().collect()
+    }
+}
+
+pub struct Plan {
+    pub inventory: Inventory,
+    /// Known tables first, so that a rename frees its old name before a new table takes it.
+    pub captures: Vec<Work>,
+    /// Of tables that have triggers and are not captured.
+    pub releases: Vec<(TableName, Vec<String>)>,
+    /// False if some table has to be looked at again.
+    pub whole: bool,
+}
+
+/// Begins the names of a pipeline's functions.
+fn prefix(config: &Config) -> String {
+    format!("capture_{}_", short_hash(config.pipeline()))
+}
+
+/// Drops the pipeline's functions whose tables or triggers are gone.
+pub fn drop_unused_functions(config: &Config) -> String {
+    format!(
+        "DO $$ DECLARE unused regprocedure; BEGIN
+            FOR unused IN SELECT f.oid FROM pg_proc f WHERE pronamespace = 'txtrail'::regnamespace
+                AND starts_with(proname, '{}') AND f.oid NOT IN (SELECT tgfoid FROM pg_trigger)
+            LOOP EXECUTE 'DROP FUNCTION ' || unused; END LOOP;
+        END $$",
+        prefix(config)
+    )
+}
+
+impl Plan {
+    pub async fn read(session: &mut Session, config: &Config, known: &foldhash::HashMap<Oid, Tracked>) -> Result<Self> {
+        // Shapes come first: a function must never have a newer shape than columns.
+        let query = expand(include_str!("found.sql"));
+        let query = format!("WITH named (prefix) AS (VALUES ('{}')) SELECT * FROM (\n{query}) t", prefix(config));
+        let mut found: BTreeMap<_, _> =
+            session.records::<Found>(&query).await?.into_iter().map(|it| (it.oid, it)).collect();
+        let inventory = Inventory::read(session, config).await?;
+        let types = Types::read(session, inventory.captured.iter().flat_map(|(_, facts)| &facts.attributes)).await?;
+        let (mut captures, mut whole) = (Vec::new(), true);
+        for (candidate, facts) in &inventory.captured {
+            let Some(found @ Found { shape: Some(shape), .. }) = &found.remove(&candidate.oid) else {
+                whole = false;
+                continue;
+            };
+            let old = known.get(&candidate.oid);
+            let work =
+                capture(config, found, *shape, old.cloned().unwrap_or_default().with(facts.clone(), &types), old)?;
+            check(config, candidate, work.need)?;
+            captures.extend((work.need > Need::Nothing).then_some(work));
+        }
+        captures.sort_by_key(|work| !known.contains_key(&work.oid));
+        let released = found.into_values().filter(|it| !it.triggers.is_empty());
+        let releases = released.map(|it| (it.table.clone(), drop_triggers(&it))).collect();
+        Ok(Self { inventory, captures, releases, whole })
+    }
+}
+
+fn check(config: &Config, candidate: &Candidate, need: Need) -> Result<()> {
+    let (why, help) = if !candidate.readable {
+        ("permission denied", format!("GRANT SELECT ON {} to the url's user", qualified(&candidate.table)))
+    } else if !candidate.parts.iter().all(|part| part.logged) {
+        ("it has an unlogged or foreign partition, whose rows can change with no trigger", "detach that".into())
+    } else if need == Need::Triggers && config.source.manage && !candidate.owned {
+        ("the url's user must be its owner", "grant it the owner's role, or set manage = false".into())
+    } else {
+        return Ok(());
+    };
+    Err(Error::stop(format!("cannot capture {}: {why}", candidate.table))
+        .help(format!("{help}; or leave it out with source.exclude")))
+}
+
+fn drop_triggers(found: &Found) -> Vec<String> {
+    let table = qualified(&found.table);
+    found.triggers.iter().map(|it| format!("DROP TRIGGER IF EXISTS {} ON {table}", identifier(&it.name))).collect()
+}
+
+fn create_triggers(found: &Found, function: &str) -> Vec<String> {
+    let (table, mut statements) = (qualified(&found.table), drop_triggers(found));
+    for (suffix, events, level) in [("", "INSERT OR UPDATE OR DELETE", "ROW"), ("_truncate", "TRUNCATE", "STATEMENT")] {
+        // Triggers fire in the order of their names.
+        let name = identifier(&format!("!txtrail_{function}{suffix}"));
+        statements.push(format!(
+            "CREATE OR REPLACE TRIGGER {name} AFTER {events} ON {table} FOR EACH {level}\n    \
+             WHEN ('txtrail.staging'::regclass IS NOT NULL) EXECUTE FUNCTION txtrail.{function}();\n\
+             ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name}"
+        ));
+    }
+    statements
+}
+
+fn capture(config: &Config, found: &Found, shape: i64, mut new: Tracked, old: Option<&Tracked>) -> Result<Work> {
+    let (oid, table) = (found.oid, qualified(&found.table));
+    // Triggers that came with a dump run a function that was written for another oid.
+    let own = found.triggers.iter().find_map(|trigger| {
+        let label: Label = serde_json::from_str(trigger.comment.as_ref()?).ok()?;
+        (label.table == oid).then_some((trigger, label))
+    });
+    let fresh_name = || format!("{}{}", prefix(config), short_hash(&format!("{oid} {table}")));
+    let name = own.as_ref().map_or_else(fresh_name, |(trigger, _)| trigger.function.clone());
+    new.membership = own.as_ref().map(|(trigger, _)| trigger.membership);
+    let is_published = old.is_some_and(|old| new.is_stored_as(old));
+
+    if let Some((_, label)) = &own {
+        new.former_names.extend(label.names.iter().cloned());
+        new.former_column_names.extend(label.column_names.iter().cloned());
+    }
+    new.former_column_names.extend(new.facts.attributes.iter().map(|it| (it.number, it.name.clone())));
+    let function::Function { clauses, body, rules } = function::write(config, &new, shape)?;
+    let (pipeline, owner, names) = (config.pipeline().into(), found.owner.clone(), new.names().collect());
+    let label = Label { pipeline, table: oid, owner, rules, clauses, names, column_names: new.former_column_names };
+    let sound = found.triggers.len() == 2 && found.triggers.iter().all(|it| it.enabled && it.function == name);
+    let need = match own.filter(|_| sound) {
+        None => Need::Triggers,
+        Some((_, stored)) if stored.rules != label.rules => Need::Rules,
+        Some((trigger, stored)) if trigger.body != body || stored != label => Need::Speed,
+        Some(_) if is_published => Need::Nothing,
+        Some(_) => Need::Definition,
+    };
+
+    let mut changes = Vec::new();
+    if need >= Need::Speed {
+        changes = create_function(&name, &body, &label, new.facts.partitioned);
+    }
+    if need == Need::Triggers {
+        changes.extend(create_triggers(found, &name));
+    }
+    let (pipeline, mended) = (literal(config.pipeline()), need == Need::Triggers);
+    Ok(Work {
+        oid,
+        table: found.table.clone(),
+        need,
+        is_published,
+        lock: format!("LOCK TABLE {}{table} IN ACCESS SHARE MODE", if new.facts.partitioned { "" } else { "ONLY " }),
+        changes,
+        definition: format!(
+            "SELECT txtrail.stage_survey({pipeline}, {}, {oid}, 'txtrail.{name}', {mended})",
+            literal(&table)
+        ),
+    })
+}
+
+fn create_function(name: &str, body: &str, label: &Label, partitioned: bool) -> Vec<String> {
+    let (function, comment) = (format!("FUNCTION txtrail.{name}()"), serde_json::to_string(label).expect("plain data"));
+    let mut statements = vec![
+        format!(
+            "CREATE OR REPLACE {function} RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER\n{} AS {}",
+            label.clauses,
+            literal(body)
+        ),
+        format!("COMMENT ON {function} IS {}", literal(&comment)),
+        format!("REVOKE ALL ON {function} FROM PUBLIC"),
+    ];
+    // A new partition gets its trigger with the rights of whoever makes it.
+    statements.extend(partitioned.then(|| format!("GRANT EXECUTE ON {function} TO {}", identifier(&label.owner))));
+    statements
+}
