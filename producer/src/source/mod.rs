@@ -38,7 +38,7 @@ pub async fn open(config: Arc<Config>, start: Start<'_>) -> Result<Box<dyn Sourc
 
         (Url::Postgres(address), true) => Box::new(postgres::triggers::Triggers::open(shared, &address, start).await?),
 
-        (Url::MySql(_), true) => Err(unbuilt())?,
+        (Url::MySql(address), true) => Box::new(mysql::triggers::Triggers::open(shared, &address, start).await?),
 
         (Url::Sqlite(path), _) => Box::new(sqlite::Sqlite::open(shared, &path, start)?),
     };
@@ -49,7 +49,7 @@ async fn open_claims(config: &Arc<Config>) -> Result<Box<dyn staging::Claims>> {
     match config.source.url()? {
         Url::Postgres(address) => Ok(Box::new(postgres::triggers::Claimer::open(config, &address).await?)),
 
-        Url::MySql(_) => Err(unbuilt()),
+        Url::MySql(address) => Ok(Box::new(mysql::triggers::MySqlClaims::open(config, &address).await?)),
 
         Url::Sqlite(path) => Ok(Box::new(sqlite::SqliteClaims::open(config, &path)?)),
     }
@@ -64,7 +64,7 @@ pub async fn alter(config: Arc<Config>, sql: &str) -> Result<()> {
     match config.source.url()? {
         Url::Postgres(address) => postgres::triggers::alter(&config, &address, sql).await,
 
-        Url::MySql(_) => Err(unbuilt()),
+        Url::MySql(address) => mysql::triggers::alter(config, &address, sql).await,
 
         Url::Sqlite(path) => sqlite::alter(&config, &path, sql),
     }

@@ -1,1 +1,3 @@
 //! `capture = "triggers"`.
+
+mod mysql;

@@ -96,9 +96,13 @@ pub async fn copy(
 
 /// A connection that holds the table's read lock, so that no write of it is under way. None if that takes too long.
 pub async fn lock_out_writers(session: &mut Session, tracked: &Tracked) -> Result<Option<Session>> {
+    lock_briefly(session, &format!("LOCK TABLES {} READ", qualified(&tracked.table))).await
+}
+
+/// A new connection that has run these statements, which take locks. None if that takes too long.
+pub async fn lock_briefly(session: &mut Session, statements: &str) -> Result<Option<Session>> {
     let mut locker = Session::open(&session.backend.address, "source").await?;
-    let (id, lock) =
-        (locker.connection.id(), format!("SET lock_wait_timeout = 1; LOCK TABLES {} READ", qualified(&tracked.table)));
+    let (id, lock) = (locker.connection.id(), format!("SET lock_wait_timeout = 1; {statements}"));
     match tokio::time::timeout(LOCK_PATIENCE, locker.run(lock)).await {
         Ok(locked) => locked.map(|_| Some(locker)),
         Err(_) => session.run(format!("KILL {id}")).await.map(|_| None),

@@ -1,4 +1,4 @@
-//! MySQL 8 and MariaDB 10.11 and later, through the binlog.
+//! MySQL 8 and MariaDB 10.11 and later, through the binlog or by `triggers`.
 
 mod binlog;
 mod cascades;
@@ -16,6 +16,7 @@ mod stream;
 mod survey;
 mod tables;
 mod tracked;
+pub mod triggers;
 
 use async_trait::async_trait;
 use foldhash::HashMap;

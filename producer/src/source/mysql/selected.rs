@@ -33,7 +33,7 @@ pub struct Reader {
     columns: Vec<Column>,
 }
 
-struct Column {
+pub struct Column {
     name: String,
     kind: Kind,
     bits: usize,
@@ -42,10 +42,7 @@ struct Column {
 
 impl Reader {
     pub fn new(columns: &[(String, ColumnType)], charsets: &Charsets) -> Result<Self> {
-        let columns = columns.iter().map(|(name, column_type)| {
-            let (kind, bits) = (column_type.data_type().kind, column_type.number(0) as usize);
-            Ok(Column { name: name.clone(), kind, bits, codec: charsets.codec(column_type)? })
-        });
+        let columns = columns.iter().map(|(name, column_type)| Column::new(name, column_type, charsets));
         Ok(Self { columns: columns.collect::<Result<_>>()? })
     }
 
@@ -73,7 +70,12 @@ fn number<T: std::str::FromStr>(text: &[u8]) -> Result<T> {
 }
 
 impl Column {
-    fn value<'a>(&self, text: &'a [u8], room: &'a mut Vec<u8>) -> Result<Value<'a>> {
+    pub fn new(name: &str, column_type: &ColumnType, charsets: &Charsets) -> Result<Self> {
+        let (kind, bits) = (column_type.data_type().kind, column_type.number(0) as usize);
+        Ok(Self { name: name.into(), kind, bits, codec: charsets.codec(column_type)? })
+    }
+
+    pub fn value<'a>(&self, text: &'a [u8], room: &'a mut Vec<u8>) -> Result<Value<'a>> {
         room.clear();
         Ok(match self.kind {
             Kind::Int16 | Kind::Int32 | Kind::Int64 => Value::Integer(number(text)?),

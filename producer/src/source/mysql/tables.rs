@@ -61,27 +61,27 @@ impl Tables {
         confirmed: bool,
         output: &mut Output,
     ) -> Result<()> {
-        tracing::info!("capturing {}", shape.table);
+        let mut tracked = Tracked::new(0, shape);
+        (tracked.references, tracked.confirmed) = (tracked.resolve(foreign_keys), confirmed);
+        self.add(tracked, output).map(drop)
+    }
+
+    /// Captures a table under a new id.
+    pub fn add(&mut self, mut tracked: Tracked, output: &mut Output) -> Result<TableId> {
+        tracing::info!("capturing {}", tracked.table);
         self.last_id += 1;
         output.note(LAST_ID_KEY.into(), Some(&self.last_id));
-        let mut tracked = Tracked::new(self.last_id, shape);
-        (tracked.references, tracked.confirmed) = (tracked.resolve(foreign_keys), confirmed);
-        let load = (!self.unloaded.contains(&shape.table)).then(Audience::default);
+        tracked.id = self.last_id;
+        let load = (!self.unloaded.contains(&tracked.table)).then(Audience::default);
         output.define(tracked.definition(&self.scope.config.source)?, load);
         self.store(tracked, output);
-        Ok(())
+        Ok(self.last_id)
     }
 
     /// What the catalog's entry makes of a table, if it says anything new.
     pub fn compare(&self, entry: &Entry) -> Option<Update> {
         let old = self.tracked.get(&entry.shape.table)?;
-        let mut update = old.observe(&entry.shape);
-        let new = &mut update.tracked;
-        (new.references, new.confirmed, new.missed_cascades) = (new.resolve(&entry.foreign_keys), true, false);
-        let same = |one: &Tracked, other: &Tracked| one.references.iter().all(|it| other.references.contains(it));
-        if old.missed_cascades || !same(old, new) || !same(new, old) {
-            update.reload = Some(super::cascades::KEYS_CHANGED);
-        }
+        let update = old.confirm(entry);
         (update.tracked != *old).then_some(update)
     }
 

@@ -8,7 +8,7 @@ use txtrail_runtime::mysql::{Base, ColumnType, ENGINE};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Column, Definition, Reference, TableId, TableName};
 
-use super::catalog::{ForeignKey, Shape};
+use super::catalog::{Entry, ForeignKey, Shape};
 use super::sql::{Edit, Initial};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ pub struct Tracked {
     /// Settings go on applying after a rename, so that no column that was left out slips in.
     pub former_names: Vec<TableName>,
     pub columns: Vec<Known>,
-    key: Vec<i32>,
+    pub key: Vec<i32>,
     key_has_prefix: bool,
     pub references: Vec<Reference>,
     last_column: i32,
@@ -35,10 +35,13 @@ pub struct Known {
     pub id: i32,
     pub name: String,
     pub former_names: Vec<String>,
-    native: String,
+    pub native: String,
     nullable: bool,
     /// By a statement, since a table map or the catalog last showed it.
     pub modified: bool,
+    /// The table's triggers leave it out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unstaged: bool,
 }
 
 /// New facts about a table, and what they mean for the rows that the sinks have.
@@ -101,7 +104,7 @@ impl Tracked {
             }
             let (id, former_names) =
                 old.map_or((new.last_column, Vec::new()), |old| (old.id, old.former_names.clone()));
-            new.columns.push(Known { id, name, former_names, native, nullable, modified: false });
+            new.columns.push(Known { id, name, former_names, native, nullable, modified: false, unstaged: false });
         }
         if self.columns.iter().any(|old| new.column(&old.name).is_none()) {
             update.reload = unexplained;
@@ -109,6 +112,18 @@ impl Tracked {
         new.key = shape.key.iter().filter_map(|name| Some(new.column(name)?.id)).collect();
         new.key_has_prefix = shape.key_has_prefix;
         new.forget_broken_keys();
+        update
+    }
+
+    /// This table, once the catalog is seen to have `entry`.
+    pub fn confirm(&self, entry: &Entry) -> Update {
+        let mut update = self.observe(&entry.shape);
+        let new = &mut update.tracked;
+        (new.references, new.confirmed, new.missed_cascades) = (new.resolve(&entry.foreign_keys), true, false);
+        let same = |one: &Tracked, other: &Tracked| one.references.iter().all(|it| other.references.contains(it));
+        if self.missed_cascades || !same(self, new) || !same(new, self) {
+            update.reload = Some(super::cascades::KEYS_CHANGED);
+        }
         update
     }
 
@@ -177,8 +192,8 @@ impl Tracked {
         let names = || self.former_names.iter().chain([&self.table]);
         let settings: Vec<&TableConfig> =
             config.table.iter().filter(|it| names().any(|name| it.name().matches(name))).collect();
-        let kept: Vec<_> =
-            self.columns.iter().filter(|column| settings.iter().all(|it| it.keeps(&column.names()))).collect();
+        let keeps = |column: &&Known| !column.unstaged && settings.iter().all(|it| it.keeps(&column.names()));
+        let kept: Vec<_> = self.columns.iter().filter(keeps).collect();
         let configured = || {
             let find =
                 |name: &str| self.column(name).or_else(|| self.columns.iter().find(|it| it.names().contains(&name)));

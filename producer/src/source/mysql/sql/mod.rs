@@ -71,6 +71,17 @@ pub fn parse(sql: &str, schema: &str, sql_mode: u64, folds: bool) -> Statement {
     })
 }
 
+/// The table and the edits of a text that is one `ALTER TABLE` and no more.
+pub fn single_alter(sql: &str, schema: &str, folds: bool) -> Option<(TableName, Vec<Edit>)> {
+    let tokens = tokens(sql, 0);
+    let cursor = Cursor { rest: &tokens, schema, folds };
+    let alone = cursor.after(";").is_none_or(|after| after.rest.is_empty());
+    match structure(cursor)? {
+        Statement::Ddl(Ddl::Alter(table, edits)) if alone && tokens.first()?.is("ALTER") => Some((table, edits)),
+        _ => None,
+    }
+}
+
 /// The foreign keys in the text of `SHOW CREATE TABLE` that change the table's rows.
 pub fn cascading_keys(create: &str, schema: &str) -> Vec<ForeignKey> {
     let tokens = tokens(create, 0);

@@ -1,0 +1,226 @@
+//! Makes a table's triggers and stages its definition, while nobody can write it.
+
+use txtrail_runtime::config::short_hash;
+use txtrail_runtime::mysql::{Flavor, Session, identifier, literal, qualified};
+use txtrail_runtime::{Error, Result, failpoint};
+use txtrail_schemas::TableName;
+
+use super::super::catalog::{Entry, Scope};
+use super::super::chunk::{is_in_flux, lock_briefly};
+use super::super::sql::Edit;
+use super::super::tracked::{Tracked, Update};
+use super::bodies::{self, Bodies, EVENTS, LENIENT};
+use super::definitions::News;
+use super::install::explain;
+use super::inventory::{Inventory, Record, Trigger, prefix};
+
+/// What brings a table's triggers and its record up to the catalog.
+pub struct Plan {
+    pub tag: String,
+    record: Record,
+    news: News,
+    drops: Vec<String>,
+    creates: Vec<String>,
+    /// Its triggers have the names, and so the text, that they should.
+    pub has_triggers: bool,
+    /// They, and the record, may stay as they are.
+    pub is_current: bool,
+}
+
+/// Whether the catalog has nothing new, apart from the table's name.
+pub fn is_unchanged(old: &Tracked, entry: &Entry) -> bool {
+    let mut new = old.confirm(entry).tracked;
+    new.columns.iter_mut().zip(&old.columns).for_each(|(new, old)| new.unstaged = old.unstaged);
+    new == *old
+}
+
+/// Why changes of the table may have been missed.
+pub fn gap(found: &Inventory, table: &TableName) -> Option<&'static str> {
+    let (record, storage) = (found.records.get(&found.tag(table)), found.storage_of(table));
+    match record.filter(|it| !it.triggers.is_empty() && it.triggers == found.signature(table)) {
+        None => Some("it has been without its triggers"),
+        Some(it) if !storage.is_empty() && !it.storage.is_subset(&storage) => Some("it was truncated or rebuilt"),
+        Some(_) => None,
+    }
+}
+
+/// The edits of a statement that ran under the same lock, and why the table needed a reload before it.
+pub type Altered<'a> = (&'a [Edit], Option<&'static str>);
+
+pub const UNEXPLAINED: &str = "it was altered without `txtrail alter`";
+
+fn follow(old: &Tracked, entry: &Entry, edits: &[Edit]) -> Update {
+    let mut edited = old.edit(edits);
+    if old.table != entry.shape.table {
+        let tracked = &mut edited.tracked;
+        tracked.former_names.push(std::mem::replace(&mut tracked.table, entry.shape.table.clone()));
+    }
+    let update = edited.tracked.confirm(entry);
+    Update { reload: update.reload.or(edited.reload), ..update }
+}
+
+impl Plan {
+    pub fn new(
+        scope: &Scope,
+        flavor: Flavor,
+        entry: &Entry,
+        found: &Inventory,
+        altered: Option<Altered>,
+    ) -> Result<Self> {
+        let table = &entry.shape.table;
+        entry.check()?;
+        if !entry.transactional {
+            return Err(Error::stop(format!("cannot capture {table} by triggers: its engine has no transactions"))
+                .help("convert it to InnoDB, or leave it out with source.exclude"));
+        }
+        let tag = found.tag(table);
+        let old = found.records.get(&tag);
+        let (edits, gap) = altered.unwrap_or_else(|| {
+            let changed = old.is_some_and(|old| !is_unchanged(&old.tracked, entry));
+            (&[], gap(found, table).or(changed.then_some(UNEXPLAINED)))
+        });
+        let first = Tracked::new(0, &entry.shape);
+        let Update { mut tracked, fills, reload } = follow(old.map_or(&first, |old| &old.tracked), entry, edits);
+        let definition = tracked.definition(&scope.config.source)?;
+        tracked.columns.iter_mut().for_each(|column| column.unstaged = definition.column(column.id).is_none());
+
+        let indexed = found.indexed.get(table).map_or(&[][..], |columns| columns);
+        let bodies = Bodies { scope, flavor, tag: &tag, tracked: &tracked, indexed }.all();
+        let stem = format!("{}{tag}_{}", prefix(scope), short_hash(&bodies.concat()));
+        let names = EVENTS.map(|event| format!("{stem}_{}", event[..1].to_lowercase()));
+        let create = |at: usize| {
+            let first = found.on(table).find(|it| it.tag.is_none() && it.is_after && it.event == EVENTS[at]);
+            let order = first.map(|it| format!("PRECEDES {} ", identifier(&it.name))).unwrap_or_default();
+            let (schema, on) = (identifier(&table.schema), qualified(table));
+            format!(
+                "CREATE TRIGGER {schema}.{} AFTER {} ON {on} FOR EACH ROW {order}{}",
+                names[at], EVENTS[at], bodies[at]
+            )
+        };
+        let has_triggers = found.own(table).count() == 3 && found.own(table).all(|it| names.contains(&it.name));
+        let record =
+            Record { tracked: tracked.clone(), triggers: found.signature(table), storage: found.storage_of(table) };
+        Ok(Self {
+            news: News::Defined { tracked, fills, reload: gap.or(reload).map(Into::into), gap: gap.is_some() },
+            is_current: has_triggers && old == Some(&record),
+            drops: found.own(table).map(Trigger::drop_statement).collect(),
+            creates: (0..3).map(create).collect(),
+            has_triggers,
+            record,
+            tag,
+        })
+    }
+
+    /// For a DBA.
+    pub fn script(self) -> Vec<String> {
+        if self.has_triggers { Vec::new() } else { [self.drops, self.creates].concat() }
+    }
+}
+
+/// Statements that stage news of a table and keep its record, or delete that, in one transaction.
+pub fn staging(
+    scope: &Scope,
+    flavor: Flavor,
+    tag: &str,
+    table: &TableName,
+    news: &News,
+    record: Option<&Record>,
+) -> String {
+    let (pipeline, name, tag) = (literal(scope.config.pipeline()), literal(&table.to_string()), literal(tag));
+    let draw = bodies::draw_from("ReplicationOperationCounter", flavor, "@number");
+    let data = literal(&serde_json::to_string(news).expect("plain data"));
+    // START TRANSACTION would give up the locks.
+    format!(
+        "SET autocommit = 0; {draw}
+         INSERT INTO ReplicatedRows3_mst (OperationNumber, ObjectName, ObjectType, ActualObjectName, ActualObjectType,
+           OperationType, Data, TimeCreated, Pipeline, Context)
+         VALUES (@number, {name}, 'definition', {name}, 'definition', 6, {data}, UTC_TIMESTAMP(6), {pipeline}, {tag});
+         {}; COMMIT; SET autocommit = 1",
+        keeping(&pipeline, &tag, record)
+    )
+}
+
+fn keeping(pipeline: &str, tag: &str, record: Option<&Record>) -> String {
+    match record.map(|record| literal(&serde_json::to_string(record).expect("plain data"))) {
+        Some(record) => format!(
+            "INSERT INTO txtrail_tables VALUES ({pipeline}, {tag}, {record}) ON DUPLICATE KEY UPDATE record = {record}"
+        ),
+        None => format!("DELETE FROM txtrail_tables WHERE pipeline = {pipeline} AND tag = {tag}"),
+    }
+}
+
+/// A table's write lock, which ends with its connection.
+pub struct Locked<'a> {
+    pub locker: Session,
+    /// For txtrail's own tables, unless the locker has those too.
+    other: Option<&'a mut Session>,
+    scope: &'a Scope,
+    table: &'a TableName,
+}
+
+impl<'a> Locked<'a> {
+    /// None if the table is busy or gone.
+    pub async fn take(session: &'a mut Session, scope: &'a Scope, table: &'a TableName) -> Result<Option<Self>> {
+        let mut found = Inventory::default();
+        found.read_schema(session, scope, &table.schema, Some(table)).await?;
+        // The server would lock what the triggers write anyway, but last, and so deadlock with a writer of two tables.
+        let with_staging = found.on(table).any(|trigger| trigger.name.starts_with("txtrail_"));
+        let staging = "ReplicatedRows3_mst WRITE, ReplicationOperationCounter WRITE, txtrail_tables WRITE, ";
+        let lock = format!("LOCK TABLES {}{} WRITE", if with_staging { staging } else { "" }, qualified(table));
+        let mut locker = match lock_briefly(session, &lock).await {
+            Ok(Some(locker)) => locker,
+            Err(error) if !is_in_flux(&error) => return Err(error.context(format!("cannot lock {table}"))),
+            _ => return Ok(None),
+        };
+        locker.run("SET lock_wait_timeout = 30").await?;
+        Ok(Some(Self { locker, other: (!with_staging).then_some(session), scope, table }))
+    }
+
+    fn keeper(&mut self) -> &mut Session {
+        self.other.as_deref_mut().unwrap_or(&mut self.locker)
+    }
+
+    pub async fn inventory(&mut self) -> Result<Inventory> {
+        let (scope, table) = (self.scope, self.table);
+        Inventory::read_one(self.keeper(), scope, table).await
+    }
+
+    pub async fn entry(&mut self) -> Result<Entry> {
+        let entry = self.scope.read_one(&mut self.locker, self.table).await?;
+        entry.ok_or_else(|| Error::transient(format!("{} is not in the catalog", self.table)))
+    }
+
+    pub async fn run_all(&mut self, statements: &[String]) -> Result<()> {
+        for statement in statements {
+            let failed = |error| explain(error).context(format!("cannot make the triggers of {}", self.table));
+            self.locker.run(statement).await.map_err(failed)?;
+        }
+        Ok(())
+    }
+
+    /// With `keeps_triggers`, they are known to be right.
+    pub async fn carry_out(&mut self, plan: Plan, keeps_triggers: bool) -> Result<()> {
+        let Plan { tag, mut record, news, drops, creates, .. } = plan;
+        if !keeps_triggers {
+            self.run_all(&drops).await?;
+            record.triggers.clear();
+        }
+        let sql = staging(self.scope, self.locker.flavor, &tag, self.table, &news, Some(&record));
+        self.keeper().run(sql).await?;
+        if !keeps_triggers {
+            failpoint("producer.before_triggers");
+            self.locker.run(LENIENT).await?;
+            self.run_all(&creates).await?;
+            let mut made = Inventory::default();
+            made.read_schema(&mut self.locker, self.scope, &self.table.schema, Some(self.table)).await?;
+            record.triggers = made.signature(self.table);
+            let sql = keeping(&literal(self.scope.config.pipeline()), &literal(&tag), Some(&record));
+            self.keeper().run(sql).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn release(self) {
+        _ = self.locker.connection.disconnect().await;
+    }
+}

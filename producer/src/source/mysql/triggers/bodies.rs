@@ -1,0 +1,211 @@
+//! The text of a table's triggers.
+
+use txtrail_runtime::config::Route;
+use txtrail_runtime::mysql::{Base, ColumnType, Flavor, identifier, literal, qualified};
+
+use super::super::catalog::Scope;
+use super::super::selected;
+use super::super::tracked::{Known, Tracked};
+use crate::source::staging::COLUMNS_A_LINE;
+
+/// A trigger keeps the mode that it was made in. In this one no value makes it fail.
+pub const LENIENT: &str = "SET SESSION sql_mode = 'ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION'";
+/// In the order of their `OperationType`.
+pub const EVENTS: [&str; 3] = ["INSERT", "UPDATE", "DELETE"];
+
+/// Statements that set `txtrail_number`, in a trigger or routine.
+pub fn draw(flavor: Flavor) -> String {
+    draw_from("ReplicationOperationCounter", flavor, "txtrail_number")
+}
+
+pub fn draw_from(counter: &str, flavor: Flavor, variable: &str) -> String {
+    match flavor {
+        Flavor::MariaDb => format!("SET {variable} = NEXTVAL({counter});"),
+        Flavor::Oracle => format!(
+            "INSERT INTO {counter} VALUES (NULL); SET {variable} = LAST_INSERT_ID(); \
+             DELETE FROM {counter} WHERE OperationNumber = {variable};"
+        ),
+    }
+}
+
+/// The login without its host; or, where the condition holds, the name that the application set.
+pub fn user(trusts: &str) -> String {
+    let login = "LEFT(USER(), CHAR_LENGTH(USER()) - LOCATE('@', REVERSE(USER())))";
+    let named = "NULLIF(LEFT(CONVERT(@txtrail_username USING utf8mb4), 256), '')";
+    format!("COALESCE(IF({trusts}, {named}, NULL), CONVERT({login} USING utf8mb4))")
+}
+
+pub fn staged_columns(tracked: &Tracked) -> impl Iterator<Item = &Known> {
+    tracked.columns.iter().filter(|column| !column.unstaged)
+}
+
+/// What a blob is given, so that it holds what a load would read. No function touches what may be large.
+fn value(side: &str, column: &Known, flavor: Flavor) -> String {
+    let (name, column_type) = (format!("{side}.{}", identifier(&column.name)), column.column_type());
+    match column_type.base {
+        // By way of seconds, which no time zone makes ambiguous.
+        Base::Timestamp => format!(
+            "IF(UNIX_TIMESTAMP({name}) > 0, CAST(TIMESTAMP'1970-01-01 00:00:00' + INTERVAL UNIX_TIMESTAMP({name}) SECOND \
+             AS CHAR), IF({name} IS NULL, NULL, '0000-00-00 00:00:00'))"
+        ),
+        // Its other ways to make a text stop at 22 characters.
+        Base::Float | Base::Double if flavor == Flavor::Oracle => format!("CAST(CAST({name} * 1e0 AS JSON) AS CHAR)"),
+        Base::Uuid | Base::Inet4 | Base::Inet6 => format!("CAST({name} AS CHAR)"),
+        _ if column_type.charset().is_some() => name,
+        _ => selected::expression(&name, &column_type, flavor),
+    }
+}
+
+fn is_binary(column_type: &ColumnType) -> bool {
+    matches!(column_type.base, Base::Binary | Base::VarBinary | Base::Blob(_) | Base::Geometry(_) | Base::Vector)
+}
+
+fn dashed(digits: &str) -> String {
+    format!("LOWER(INSERT(INSERT(INSERT(INSERT(LEFT({digits}, 32), 9, 0, '-'), 14, 0, '-'), 19, 0, '-'), 24, 0, '-'))")
+}
+
+pub struct Bodies<'a> {
+    pub scope: &'a Scope,
+    pub flavor: Flavor,
+    pub tag: &'a str,
+    pub tracked: &'a Tracked,
+    /// The columns of all its indexes.
+    pub indexed: &'a [String],
+}
+
+impl Bodies<'_> {
+    /// For each of `EVENTS`.
+    pub fn all(&self) -> [String; 3] {
+        [self.body(1, &["NEW"]), self.body(2, &["OLD", "NEW"]), self.body(3, &["OLD"])]
+    }
+
+    fn own(&self, table: &str) -> String {
+        format!("{}.{table}", identifier(&self.scope.database))
+    }
+
+    fn body(&self, operation: u8, sides: &[&str]) -> String {
+        let last = sides[sides.len() - 1];
+        let mut sql = String::from("txtrail: BEGIN\nDECLARE txtrail_number bigint;\n");
+        sql += &format!("DECLARE txtrail_row char(36) CHARSET ascii DEFAULT {};\n", self.pointer(last));
+        if operation == 2 && self.flavor == Flavor::MariaDb {
+            sql += &self.leave_if_ignored().unwrap_or_default();
+        }
+        for route in self.scope.config.routes(&self.tracked.table) {
+            sql += &draw_from(&self.own("ReplicationOperationCounter"), self.flavor, "txtrail_number");
+            sql += &self.operation(operation, &route, last);
+            if route.lake.is_none() {
+                sql += &self.lines(sides);
+            }
+        }
+        sql + "END"
+    }
+
+    /// MariaDB fires for a row that `UPDATE IGNORE` has left as it was, for a duplicate or a foreign key.
+    fn leave_if_ignored(&self) -> Option<String> {
+        let key = self.tracked.columns.iter().filter(|column| self.tracked.key.contains(&column.id));
+        let key: Vec<_> = key.map(|column| format!("t.{0} = OLD.{0}", identifier(&column.name))).collect();
+        let as_old = |side: &str| {
+            let same = |name: &String| {
+                format!("{side}.{0} <=> OLD.{0} AND BINARY {side}.{0} <=> BINARY OLD.{0}", identifier(name))
+            };
+            self.indexed.iter().map(same).collect::<Vec<_>>().join(" AND ")
+        };
+        let (table, new, stored) = (qualified(&self.tracked.table), as_old("NEW"), as_old("t"));
+        // The handler is for a table that was renamed since.
+        (!key.is_empty() && !self.indexed.is_empty()).then(|| {
+            format!(
+                "IF NOT ({new}) THEN BEGIN\nDECLARE EXIT HANDLER FOR 1146, 1054, 1142 BEGIN END;\n\
+                 SELECT COUNT(*) INTO txtrail_number FROM {table} t WHERE {} AND {stored} LOCK IN SHARE MODE;\n\
+                 IF txtrail_number THEN LEAVE txtrail; END IF;\nEND; END IF;\n",
+                key.join(" AND ")
+            )
+        })
+    }
+
+    fn pointer(&self, side: &str) -> String {
+        if let Some(column) = self.tracked.column("RowPointer").filter(|column| !column.unstaged) {
+            let name = format!("{side}.{}", identifier(&column.name));
+            let binary = is_binary(&column.column_type());
+            return if binary {
+                dashed(&format!("HEX({name})"))
+            } else {
+                format!("LEFT(CONVERT({name} USING ascii), 36)")
+            };
+        }
+        let definition = self.tracked.definition(&self.scope.config.source).ok();
+        let key = definition.iter().flat_map(|it| it.key_columns()).filter_map(|it| self.tracked.column(&it.name));
+        let key: Vec<_> = key.map(|it| format!("HEX(CAST({} AS BINARY))", value(side, it, self.flavor))).collect();
+        if key.is_empty() {
+            return "UUID()".into();
+        }
+        dashed(&format!("SHA2(CONCAT_WS(',', '{}', {}), 256)", self.tag, key.join(", ")))
+    }
+
+    fn operation(&self, operation: u8, route: &Route, side: &str) -> String {
+        let (config, table) = (&self.scope.config, &self.tracked.table);
+        let (data, context) = match &route.lake {
+            Some(lake) => (self.json(side), literal(lake)),
+            None => ("NULL".into(), self.context(side)),
+        };
+        format!(
+            "\nINSERT INTO {} (OperationNumber, RefRowPointer, ObjectName, ObjectType, ActualObjectName, ActualObjectType, \
+             OperationType, ReplicationTransferType, ToSite, UpdateAllColumns, Data, ChangeUser, TimeCreated, Pipeline, \
+             Context)\nVALUES (txtrail_number, txtrail_row, {}, 'table', {}, 'table', {operation}, '{}', {}, {}, {data}, {}, \
+             UTC_TIMESTAMP(6), {}, {context});\n",
+            self.own("ReplicatedRows3_mst"),
+            literal(&if table.schema == self.scope.database { table.name.clone() } else { table.to_string() }),
+            literal(&table.to_string()),
+            route.lane.transfer,
+            literal(&route.lane.site),
+            route.update_all_columns,
+            user(&config.source.trust_username.to_string()),
+            literal(config.pipeline()),
+        )
+    }
+
+    /// The table's tag, whether foreign keys are at work, and a checksum of the character sets as they are by then.
+    fn context(&self, side: &str) -> String {
+        let texts = staged_columns(self.tracked).filter(|column| column.column_type().charset().is_some());
+        let charsets: String = texts.map(|it| format!(", CHARSET({side}.{})", identifier(&it.name))).collect();
+        format!("CONCAT_WS(' ', '{}', @@foreign_key_checks + 0, CRC32(CONCAT(''{charsets})))", self.tag)
+    }
+
+    fn lines(&self, sides: &[&str]) -> String {
+        let columns: Vec<_> = staged_columns(self.tracked).collect();
+        let line = |(at, columns): (usize, &[&Known])| {
+            let places: String = (1..=columns.len()).map(|place| format!(", Name{place}, Value{place}")).collect();
+            let row = |side: &&str| {
+                let pair = |it: &&Known| format!(", {}, {}", literal(&it.name), value(side, it, self.flavor));
+                let pairs: String = columns.iter().map(pair).collect();
+                format!("(txtrail_number, txtrail_row, {}, '{}'{pairs})", at + 1, &side[..1])
+            };
+            let (table, rows) = (self.own("ShadowValues"), sides.iter().map(row).collect::<Vec<_>>().join(",\n"));
+            format!("INSERT INTO {table} (OperationNumber, RowPointer, LineNum, OldNew{places})\nVALUES {rows};\n")
+        };
+        columns.chunks(COLUMNS_A_LINE).enumerate().map(line).collect()
+    }
+
+    /// NULL as a whole, and never in part, if `max_allowed_packet` is too small for it.
+    fn json(&self, side: &str) -> String {
+        let (mut pairs, mut bytes) = (Vec::new(), String::from("0"));
+        for column in staged_columns(self.tracked) {
+            let (plain, column_type) = (value(side, column, self.flavor), column.column_type());
+            let (json, growth) = match column_type.base {
+                Base::Integer(_) | Base::Decimal | Base::Year => (format!("{plain} + 0"), 0),
+                Base::Float | Base::Double => (format!("{side}.{} * 1e0", identifier(&column.name)), 0),
+                Base::Date | Base::Time | Base::DateTime => (format!("CAST({plain} AS CHAR)"), 0),
+                Base::Timestamp => (format!("CONCAT({plain}, '+00')"), 0),
+                _ if is_binary(&column_type) => (format!("CONCAT('\\\\x', LOWER(HEX({plain})))"), 2),
+                _ if column_type.charset().is_some_and(|it| it != "utf8mb4") => {
+                    (format!("CONVERT({plain} USING utf8mb4)"), 3)
+                }
+                _ => (plain.clone(), 0),
+            };
+            pairs.push(format!("{}, {json}", literal(&column.name)));
+            if growth > 0 {
+                bytes += &format!(" + {growth} * COALESCE(LENGTH({plain}), 0)");
+            }
+        }
+        format!("IF({bytes} + 2 < @@max_allowed_packet, JSON_OBJECT({}), NULL)", pairs.join(", "))
+    }
+}

@@ -1,0 +1,194 @@
+//! What the source has of a pipeline: its triggers, and its record of each table that they were made for.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use txtrail_runtime::Result;
+use txtrail_runtime::config::short_hash;
+use txtrail_runtime::mysql::{Flavor, MISSING_CODES, Session, identifier, literal};
+use txtrail_schemas::TableName;
+
+use super::super::catalog::Scope;
+use super::super::tracked::Tracked;
+use crate::output::parse_entry;
+
+/// A row of `txtrail_tables`, whose tag stands for the table under any name.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// As last staged.
+    pub tracked: Tracked,
+    /// Their names and times of creation. Empty until all are made.
+    pub triggers: Vec<String>,
+    /// InnoDB's ids for it or its partitions, which a truncate changes.
+    pub storage: BTreeSet<u64>,
+}
+
+#[derive(Clone)]
+pub struct Trigger {
+    pub table: TableName,
+    pub name: String,
+    pub event: String,
+    pub is_after: bool,
+    created: String,
+    /// If it is this pipeline's.
+    pub tag: Option<String>,
+}
+
+impl Trigger {
+    pub fn drop_statement(&self) -> String {
+        format!("DROP TRIGGER IF EXISTS {}.{}", identifier(&self.table.schema), identifier(&self.name))
+    }
+}
+
+#[derive(Default)]
+pub struct Inventory {
+    pub records: BTreeMap<String, Record>,
+    /// Anyone's, in the order in which they fire.
+    pub triggers: BTreeMap<TableName, Vec<Trigger>>,
+    pub indexed: BTreeMap<TableName, Vec<String>>,
+    /// By `skeleton`. None without the PROCESS privilege.
+    pub storage: Option<BTreeMap<String, BTreeSet<u64>>>,
+}
+
+/// What the names of a pipeline's triggers start with. A tag, a checksum of their text and the event's letter follow.
+pub fn prefix(scope: &Scope) -> String {
+    format!("txtrail_{}_", short_hash(&format!("{}/{}", scope.database, scope.config.pipeline())))
+}
+
+impl Inventory {
+    /// With `only`, no other table's triggers and indexes are read.
+    pub async fn read(
+        session: &mut Session,
+        scope: &Scope,
+        tables: impl Iterator<Item = &TableName>,
+        only: Option<&TableName>,
+    ) -> Result<Self> {
+        let mut found = Self { records: records(session, scope).await?, ..Self::default() };
+        let mut schemas: BTreeSet<_> = tables.map(|table| table.schema.clone()).collect();
+        schemas.extend(found.records.values().filter(|_| only.is_none()).map(|it| it.tracked.table.schema.clone()));
+        for schema in schemas {
+            found.read_schema(session, scope, &schema, only).await?;
+        }
+        found.storage = storage(session).await?;
+        Ok(found)
+    }
+
+    pub async fn read_one(session: &mut Session, scope: &Scope, table: &TableName) -> Result<Self> {
+        Self::read(session, scope, [table].into_iter(), Some(table)).await
+    }
+
+    pub async fn read_schema(
+        &mut self,
+        session: &mut Session,
+        scope: &Scope,
+        schema: &str,
+        only: Option<&TableName>,
+    ) -> Result<()> {
+        let chosen = |column| only.map(|it| format!("AND {column} = {}", literal(&it.name))).unwrap_or_default();
+        let sql = format!(
+            "SELECT EVENT_OBJECT_TABLE, TRIGGER_NAME, EVENT_MANIPULATION, ACTION_TIMING, CREATED
+             FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = {0} {1} ORDER BY ACTION_ORDER;
+             SELECT TABLE_NAME, COLUMN_NAME FROM information_schema.STATISTICS
+             WHERE TABLE_SCHEMA = {0} {2} AND INDEX_TYPE IN ('BTREE', 'HASH') AND COLUMN_NAME IS NOT NULL ORDER BY 2",
+            literal(schema),
+            chosen("EVENT_OBJECT_TABLE"),
+            chosen("TABLE_NAME"),
+        );
+        let prefix = prefix(scope);
+        for row in session.rows(sql).await? {
+            match &row.into_iter().map(Option::unwrap_or_default).collect::<Vec<_>>()[..] {
+                [table, name, event, timing, created] => {
+                    let (table, is_after) = (TableName::new(schema, table), timing == "AFTER");
+                    let tag = name.strip_prefix(&prefix).and_then(|rest| rest.split('_').next()).map(Into::into);
+                    let [name, event, created] = [name, event, created].map(String::clone);
+                    let trigger = Trigger { table: table.clone(), name, event, is_after, created, tag };
+                    self.triggers.entry(table).or_default().push(trigger);
+                }
+                [table, column] => {
+                    let columns = self.indexed.entry(TableName::new(schema, table)).or_default();
+                    columns.extend((!columns.contains(column)).then(|| column.clone()));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn on(&self, table: &TableName) -> impl Iterator<Item = &Trigger> {
+        self.triggers.get(table).into_iter().flatten()
+    }
+
+    pub fn own(&self, table: &TableName) -> impl Iterator<Item = &Trigger> {
+        self.on(table).filter(|trigger| trigger.tag.is_some())
+    }
+
+    /// For `Record::triggers`.
+    pub fn signature(&self, table: &TableName) -> Vec<String> {
+        self.own(table).map(|it| format!("{} {}", it.name, it.created)).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// The table that has triggers with this tag.
+    pub fn bearer(&self, tag: &str) -> Option<&TableName> {
+        self.triggers.values().flatten().find(|it| it.tag.as_deref() == Some(tag)).map(|it| &it.table)
+    }
+
+    /// That of its triggers; or of the record with its name, unless those triggers have moved away; or a new one.
+    pub fn tag(&self, table: &TableName) -> String {
+        let recorded =
+            || self.records.iter().find(|(tag, it)| it.tracked.table == *table && self.bearer(tag).is_none());
+        let unused = || {
+            let mut tags = (0u64..).map(|attempt| short_hash(&format!("{table} {attempt}")));
+            tags.find(|tag| !self.records.contains_key(tag) && self.bearer(tag).is_none()).unwrap_or_default()
+        };
+        self.own(table).find_map(|it| it.tag.clone()).or_else(|| Some(recorded()?.0.clone())).unwrap_or_else(unused)
+    }
+
+    pub fn storage_of(&self, table: &TableName) -> BTreeSet<u64> {
+        let plain = |name: &str| name.replace(|it: char| !it.is_ascii_alphanumeric() && it != '_', "?");
+        let name = format!("{}/{}", plain(&table.schema), plain(&table.name));
+        self.storage.as_ref().and_then(|all| all.get(&name).cloned()).unwrap_or_default()
+    }
+}
+
+async fn records(session: &mut Session, scope: &Scope) -> Result<BTreeMap<String, Record>> {
+    let sql = format!("SELECT tag, record FROM txtrail_tables WHERE pipeline = {}", literal(scope.config.pipeline()));
+    let rows = match session.rows(sql).await {
+        Err(error) if error.has_code(&MISSING_CODES) => Vec::new(),
+        rows => rows?,
+    };
+    let read = |row: Vec<Option<String>>| {
+        let [tag, record] = row.try_into().ok()?;
+        Some(parse_entry("txtrail_tables", &record?).map(|record| (tag.unwrap_or_default(), record)))
+    };
+    rows.into_iter().filter_map(read).collect()
+}
+
+async fn storage(session: &mut Session) -> Result<Option<BTreeMap<String, BTreeSet<u64>>>> {
+    let view = if session.flavor == Flavor::MariaDb { "INNODB_SYS_TABLES" } else { "INNODB_TABLES" };
+    let rows = match session.rows(format!("SELECT NAME, TABLE_ID FROM information_schema.{view}")).await {
+        Err(error) if error.has_code(&["1227"]) => return Ok(None),
+        rows => rows?,
+    };
+    let mut all = BTreeMap::<_, BTreeSet<u64>>::new();
+    for row in &rows {
+        if let [Some(name), Some(id)] = &row[..] {
+            all.entry(skeleton(name)).or_default().extend(id.parse::<u64>().ok());
+        }
+    }
+    Ok(Some(all))
+}
+
+/// InnoDB's name for a table, without its partition, and with `?` for each character that it escapes.
+fn skeleton(name: &str) -> String {
+    let mut pieces = name.split('#').next().unwrap_or_default().trim_end_matches("@@@").split('@');
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |so_far, piece| {
+        let is_number = piece.get(..4).is_some_and(|code| code.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        so_far + "?" + piece.get(if is_number { 4 } else { 2 }..).unwrap_or_default()
+    })
+}
+
+#[test]
+fn a_skeleton_has_one_mark_for_each_escaped_character() {
+    assert_eq!(skeleton("shop/a@002d@0pb#P#p1"), "shop/a??b");
+}
