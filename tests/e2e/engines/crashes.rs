@@ -5,6 +5,7 @@ test_routes!(crashes_kills_and_twins_lose_and_repeat_nothing {
     mariadb_to_oracle: MariaDb => Oracle, "batch";
     oracle_to_mariadb: Oracle => MariaDb, "transactional";
     mariadb_to_sqlite: MariaDb => Sqlite, "batch";
+    sqlite_to_postgres: Sqlite => Postgres, "batch";
 });
 fn crashes_kills_and_twins_lose_and_repeat_nothing(route: Route) {
     let (source, source_server) = route.source.on_its_own_server();

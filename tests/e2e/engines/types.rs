@@ -1,6 +1,6 @@
 //! Each type becomes what `docs/databases.md` says, and each value arrives exactly or is refused by name.
 
-use super::extremes::{Extremes, MARIADB_ONLY, MYSQL, POSTGRES};
+use super::extremes::{Extremes, MARIADB_ONLY, MYSQL, POSTGRES, SQLITE};
 use super::{DOCUMENT, Product, Route, test_routes};
 use crate::harness::{Pipeline, Random};
 
@@ -19,6 +19,10 @@ test_routes!(values_arrive_exactly_or_are_refused_by_name {
     oracle_to_mariadb: Oracle => MariaDb, "transactional";
     oracle_to_oracle: Oracle => Oracle, "batch";
     oracle_to_sqlite: Oracle => Sqlite, "batch";
+    sqlite_to_postgres: Sqlite => Postgres, "batch";
+    sqlite_to_mariadb: Sqlite => MariaDb, "transactional";
+    sqlite_to_oracle: Sqlite => Oracle, "batch";
+    sqlite_to_sqlite: Sqlite => Sqlite, "batch";
 });
 fn values_arrive_exactly_or_are_refused_by_name(route: Route) {
     let (mut random, sample) = (Random::seeded(), Sample::of(route.source));
@@ -77,7 +81,8 @@ impl Sample {
         let (types, settings) = match source {
             Product::Postgres => (POSTGRES.iter().collect(), ""),
             Product::MariaDb => (MYSQL.iter().chain(MARIADB_ONLY).collect(), lenient),
-            _ => (MYSQL.iter().collect(), lenient),
+            Product::Oracle => (MYSQL.iter().collect(), lenient),
+            Product::Sqlite => (SQLITE.iter().collect(), ""),
         };
         Self { types, settings, source }
     }
@@ -112,10 +117,14 @@ impl Sample {
     /// A table each, since a refused load suspends its table.
     fn create_odd_tables(&self) -> String {
         let create = |(key, column, value)| {
+            let table = odd_table(key);
+            let keyed = match self.source {
+                Product::Sqlite => String::new(),
+                _ => format!("ALTER TABLE {table} ADD PRIMARY KEY (id);"),
+            };
             format!(
                 "CREATE TABLE {table} AS SELECT id, {column} FROM keyed LIMIT 0;
-                 ALTER TABLE {table} ADD PRIMARY KEY (id); INSERT INTO {table} VALUES ({key}, {value});",
-                table = odd_table(key)
+                 {keyed} INSERT INTO {table} VALUES ({key}, {value});"
             )
         };
         self.odd().map(create).collect()
@@ -158,7 +167,8 @@ fn assert_documented(pipeline: &Pipeline, route: Route, sample: &Sample) {
     let sources: &[&str] = match route.source {
         Product::Postgres => &["PostgreSQL"],
         Product::MariaDb => &["MySQL, MariaDB", "MariaDB"],
-        _ => &["MySQL, MariaDB", "MySQL"],
+        Product::Oracle => &["MySQL, MariaDB", "MySQL"],
+        Product::Sqlite => &["SQLite"],
     };
     let targets = [Product::Postgres, Product::Oracle, Product::MariaDb, Product::Sqlite];
     let place = 3 + targets.iter().position(|it| *it == route.target).unwrap();

@@ -21,9 +21,10 @@ impl Bank {
             return source;
         }
         let accounts: Vec<_> = (0..200).map(|id| format!("({id}, 0)")).collect();
+        let counted = if source.dialect() == Dialect::Sqlite { "integer" } else { "int AUTO_INCREMENT" };
         source.run(&format!(
             "CREATE TABLE account (id int PRIMARY KEY, balance bigint NOT NULL);
-             CREATE TABLE transfer (id int AUTO_INCREMENT PRIMARY KEY, amount int, memo longtext);
+             CREATE TABLE transfer (id {counted} PRIMARY KEY, amount int, memo longtext);
              INSERT INTO account VALUES {}",
             accounts.join(", ")
         ));
@@ -55,7 +56,11 @@ impl Bank {
         assert_eq!(target.rows(AUDIT), ["0|200|0"]);
         let mut random = Random::seeded();
         Background::repeat(move || {
-            let _ = source.try_rows(&Self::transfers(&mut random, 8));
+            let mut transfers = Self::transfers(&mut random, 8);
+            if source.dialect() == Dialect::Sqlite {
+                transfers = transfers.replace("repeat('rent ', ", "printf('%*s', 5 * ");
+            }
+            let _ = source.try_rows(&transfers);
             if let Ok(audit) = target.try_rows(AUDIT) {
                 assert_eq!(audit, ["0|200|0"], "a reader saw part of a transaction");
             }

@@ -51,7 +51,7 @@ fn spelling(data_type: &str) -> Option<Spelling> {
         _ if data_type.ends_with("[]") => return None,
         "boolean" => |text| Some(text.replace('t', "1").replace('f', "0")),
         "real" | "float" => |text| Some(format!("{:e}", text.parse::<f32>().ok()?)),
-        "double" => |text| Some(format!("{:e}", text.parse::<f64>().ok()?)),
+        "double" | "REAL" => |text| Some(format!("{:e}", text.parse::<f64>().ok()?)),
         "time" | "datetime" | "timestamp" => |text| Some(without_idle_zeros(text.split('+').next()?).into()),
         "char" => |text| Some(text.trim_end_matches(' ').into()),
         "character" if !data_type.contains("varying") => |text| Some(text.trim_end_matches(' ').into()),

@@ -1,3 +1,4 @@
 //! `capture = "triggers"`.
 
 mod mysql;
+mod sqlite;
