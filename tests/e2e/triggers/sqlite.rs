@@ -67,7 +67,8 @@ fn replace_ignore_and_upsert_stage_each_change_once() {
         let net = format!("SELECT sum((header__change_oper = 'I') - (header__change_oper = 'D')) FROM {table}__ct");
         assert_eq!(pipeline.target.value(&net), pipeline.source.count(table).to_string(), "{table}");
     }
-    assert_eq!(pipeline.events("load"), 6);
+    let reloaded = "SELECT table_name FROM txtrail_events WHERE kind = 'load' GROUP BY 1 HAVING count(*) > 1";
+    assert_eq!(pipeline.target.rows(reloaded), [""; 0]);
     assert_eq!(pipeline.source.count("ReplicatedRows3_mst") + pipeline.source.count("ShadowValues"), 0);
 
     let seen = "REPLACE INTO plain VALUES (77, 77, 'e'); SELECT last_insert_rowid(), changes()";

@@ -5,7 +5,7 @@
 //! behind. They do no harm, since updates and deletes keep every copy true, and they count only within their statement.
 
 use txtrail_runtime::sqlite::{identifier, literal, tokens};
-use txtrail_schemas::Definition;
+use txtrail_schemas::{Definition, Kind};
 
 use super::catalog::{Field, Shape, Term};
 
@@ -89,7 +89,14 @@ impl Conflicts<'_> {
 
     fn copy_of(&self, row: Row) -> Vec<String> {
         let terms = (0..self.shape.uniques.len()).flat_map(|index| self.terms(index, row));
-        terms.chain(self.definition.columns.iter().map(|column| self.column(&column.name, row))).collect()
+        let values = self.definition.columns.iter().map(|column| match self.column(&column.name, row) {
+            // SQLite would store a generated column's 3.0 as 3.
+            it if column.data_type.kind == Kind::Float64 => {
+                format!("CASE typeof({it}) WHEN 'real' THEN {it} * 1.0 ELSE {it} END")
+            }
+            it => it,
+        });
+        terms.chain(values).collect()
     }
 
     pub fn create(&self) -> String {
