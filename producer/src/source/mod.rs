@@ -70,10 +70,6 @@ pub async fn alter(config: Arc<Config>, sql: &str) -> Result<()> {
     }
 }
 
-fn unbuilt() -> Error {
-    Error::config("this version has no triggers for this database")
-}
-
 /// Whether a table is one of txtrail's own, in a database that keeps those beside the others.
 fn is_own_name(name: &str) -> bool {
     const NAMES: [&str; 6] = [
