@@ -11,6 +11,7 @@ mod pipeline;
 mod postgres;
 mod process;
 mod random;
+mod s3;
 mod servers;
 mod settings;
 mod sqlite;
@@ -24,7 +25,8 @@ pub use pipeline::{Pipeline, Way};
 pub use postgres::{Postgres, create_role};
 pub use process::Process;
 pub use random::Random;
-pub use servers::{Server, output_of};
+pub use s3::S3;
+pub use servers::{Server, output_of, python};
 pub use sqlite::Sqlite;
 
 /// Makes three tests of a function that takes a [`Way`].

@@ -42,6 +42,17 @@ pub fn output_of(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).trim().to_owned()
 }
 
+/// A script in `tests/e2e`, with the libraries that `scripts/setup --tests` installed.
+pub fn python(script: &str) -> Command {
+    let cache = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
+    let cache = cache.map_or_else(|| std::env::home_dir().unwrap().join(".cache"), PathBuf::from);
+    let python = cache.join("txtrail/venv/bin/python");
+    assert!(python.exists(), "run scripts/setup --tests");
+    let mut command = Command::new(python);
+    command.current_dir(env!("CARGO_MANIFEST_DIR")).env("PYTHONUTF8", "1").arg(format!("tests/e2e/{script}"));
+    command
+}
+
 pub fn servers(action: &str, folder: &Path) -> Command {
     let mut command = Command::new(SCRIPT);
     command.arg(action).arg(folder);

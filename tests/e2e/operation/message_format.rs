@@ -1,17 +1,6 @@
-use std::path::PathBuf;
-use std::process::Command;
-use std::{env, fs};
+use std::fs;
 
-use crate::harness::{Kafka, Pipeline, output_of};
-
-/// The interpreter for which `scripts/setup --tests` installed Apache's Avro library.
-fn python() -> PathBuf {
-    let cache = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
-    let cache = cache.map_or_else(|| env::home_dir().unwrap().join(".cache"), PathBuf::from);
-    let python = cache.join("txtrail/venv/bin/python");
-    assert!(python.exists(), "run scripts/setup --tests");
-    python
-}
+use crate::harness::{Kafka, Pipeline, output_of, python};
 
 #[test]
 fn apaches_avro_library_reads_the_log_with_only_the_schema_file() {
@@ -31,9 +20,8 @@ fn apaches_avro_library_reads_the_log_with_only_the_schema_file() {
     );
     pipeline.catch_up();
 
-    let mut reader = Command::new(python());
-    reader.current_dir(env!("CARGO_MANIFEST_DIR")).env("PYTHONUTF8", "1");
-    reader.args(["tests/e2e/read_log.py", "schemas/message.avsc"]);
+    let mut reader = python("read_log.py");
+    reader.arg("schemas/message.avsc");
     for (index, message) in Kafka::shared().messages(&pipeline.log_topic()).iter().enumerate() {
         let file = pipeline.folder.join(format!("message{index}"));
         fs::write(&file, message).unwrap();

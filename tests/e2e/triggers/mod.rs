@@ -1,4 +1,7 @@
 //! `capture = "triggers"`.
 
+mod calls;
+mod lake;
 mod mysql;
+mod rules;
 mod sqlite;

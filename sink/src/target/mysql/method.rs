@@ -6,6 +6,7 @@
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Value};
 use txtrail_runtime::mysql::{literal, qualified};
+use txtrail_runtime::postgres::TextRow;
 use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{Call, TableName};
 
@@ -21,23 +22,44 @@ struct Parameter<'a> {
     input: bool,
     /// BOOLEAN, which takes no `true`.
     tiny: bool,
+    /// Of a number with a fixed count of decimals.
+    scale: Option<i64>,
+}
+
+impl<'a> Parameter<'a> {
+    fn read(row: &'a TextRow) -> Self {
+        let scale = text(row, 3).parse().ok();
+        Self { name: text(row, 0), input: text(row, 1) != "OUT", tiny: text(row, 2) == "tinyint", scale }
+    }
+
+    fn value(&self, text: Option<&str>) -> Result<Value> {
+        match text {
+            Some(truth @ ("true" | "false")) if self.tiny => Ok(Value::from(truth == "true")),
+            // The server would do so without a word.
+            Some(number) if self.scale.is_some_and(|scale| decimals(number) > scale) => {
+                Err(Error::stop(format!("its parameter {} would round {number:.80}", self.name)))
+            }
+            text => Ok(Value::from(text)),
+        }
+    }
+}
+
+fn decimals(number: &str) -> i64 {
+    let (digits, exponent) = number.trim().split_once(['e', 'E']).unwrap_or((number.trim(), "0"));
+    let fraction = digits.split_once('.').map_or("", |(_, fraction)| fraction.trim_end_matches('0'));
+    (fraction.len() as i64).saturating_sub(exponent.parse().unwrap_or(0))
 }
 
 /// A value for each parameter.
 fn bind(parameters: &[Parameter], call: &Call) -> Result<Vec<Value>> {
     let inputs = || parameters.iter().filter(|it| it.input);
-    let value = |parameter: &Parameter| {
-        let found = call.arguments.iter().find(|(name, _)| name.to_lowercase() == parameter.name.to_lowercase());
-        Some(match if parameter.input { found?.1.as_deref() } else { None } {
-            Some(truth @ ("true" | "false")) if parameter.tiny => Value::from(truth == "true"),
-            text => Value::from(text),
-        })
-    };
-    let values = parameters.iter().map(value).collect::<Option<_>>();
-    values.filter(|_| inputs().count() == call.arguments.len()).ok_or_else(|| {
+    let argument =
+        |it: &Parameter| call.arguments.iter().find(|(name, _)| name.to_lowercase() == it.name.to_lowercase());
+    if inputs().count() != call.arguments.len() || inputs().any(|it| argument(it).is_none()) {
         let (taken, given) = (list(inputs(), |it| it.name.into()), list(&call.arguments, |(name, _)| name.clone()));
-        Error::stop(format!("it takes ({taken}), not ({given})"))
-    })
+        return Err(Error::stop(format!("it takes ({taken}), not ({given})")));
+    }
+    parameters.iter().map(|it| it.value(argument(it).and_then(|(_, text)| text.as_deref()))).collect()
 }
 
 async fn execute(connection: &mut Conn, statement: &str, values: Vec<Value>) -> Result<()> {
@@ -103,15 +125,12 @@ impl MySql {
             )));
         };
         let parameters = format!(
-            "SELECT PARAMETER_NAME, PARAMETER_MODE, DATA_TYPE FROM information_schema.PARAMETERS
+            "SELECT PARAMETER_NAME, PARAMETER_MODE, DATA_TYPE, NUMERIC_SCALE FROM information_schema.PARAMETERS
              WHERE SPECIFIC_SCHEMA = {schema} AND SPECIFIC_NAME = {name} AND ROUTINE_TYPE = '{kind}' AND ORDINAL_POSITION > 0
              ORDER BY ORDINAL_POSITION"
         );
         let rows = self.session.rows(parameters).await?;
-        let parameters: Vec<_> = rows
-            .iter()
-            .map(|row| Parameter { name: text(row, 0), input: text(row, 1) != "OUT", tiny: text(row, 2) == "tinyint" })
-            .collect();
+        let parameters: Vec<_> = rows.iter().map(Parameter::read).collect();
         let statement = format!("{verb} {routine}({})", list(&parameters, |_| "?".into()));
         Ok(bind(&parameters, call).map(|values| (statement, values)))
     }
