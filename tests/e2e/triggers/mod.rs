@@ -3,5 +3,6 @@
 mod calls;
 mod lake;
 mod mysql;
+mod postgres;
 mod rules;
 mod sqlite;
