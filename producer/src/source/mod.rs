@@ -35,11 +35,8 @@ pub async fn open(config: Arc<Config>, start: Start<'_>) -> Result<Box<dyn Sourc
             return Ok(Box::new(postgres::Postgres::open(shared, address, start).await?));
         }
         (Url::MySql(address), false) => return Ok(Box::new(mysql::MySql::open(shared, address, start).await?)),
-
         (Url::Postgres(address), true) => Box::new(postgres::triggers::Triggers::open(shared, &address, start).await?),
-
         (Url::MySql(address), true) => Box::new(mysql::triggers::Triggers::open(shared, &address, start).await?),
-
         (Url::Sqlite(path), _) => Box::new(sqlite::Sqlite::open(shared, &path, start)?),
     };
     Ok(Box::new(staging::Staging::open(config, capture, start).await?))
@@ -48,9 +45,7 @@ pub async fn open(config: Arc<Config>, start: Start<'_>) -> Result<Box<dyn Sourc
 async fn open_claims(config: &Arc<Config>) -> Result<Box<dyn staging::Claims>> {
     match config.source.url()? {
         Url::Postgres(address) => Ok(Box::new(postgres::triggers::Claimer::open(config, &address).await?)),
-
         Url::MySql(address) => Ok(Box::new(mysql::triggers::MySqlClaims::open(config, &address).await?)),
-
         Url::Sqlite(path) => Ok(Box::new(sqlite::SqliteClaims::open(config, &path)?)),
     }
 }
@@ -63,9 +58,7 @@ pub async fn alter(config: Arc<Config>, sql: &str) -> Result<()> {
     }
     match config.source.url()? {
         Url::Postgres(address) => postgres::triggers::alter(&config, &address, sql).await,
-
         Url::MySql(address) => mysql::triggers::alter(config, &address, sql).await,
-
         Url::Sqlite(path) => sqlite::alter(&config, &path, sql),
     }
 }

@@ -63,6 +63,20 @@ fn an_open_transaction_holds_nothing_up_and_is_not_lost(server: &MySql) {
 }
 test_each_flavor!(an_open_transaction_holds_nothing_up_and_is_not_lost);
 
+fn an_update_that_changes_nothing_keeps_its_timestamp(server: &MySql) {
+    let columns = "n int, at timestamp DEFAULT '2020-01-02' ON UPDATE now()";
+    let pipeline = pipeline(
+        server,
+        &format!("CREATE TABLE t (id int PRIMARY KEY, {columns}); CREATE TABLE bag (id int, {columns})"),
+    )
+    .loaded();
+    let writes = "INSERT INTO $ (id, n) VALUES (1, 1), (2, 2), (3, 1); UPDATE $ SET n = 1; UPDATE $ SET at = now() WHERE id = 3;";
+    pipeline.replicate(&["t", "bag"].map(|table| writes.replace('$', table)).concat());
+    pipeline.assert_equal(&["t", "bag"]);
+    assert_eq!(pipeline.target.count("t_CNX_ACD WHERE CNX_ACD_ChangeType = 'C'"), 4);
+}
+test_each_flavor!(an_update_that_changes_nothing_keeps_its_timestamp);
+
 fn any_writer_stages_exact_values(server: &MySql) {
     let own = match server.flavor {
         crate::harness::Flavor::MariaDb => (include_str!("../mysql/values/mariadb.sql"), "own_types"),

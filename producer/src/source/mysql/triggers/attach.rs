@@ -84,8 +84,8 @@ impl Plan {
         let definition = tracked.definition(&scope.config.source)?;
         tracked.columns.iter_mut().for_each(|column| column.unstaged = definition.column(column.id).is_none());
 
-        let indexed = found.indexed.get(table).map_or(&[][..], |columns| columns);
-        let bodies = Bodies { scope, flavor, tag: &tag, tracked: &tracked, indexed }.all();
+        let roles = &found.roles.get(table).cloned().unwrap_or_default();
+        let bodies = Bodies { scope, flavor, tag: &tag, tracked: &tracked, roles }.all();
         let stem = format!("{}{tag}_{}", prefix(scope), short_hash(&bodies.concat()));
         let names = EVENTS.map(|event| format!("{stem}_{}", event[..1].to_lowercase()));
         let create = |at: usize| {

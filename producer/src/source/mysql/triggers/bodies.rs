@@ -1,17 +1,24 @@
 //! The text of a table's triggers.
 
 use txtrail_runtime::config::Route;
-use txtrail_runtime::mysql::{Base, ColumnType, Flavor, identifier, literal, qualified};
+use txtrail_runtime::mysql::{Base, ColumnType, Flavor, identifier, literal};
 
 use super::super::catalog::Scope;
 use super::super::selected;
 use super::super::tracked::{Known, Tracked};
+use super::inventory::Roles;
+use super::unstored;
 use crate::source::staging::COLUMNS_A_LINE;
 
 /// A trigger keeps the mode that it was made in. In this one no value makes it fail.
 pub const LENIENT: &str = "SET SESSION sql_mode = 'ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION'";
 /// In the order of their `OperationType`.
 pub const EVENTS: [&str; 3] = ["INSERT", "UPDATE", "DELETE"];
+
+/// `OldNew`, and the trigger's row that has those values.
+type Side = (char, &'static str);
+const OLD: Side = ('O', "OLD");
+const NEW: Side = ('N', "NEW");
 
 /// Statements that set `txtrail_number`, in a trigger or routine.
 pub fn draw(flavor: Flavor) -> String {
@@ -69,57 +76,43 @@ pub struct Bodies<'a> {
     pub flavor: Flavor,
     pub tag: &'a str,
     pub tracked: &'a Tracked,
-    /// The columns of all its indexes.
-    pub indexed: &'a [String],
+    pub roles: &'a Roles,
 }
 
 impl Bodies<'_> {
     /// For each of `EVENTS`.
     pub fn all(&self) -> [String; 3] {
-        [self.body(1, &["NEW"]), self.body(2, &["OLD", "NEW"]), self.body(3, &["OLD"])]
+        [self.body(1, &[NEW]), self.body(2, &[OLD, NEW]), self.body(3, &[OLD])]
     }
 
     fn own(&self, table: &str) -> String {
         format!("{}.{table}", identifier(&self.scope.database))
     }
 
-    fn body(&self, operation: u8, sides: &[&str]) -> String {
-        let last = sides[sides.len() - 1];
+    fn body(&self, operation: u8, sides: &[Side]) -> String {
         let mut sql = String::from("txtrail: BEGIN\nDECLARE txtrail_number bigint;\n");
-        sql += &format!("DECLARE txtrail_row char(36) CHARSET ascii DEFAULT {};\n", self.pointer(last));
+        sql += &format!(
+            "DECLARE txtrail_row char(36) CHARSET ascii DEFAULT {};\n",
+            self.pointer(sides[sides.len() - 1].1)
+        );
         if operation == 2 && self.flavor == Flavor::MariaDb {
-            sql += &self.leave_if_ignored().unwrap_or_default();
+            let as_it_was = self.staging(operation, &[OLD, ('N', "OLD")]);
+            sql.extend(unstored::if_unchanged(self.tracked, self.roles, &as_it_was));
+            sql.extend(unstored::if_ignored(self.tracked, self.roles));
         }
+        sql + &self.staging(operation, sides) + "END"
+    }
+
+    fn staging(&self, operation: u8, sides: &[Side]) -> String {
+        let mut sql = String::new();
         for route in self.scope.config.routes(&self.tracked.table) {
             sql += &draw_from(&self.own("ReplicationOperationCounter"), self.flavor, "txtrail_number");
-            sql += &self.operation(operation, &route, last);
+            sql += &self.operation(operation, &route, sides[sides.len() - 1].1);
             if route.lake.is_none() {
                 sql += &self.lines(sides);
             }
         }
-        sql + "END"
-    }
-
-    /// MariaDB fires for a row that `UPDATE IGNORE` has left as it was, for a duplicate or a foreign key.
-    fn leave_if_ignored(&self) -> Option<String> {
-        let key = self.tracked.columns.iter().filter(|column| self.tracked.key.contains(&column.id));
-        let key: Vec<_> = key.map(|column| format!("t.{0} = OLD.{0}", identifier(&column.name))).collect();
-        let as_old = |side: &str| {
-            let same = |name: &String| {
-                format!("{side}.{0} <=> OLD.{0} AND BINARY {side}.{0} <=> BINARY OLD.{0}", identifier(name))
-            };
-            self.indexed.iter().map(same).collect::<Vec<_>>().join(" AND ")
-        };
-        let (table, new, stored) = (qualified(&self.tracked.table), as_old("NEW"), as_old("t"));
-        // The handler is for a table that was renamed since.
-        (!key.is_empty() && !self.indexed.is_empty()).then(|| {
-            format!(
-                "IF NOT ({new}) THEN BEGIN\nDECLARE EXIT HANDLER FOR 1146, 1054, 1142 BEGIN END;\n\
-                 SELECT COUNT(*) INTO txtrail_number FROM {table} t WHERE {} AND {stored} LOCK IN SHARE MODE;\n\
-                 IF txtrail_number THEN LEAVE txtrail; END IF;\nEND; END IF;\n",
-                key.join(" AND ")
-            )
-        })
+        sql
     }
 
     fn pointer(&self, side: &str) -> String {
@@ -170,14 +163,14 @@ impl Bodies<'_> {
         format!("CONCAT_WS(' ', '{}', @@foreign_key_checks + 0, CRC32(CONCAT(''{charsets})))", self.tag)
     }
 
-    fn lines(&self, sides: &[&str]) -> String {
+    fn lines(&self, sides: &[Side]) -> String {
         let columns: Vec<_> = staged_columns(self.tracked).collect();
         let line = |(at, columns): (usize, &[&Known])| {
             let places: String = (1..=columns.len()).map(|place| format!(", Name{place}, Value{place}")).collect();
-            let row = |side: &&str| {
+            let row = |(letter, side): &Side| {
                 let pair = |it: &&Known| format!(", {}, {}", literal(&it.name), value(side, it, self.flavor));
                 let pairs: String = columns.iter().map(pair).collect();
-                format!("(txtrail_number, txtrail_row, {}, '{}'{pairs})", at + 1, &side[..1])
+                format!("(txtrail_number, txtrail_row, {}, '{letter}'{pairs})", at + 1)
             };
             let (table, rows) = (self.own("ShadowValues"), sides.iter().map(row).collect::<Vec<_>>().join(",\n"));
             format!("INSERT INTO {table} (OperationNumber, RowPointer, LineNum, OldNew{places})\nVALUES {rows};\n")

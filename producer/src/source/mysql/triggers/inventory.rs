@@ -40,12 +40,21 @@ impl Trigger {
     }
 }
 
+/// The names of a table's columns that tell whether an update was stored.
+#[derive(Clone, Default)]
+pub struct Roles {
+    pub indexed: BTreeSet<String>,
+    /// With `ON UPDATE CURRENT_TIMESTAMP`.
+    pub stamped: BTreeSet<String>,
+    pub generated: BTreeSet<String>,
+}
+
 #[derive(Default)]
 pub struct Inventory {
     pub records: BTreeMap<String, Record>,
     /// Anyone's, in the order in which they fire.
     pub triggers: BTreeMap<TableName, Vec<Trigger>>,
-    pub indexed: BTreeMap<TableName, Vec<String>>,
+    pub roles: BTreeMap<TableName, Roles>,
     /// By `skeleton`. None without the PROCESS privilege.
     pub storage: Option<BTreeMap<String, BTreeSet<u64>>>,
 }
@@ -88,8 +97,11 @@ impl Inventory {
         let sql = format!(
             "SELECT EVENT_OBJECT_TABLE, TRIGGER_NAME, EVENT_MANIPULATION, ACTION_TIMING, CREATED
              FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = {0} {1} ORDER BY ACTION_ORDER;
-             SELECT TABLE_NAME, COLUMN_NAME FROM information_schema.STATISTICS
-             WHERE TABLE_SCHEMA = {0} {2} AND INDEX_TYPE IN ('BTREE', 'HASH') AND COLUMN_NAME IS NOT NULL ORDER BY 2",
+             SELECT TABLE_NAME, COLUMN_NAME, 'indexed' FROM information_schema.STATISTICS
+             WHERE TABLE_SCHEMA = {0} {2} AND INDEX_TYPE IN ('BTREE', 'HASH') AND COLUMN_NAME IS NOT NULL;
+             SELECT TABLE_NAME, COLUMN_NAME, IF(EXTRA LIKE '%on update%', 'stamped', 'generated')
+             FROM information_schema.COLUMNS
+             WHERE TABLE_SCHEMA = {0} {2} AND (EXTRA LIKE '%on update%' OR GENERATION_EXPRESSION <> '')",
             literal(schema),
             chosen("EVENT_OBJECT_TABLE"),
             chosen("TABLE_NAME"),
@@ -104,9 +116,13 @@ impl Inventory {
                     let trigger = Trigger { table: table.clone(), name, event, is_after, created, tag };
                     self.triggers.entry(table).or_default().push(trigger);
                 }
-                [table, column] => {
-                    let columns = self.indexed.entry(TableName::new(schema, table)).or_default();
-                    columns.extend((!columns.contains(column)).then(|| column.clone()));
+                [table, column, role] => {
+                    let roles = self.roles.entry(TableName::new(schema, table)).or_default();
+                    match &**role {
+                        "indexed" => roles.indexed.insert(column.clone()),
+                        "stamped" => roles.stamped.insert(column.clone()),
+                        _ => roles.generated.insert(column.clone()),
+                    };
                 }
                 _ => {}
             }

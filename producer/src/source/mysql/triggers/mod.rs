@@ -15,6 +15,7 @@ mod inventory;
 mod lines;
 mod load;
 mod survey;
+mod unstored;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
