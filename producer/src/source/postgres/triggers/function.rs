@@ -184,7 +184,7 @@ END "
         let (data, context, lines) = match &route.lake {
             Some(lake) => ("document", text(lake), String::new()),
             None => {
-                let lines = self.lines("kind IN (2, 3)", "OLD") + &self.lines("kind < 3", "NEW");
+                let lines = self.lines(1, &["NEW"]) + &self.lines(2, &["OLD", "NEW"]) + &self.lines(3, &["OLD"]);
                 ("NULL", format!("'{}' || versions", self.tracked.facts.oid), lines)
             }
         };
@@ -197,19 +197,23 @@ END "
         )
     }
 
-    fn lines(&self, condition: &str, row: &str) -> String {
+    /// Starting a statement on so wide a table costs more than its rows, so an update's two sides share one.
+    fn lines(&self, kind: u8, rows: &[&str]) -> String {
         let insert = |(columns, line): (&[&Attribute], usize)| {
             let places: String = (1..=columns.len()).map(|at| format!(", Name{at}, Value{at}")).collect();
-            let values: String =
-                columns.iter().map(|it| format!(", {}, {}", text(&it.name), printed(row, it))).collect();
+            let side = |row: &&str| {
+                let values: String =
+                    columns.iter().map(|it| format!(", {}, {}", text(&it.name), printed(row, it))).collect();
+                format!("(number, pointer, {line}, '{}'{values})", &row[..1])
+            };
             format!(
                 "
         INSERT INTO txtrail.ShadowValues (OperationNumber, RowPointer, LineNum, OldNew{places})
-        VALUES (number, pointer, {line}, '{}'{values});",
-                &row[..1]
+        VALUES {};",
+                rows.iter().map(side).collect::<Vec<_>>().join(",\n            ")
             )
         };
         let inserts: String = self.columns.chunks(COLUMNS_A_LINE).zip(1..).map(insert).collect();
-        format!("\n    IF {condition} THEN{inserts}\n    END IF;")
+        format!("\n    IF kind = {kind} THEN{inserts}\n    END IF;")
     }
 }
