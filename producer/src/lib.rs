@@ -3,11 +3,13 @@
 //! Work goes on in sessions. Each starts from the log's last message and keeps nothing of the one
 //! before, so a failure of any kind, at any moment, is handled exactly as a crash is.
 
+mod events;
 mod kafka;
 mod loads;
 mod output;
 mod session;
 mod source;
+mod topics;
 mod writer;
 
 use std::sync::Arc;
@@ -88,10 +90,7 @@ impl Producer {
 
     async fn open_log(&self) -> Result<Outlet> {
         match &self.log {
-            Log::Kafka(cluster) => {
-                let sinks = self.config.sinks.iter().map(|sink| sink.name.to_string()).collect();
-                kafka::open(cluster, sinks, self.until_caught_up).await
-            }
+            Log::Kafka(cluster) => kafka::open(cluster, &self.config, self.until_caught_up).await,
             Log::Direct(sink) => {
                 let (answer, outlet) = oneshot::channel();
                 _ = sink.send(answer).await;

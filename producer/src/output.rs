@@ -19,8 +19,8 @@ use txtrail_schemas::{
 
 use crate::writer::{Transaction, Writer};
 
-const TABLE_KEY: &str = "table/";
-const LOAD_KEY: &str = "load/";
+pub const TABLE_KEY: &str = "table/";
+pub const LOAD_KEY: &str = "load/";
 /// Past this many keys to read again, starting over is cheaper.
 const MAX_REREAD_KEYS: usize = 2000;
 const PARCEL_BYTES: usize = 1 << 20;
@@ -39,6 +39,8 @@ pub fn key_of(definition: &Definition, row: &Row) -> Key {
 pub struct Load {
     /// It is for every sink.
     pub for_all: bool,
+    /// The table was not in the log before it.
+    pub first: bool,
     pub started: bool,
     /// The last key that was read.
     pub after: Option<Key>,
@@ -206,7 +208,8 @@ impl Output {
     pub fn define(&mut self, definition: Definition, load: Option<Audience>) {
         let table = definition.id;
         if let Some(audience) = &load {
-            self.loads.entry(table).or_default().for_all |= audience.sinks.is_empty();
+            let first = !self.definitions.contains_key(&table);
+            self.loads.entry(table).or_insert(Load { first, ..Load::default() }).for_all |= audience.sinks.is_empty();
         }
         self.restart_load(table);
         self.note(format!("{TABLE_KEY}{table}"), Some(&definition));
@@ -237,8 +240,8 @@ impl Output {
 
     /// If one is open.
     pub fn restart_load(&mut self, table: TableId) {
-        if let Some(&Load { for_all, .. }) = self.loads.get(&table) {
-            self.set_load(table, Some(Load { for_all, ..Load::default() }));
+        if let Some(&Load { for_all, first, .. }) = self.loads.get(&table) {
+            self.set_load(table, Some(Load { for_all, first, ..Load::default() }));
         }
     }
 

@@ -4,12 +4,15 @@ mod pace;
 mod publisher;
 mod recovery;
 mod state;
+mod table_topics;
 mod topics;
 mod transactions;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use txtrail_runtime::Result;
+use txtrail_runtime::config::Config;
 use txtrail_runtime::kafka::{Cluster, on_thread};
 use txtrail_runtime::link::{Outlet, link};
 
@@ -19,11 +22,12 @@ use crate::session::HEARTBEAT;
 use publisher::Publisher;
 
 /// Fences any older copy, finds the log's end, and starts publishing after it.
-pub async fn open(cluster: &Cluster, sinks: Vec<String>, gives_up: bool) -> Result<Outlet> {
-    let cluster = cluster.clone();
+pub async fn open(cluster: &Cluster, config: &Arc<Config>, gives_up: bool) -> Result<Outlet> {
+    let (cluster, config) = (cluster.clone(), config.clone());
     on_thread(move || {
         topics::ensure(&cluster)?;
-        let (publisher, recovered) = Publisher::open(cluster.clone())?;
+        let (publisher, recovered) = Publisher::open(cluster.clone(), config.clone())?;
+        let sinks = config.sinks.iter().map(|sink| sink.name.to_string()).collect();
         let (outlet, inlet) = link(recovered);
         let pace = pace::watch(cluster, sinks, outlet.crowded.clone());
         std::thread::spawn(move || publisher.run(inlet, &pace, gives_up));

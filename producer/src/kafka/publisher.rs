@@ -3,15 +3,18 @@
 //! Messages are kept until their commit is certain. After any failure the publisher fences again and
 //! looks at the log's end to learn what is still to send, so the source's connection outlasts an outage.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use txtrail_runtime::config::Config;
 use txtrail_runtime::kafka::{Cluster, Reader, block_on, close_apart};
 use txtrail_runtime::link::{Inlet, Parcel, Recovered};
 use txtrail_runtime::{Error, ErrorKind, Outage, Result, Shutdown, failpoint};
-use txtrail_schemas::Note;
+use txtrail_schemas::{Message, Note};
 
 use super::pace::Pace;
 use super::recovery::{Ledger, STREAM_KEY, recover};
+use super::table_topics::TableTopics;
 use super::transactions::Transactions;
 use super::{state, topics};
 
@@ -30,7 +33,9 @@ const COPY_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Publisher {
     cluster: Cluster,
+    config: Arc<Config>,
     transactions: Transactions,
+    table_topics: Option<TableTopics>,
     state_reader: Reader,
     ledger: Ledger,
     /// Sent, but not known to be committed.
@@ -43,13 +48,17 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn open(cluster: Cluster) -> Result<(Self, Recovered)> {
-        let (transactions, state_reader) = (Transactions::fence(&cluster)?, cluster.reader("producer")?);
+    pub fn open(cluster: Cluster, config: Arc<Config>) -> Result<(Self, Recovered)> {
+        let (transactions, state_reader) =
+            (Transactions::fence(&cluster, config.topics().is_some())?, cluster.reader("producer")?);
         let (ledger, recovered) = recover(&cluster, &state_reader)?;
+        let table_topics = TableTopics::open(&cluster, &config, &transactions, &ledger, &recovered)?;
         let began = Instant::now();
         Ok((
             Self {
                 cluster,
+                config,
+                table_topics,
                 transactions,
                 state_reader,
                 ledger,
@@ -133,7 +142,11 @@ impl Publisher {
             self.copy_owed = None;
         }
         pace.report(self.ledger.offset.max(offset), self.pending.iter().map(|parcel| parcel.load_bytes).sum());
+        let settled = self.ledger.offset;
         for parcel in self.pending.drain(..) {
+            for message in parcel.messages.split().filter(|_| self.table_topics.is_some()) {
+                Message::open(&message).iter().for_each(|it| self.ledger.follow_parts(&it.header, settled));
+            }
             self.ledger.apply(parcel.notes);
             self.ledger.head = Some(parcel.head);
             if let Some((_, whole)) = parcel.whole {
@@ -162,10 +175,9 @@ impl Publisher {
             let mut start = 0;
             for (place, &end) in parcel.messages.ends.iter().enumerate() {
                 let ends_last_transaction = parcel.whole.as_ref().is_some_and(|(last, _)| place == *last);
-                self.transactions.send_to_log(
-                    &parcel.messages.buffer[std::mem::replace(&mut start, end)..end],
-                    ends_last_transaction,
-                )?;
+                let message = &parcel.messages.buffer[std::mem::replace(&mut start, end)..end];
+                self.transactions.send_to_log(message, ends_last_transaction)?;
+                self.table_topics.iter_mut().try_for_each(|topics| topics.publish(message, &self.transactions))?;
             }
             (sent, bytes) = (sent + 1, bytes + start);
             if sent == self.pending.len() && bytes < MAX_TRANSACTION_BYTES && self.began.elapsed() < LONGEST_OPEN {
@@ -186,7 +198,7 @@ impl Publisher {
         if inlet.durable.is_closed() {
             return Err(Error::transient("the session has ended"));
         }
-        let (mut fresh, recovered) = Self::open(self.cluster.clone())?;
+        let (mut fresh, recovered) = Self::open(self.cluster.clone(), self.config.clone())?;
         let committed = self.pending.iter().position(|parcel| Some(&parcel.head) == recovered.head.as_ref());
         match (recovered.lost, committed) {
             (Some(error), _) => return Err(error),

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use txtrail_runtime::kafka::{Cluster, Reader, close_apart};
 use txtrail_runtime::link::{Recovered, State};
 use txtrail_runtime::{Error, ReloadRequest, Result};
-use txtrail_schemas::{Damage, Head, Message, Note, Operation, Reassembly};
+use txtrail_schemas::{Damage, Head, Header, Message, Note, Operation, Reassembly};
 
 use super::state;
 
@@ -26,6 +26,8 @@ struct Stored {
     head: Head,
     /// Of the head's message.
     offset: i64,
+    /// As in the ledger.
+    unfinished: Option<(i64, String)>,
     /// How many other entries the state has, requests aside.
     entries: usize,
 }
@@ -37,6 +39,9 @@ pub struct Ledger {
     /// After the last whole transaction, where a replay can begin; and that message's offset.
     pub whole: Option<Head>,
     pub offset: i64,
+    /// An offset before the first part of a source transaction that is not whole yet, and its id. A restart writes
+    /// other transactions before it sends that one again.
+    pub unfinished: Option<(i64, String)>,
     state: State,
     /// Keys that the state topic has an older value for.
     stale: BTreeSet<String>,
@@ -53,6 +58,17 @@ impl Ledger {
         }
     }
 
+    /// Takes the header of a message that comes after `offset`.
+    pub fn follow_parts(&mut self, header: &Header, offset: i64) {
+        if header.last {
+            self.unfinished.take_if(|_| !header.transaction_id.is_empty() || header.sequence == 1);
+        } else if !header.transaction_id.is_empty()
+            && self.unfinished.as_ref().is_none_or(|(_, id)| id != header.transaction_id)
+        {
+            self.unfinished = Some((offset, header.transaction_id.into()));
+        }
+    }
+
     fn entries(&self) -> usize {
         self.state.keys().filter(|key| !key.starts_with(ReloadRequest::KEY_PREFIX)).count()
     }
@@ -63,6 +79,7 @@ impl Ledger {
             version: VERSION,
             head,
             offset: self.offset,
+            unfinished: self.unfinished.clone(),
             entries: self.entries(),
         });
         let head = stored.map(|stored| Note { key: HEAD_KEY.into(), value: serde_json::to_string(&stored).ok() });
@@ -131,7 +148,7 @@ impl<'a> Replay<'a> {
             Ok(stored) if stored.entries == replay.ledger.entries() => {
                 replay.announced.take_if(|stream| *stream == stored.head.stream.to_string());
                 (replay.ledger.whole, replay.ledger.offset) = (Some(stored.head.clone()), stored.offset);
-                replay.ledger.head = Some(stored.head);
+                (replay.ledger.head, replay.ledger.unfinished) = (Some(stored.head), stored.unfinished);
             }
             _ => replay.lose(format!("topic {} is damaged or was cut", cluster.state_topic)),
         }
@@ -178,6 +195,7 @@ impl<'a> Replay<'a> {
         let mut operations = Vec::new();
         self.reassembly.read(&message, &mut operations)?;
         head.advance(header);
+        self.ledger.follow_parts(header, offset);
         if header.part == 0 {
             self.notes.clear();
         }

@@ -6,35 +6,61 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use txtrail_runtime::kafka::{Cluster, Complaints, Reader, TIMEOUT, block_on, close_apart};
 use txtrail_runtime::{Error, Result};
 
+use crate::topics::Limits;
+
 const LEAST_MESSAGE_BYTES: i64 = 1_000_000;
+/// A broker's default.
+const MESSAGE_BYTES: usize = 1_048_588;
+const COLLIDES: &str = "collides";
 
 pub fn ensure(cluster: &Cluster) -> Result<()> {
     let retention = cluster.retention.as_millis().to_string();
     let log = [("cleanup.policy", "delete"), ("retention.ms", &retention), ("retention.bytes", "-1")];
     let state = [("cleanup.policy", "compact"), ("segment.bytes", "16777216")];
-    let topics = Topics {
-        cluster,
-        reader: cluster.reader("producer")?,
-        admin: cluster.client(&[], cluster.complaints.clone())?,
-    };
+    let topics = Topics::new(cluster)?;
     let outcome = [(&cluster.log_topic, &log[..]), (&cluster.state_topic, &state[..])]
         .into_iter()
-        .try_for_each(|(topic, settings)| topics.ensure(topic, settings, cluster.replication_factor));
-    close_apart((topics.reader, topics.admin));
+        .try_for_each(|(topic, settings)| topics.ensure(topic, settings));
+    close_apart(topics);
     outcome
 }
 
-struct Topics<'a> {
-    cluster: &'a Cluster,
+pub struct Topics {
+    cluster: Cluster,
     reader: Reader,
     admin: AdminClient<Complaints>,
 }
 
-impl Topics<'_> {
+impl Topics {
+    pub fn new(cluster: &Cluster) -> Result<Self> {
+        let (reader, admin) = (cluster.reader("producer")?, cluster.client(&[], cluster.complaints.clone())?);
+        Ok(Self { cluster: cluster.clone(), reader, admin })
+    }
+
+    /// For a table's records, whose topic may have any number of partitions. None if its name collides with another's.
+    pub fn ensure_for_table(&self, topic: &str, partitions: i32) -> Result<Option<Limits>> {
+        let mut limits = Limits { max_bytes: MESSAGE_BYTES, compacted: false };
+        if self.partitions(topic)? == 0 {
+            let retention = self.cluster.retention.as_millis().to_string();
+            return match self.create(topic, partitions, &[("cleanup.policy", "delete"), ("retention.ms", &retention)]) {
+                Err(error) if error.has_code(&[COLLIDES]) => Ok(None),
+                created => created.map(|()| Some(limits)),
+            };
+        }
+        for entry in self.settings(topic)?.iter().flat_map(|settings| &settings.entries) {
+            match (&*entry.name, entry.value.as_deref().unwrap_or_default()) {
+                ("max.message.bytes", bytes) => limits.max_bytes = bytes.parse().unwrap_or(MESSAGE_BYTES),
+                ("cleanup.policy", policy) => limits.compacted = policy.contains("compact"),
+                _ => {}
+            }
+        }
+        Ok(Some(limits))
+    }
+
     /// The first of `settings` is the cleanup policy.
-    fn ensure(&self, topic: &str, settings: &[(&str, &str)], replicas: i32) -> Result<()> {
+    fn ensure(&self, topic: &str, settings: &[(&str, &str)]) -> Result<()> {
         match self.partitions(topic)? {
-            0 => self.create(topic, settings, replicas),
+            0 => self.create(topic, 1, settings),
             1 => self.check_settings(topic, settings[0].1),
             many => {
                 Err(Error::stop(format!("topic {topic} has {many} partitions, but commit order needs exactly one"))
@@ -58,13 +84,16 @@ impl Topics<'_> {
         }
     }
 
-    fn create(&self, topic: &str, settings: &[(&str, &str)], replicas: i32) -> Result<()> {
-        let safe = [("unclean.leader.election.enable", "false"), ("max.message.bytes", "1048588")];
-        let new = NewTopic::new(topic, 1, TopicReplication::Fixed(replicas));
+    fn create(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) -> Result<()> {
+        let safe = [("unclean.leader.election.enable", "false"), ("max.message.bytes", &MESSAGE_BYTES.to_string())];
+        let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(self.cluster.replication_factor));
         let new = settings.iter().chain(&safe).fold(new, |new, (key, value)| new.set(key, value));
         let options = AdminOptions::new().request_timeout(Some(2 * TIMEOUT)).operation_timeout(Some(TIMEOUT));
         let failed = |error| self.cluster.error(&format!("cannot create topic {topic}"), &error);
         match block_on(self.admin.create_topics([&new], &options)).map_err(failed)?.pop() {
+            Some(Err((_, code @ Code::InvalidTopic))) => {
+                return Err(failed(KafkaError::AdminOp(code)).with_code(COLLIDES));
+            }
             Some(Err((_, code))) if code != Code::TopicAlreadyExists => return Err(failed(KafkaError::AdminOp(code))),
             _ => tracing::info!("created topic {topic}"),
         }
@@ -78,11 +107,16 @@ impl Topics<'_> {
         Ok(())
     }
 
-    fn check_settings(&self, topic: &str, policy: &str) -> Result<()> {
+    /// None if this user may not read them.
+    fn settings(&self, topic: &str) -> Result<Option<ConfigResource>> {
         let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
         let described = block_on(self.admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options))
             .map_err(|error| self.cluster.error(&format!("cannot read the settings of topic {topic}"), &error))?;
-        match described.into_iter().flatten().find(|settings| !settings.entries.is_empty()) {
+        Ok(described.into_iter().flatten().find(|settings| !settings.entries.is_empty()))
+    }
+
+    fn check_settings(&self, topic: &str, policy: &str) -> Result<()> {
+        match self.settings(topic)? {
             Some(settings) => unsafe_setting(&settings, policy).map_or(Ok(()), |(found, wanted)| {
                 Err(Error::stop(format!("topic {topic} has {found}, which could lose or refuse messages"))
                     .help(format!("kafka-configs.sh --alter --topic {topic} --add-config {wanted}")))

@@ -1,20 +1,26 @@
 //! A transactional Kafka producer, and what its errors mean.
 
+use std::cell::Cell;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientContext, Message};
 use txtrail_runtime::kafka::{Cluster, Complaints, TIMEOUT, TRANSACTION_TIMEOUT};
 use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::Note;
 
+use crate::topics::Encoded;
+
 pub struct Transactions {
     cluster: Cluster,
     producer: BaseProducer<Deliveries>,
+    /// Since the queue was last empty.
+    queued_bytes: Cell<usize>,
 }
 
 struct Deliveries {
@@ -25,6 +31,7 @@ struct Deliveries {
 
 /// A record's opaque value, for one whose offset is wanted.
 const TRACKED: usize = 1;
+const QUEUE_BYTES: usize = 32 << 20;
 
 impl ClientContext for Deliveries {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
@@ -50,14 +57,20 @@ impl ProducerContext for Deliveries {
 
 impl Transactions {
     /// Ends the open transaction of any older copy, and keeps that copy from writing again.
-    pub fn fence(cluster: &Cluster) -> Result<Self> {
+    pub fn fence(cluster: &Cluster, writes_tables: bool) -> Result<Self> {
         let settings = [
             ("transactional.id", &*cluster.pipeline),
             ("transaction.timeout.ms", &TRANSACTION_TIMEOUT.as_millis().to_string()),
             ("linger.ms", "1"),
             ("batch.num.messages", "100000"),
             ("batch.size", "500000"),
-            ("queue.buffering.max.kbytes", "32768"),
+            // One record may be large; `send` bounds the queue.
+            ("queue.buffering.max.kbytes", "1048576"),
+            ("message.max.bytes", "1000000000"),
+            // As Java's producer.
+            ("partitioner", "murmur2_random"),
+            // Each of a table's records repeats its schema.
+            ("compression.type", if writes_tables { "lz4" } else { "none" }),
             ("retry.backoff.ms", "10"),
         ];
         let deliveries = Deliveries {
@@ -65,7 +78,11 @@ impl Transactions {
             log_offset: AtomicI64::new(0),
             failure: Mutex::default(),
         };
-        let this = Self { cluster: cluster.clone(), producer: cluster.client(&settings, deliveries)? };
+        let this = Self {
+            cluster: cluster.clone(),
+            producer: cluster.client(&settings, deliveries)?,
+            queued_bytes: Cell::new(0),
+        };
         // Without a connection, the search for the coordinator is tried again only after half a second.
         _ = this.producer.client().fetch_metadata(Some(&cluster.log_topic), TIMEOUT);
         this.checked(this.producer.init_transactions(2 * TIMEOUT))?;
@@ -78,17 +95,29 @@ impl Transactions {
 
     /// `commit` tells the offset of the last message that is `tracked`.
     pub fn send_to_log(&self, message: &[u8], tracked: bool) -> Result<()> {
-        self.send(BaseRecord::with_opaque_to(&self.cluster.log_topic, tracked.into()).payload(message))
+        self.send(BaseRecord::with_opaque_to(&self.cluster.log_topic, tracked.into()).partition(0).payload(message))
     }
 
     pub fn send_to_state(&self, note: &Note) -> Result<()> {
-        let mut record = BaseRecord::with_opaque_to(&self.cluster.state_topic, 0).key(note.key.as_bytes());
+        let mut record = BaseRecord::with_opaque_to(&self.cluster.state_topic, 0).partition(0).key(note.key.as_bytes());
         record.payload = note.value.as_deref().map(str::as_bytes);
         self.send(record)
     }
 
+    /// Those with no key keep their order in the first partition.
+    pub fn send_to_table(&self, Encoded { topic, key, value, header }: Encoded) -> Result<()> {
+        let headers = header.map(|(key, value)| OwnedHeaders::new().insert(Header { key, value: Some(value) }));
+        let partition = key.is_none().then_some(0);
+        self.send(BaseRecord { key, payload: value, headers, partition, ..BaseRecord::with_opaque_to(topic, 0) })
+    }
+
     fn send(&self, record: BaseRecord<[u8], [u8], usize>) -> Result<()> {
-        match self.producer.send(record.partition(0)) {
+        let bytes = record.key.into_iter().chain(record.payload).map(<[u8]>::len).sum::<usize>();
+        if self.queued_bytes.get() + bytes > QUEUE_BYTES {
+            self.flush()?;
+        }
+        self.queued_bytes.set(self.queued_bytes.get() + bytes);
+        match self.producer.send(record) {
             Err((KafkaError::MessageProduction(Code::QueueFull), record)) => {
                 self.flush()?;
                 self.checked(self.producer.send(record).map_err(|(error, _)| error))
@@ -100,6 +129,7 @@ impl Transactions {
     /// The library's own flush waits in steps of 100 ms.
     fn flush(&self) -> Result<()> {
         let started = Instant::now();
+        self.queued_bytes.set(0);
         while self.producer.in_flight_count() > 0 {
             if started.elapsed() > 2 * TIMEOUT {
                 return self.checked(Err(KafkaError::Flush(Code::OperationTimedOut)));

@@ -7,6 +7,7 @@ mod scalar;
 mod sink;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ pub use rule::{EVERY_SITE, Lane, Route};
 pub use scalar::{Deferred, Period, Rate, Text};
 use scalar::{OneOrMany, choice};
 pub use sink::*;
+pub use topics::{Encoding, Envelope, TopicsConfig};
 
 use crate::{Error, Result};
 
@@ -31,7 +33,7 @@ pub struct Config {
     pub source: SourceConfig,
     #[serde(default, rename = "sink")]
     pub sinks: OneOrMany<SinkConfig>,
-    topics: Option<Spanned<serde::de::IgnoredAny>>,
+    topics: Option<Spanned<TopicsConfig>>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -142,6 +144,10 @@ impl Config {
         }
     }
 
+    pub fn topics(&self) -> Option<&TopicsConfig> {
+        self.topics.as_ref().map(Spanned::get_ref)
+    }
+
     pub fn slot(&self) -> String {
         self.name_in_source(&self.source.slot)
     }
@@ -169,10 +175,11 @@ impl Config {
         self.source.record_user.unwrap_or_else(|| self.sinks.iter().any(|sink| sink.writes(Output::Acd)))
     }
 
-    /// Whether some sink writes history for this table, and so needs whole old rows.
+    /// Whether the table has a topic, or some sink writes its history, which need whole old rows.
     pub fn needs_old_rows(&self, table: &txtrail_schemas::TableName) -> bool {
         // With no sink here, one may be configured elsewhere, and the default writes history.
         self.sinks.is_empty()
+            || self.topics.is_some()
             || self
                 .sinks
                 .iter()

@@ -14,10 +14,6 @@ fn require<T>(holds: bool, at: &Spanned<T>, message: &str) -> Checked {
     if holds { Ok(()) } else { Err((at.span(), Error::config(message))) }
 }
 
-fn unsupported<T>(setting: Option<&Spanned<T>>, name: &str) -> Checked {
-    setting.map_or(Ok(()), |at| require(false, at, &format!("this version does not support {name}")))
-}
-
 fn is_name(name: &str, longest: usize) -> bool {
     (1..=longest).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
 }
@@ -34,7 +30,17 @@ impl Config {
         let source = &self.source;
         require(is_name(self.pipeline(), 48), &self.pipeline, "pipeline takes 1 to 48 letters, digits, _ - or .")?;
         check_url(&source.url)?;
-        unsupported(self.topics.as_ref(), "[topics]")?;
+        if let Some(at) = &self.topics {
+            let topics = at.get_ref();
+            require(self.kafka.is_some(), at, "[topics] needs a [kafka] section")?;
+            require(topics.partitions > 0, at, "[topics] needs one partition or more")?;
+            let avro = topics.encoding == super::Encoding::Avro;
+            require(
+                avro == topics.registry.is_some(),
+                at,
+                "[topics] has encoding = \"avro\" and registry both, or neither",
+            )?;
+        }
         self.validate_capture()?;
         if let Some(at) = &source.start_position {
             require(!source.load, at, "start_position needs load = false")?;

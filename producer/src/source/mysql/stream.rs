@@ -105,9 +105,15 @@ impl MySql {
             repeated: start < self.bookmark.position,
             events: 0,
             xid: None,
-            held: prepares_xa.then(|| Held::new(&self.identity, &self.bookmark.stem, start, 0)),
+            held: (prepares_xa || self.holds_all() && standalone == Some(false))
+                .then(|| Held::new(&self.identity, &self.bookmark.stem, start, 0)),
         });
         Ok(())
+    }
+
+    /// Records in the tables' topics cannot be taken back, as the log's parts can.
+    fn holds_all(&self) -> bool {
+        self.tables.scope.config.topics().is_some()
     }
 
     fn end_group(&mut self, output: &mut Output) {
@@ -151,6 +157,7 @@ impl MySql {
         } else {
             None
         };
+        let holds_all = self.holds_all();
         let Some(group) = &mut self.group else {
             return Err(Error::lost(
                 "the source's binlog has changes outside a transaction: the position is no transaction's start",
@@ -170,7 +177,7 @@ impl MySql {
         if !group.repeated {
             match statement {
                 None if !ends && group.held.is_none() => self.publish_content(event.body, output).await?,
-                Some(Statement::Begin) => {}
+                Some(Statement::Begin) if !holds_all => {}
                 None if matches!(event.body, Body::Commit) && group.held.is_none() => {}
                 statement => Box::pin(self.take_rare(event, statement, output)).await?,
             }
@@ -183,7 +190,7 @@ impl MySql {
         let (start, number) = (group.start, group.events);
         let hold = || Held::new(&self.identity, &self.bookmark.stem, start, number);
         let released = match (statement, &event.body) {
-            (Some(Statement::XaStart), _) => group.held.replace(hold()).and(None),
+            (Some(Statement::XaStart | Statement::Begin), _) => group.held.replace(hold()).and(None),
             (Some(Statement::XaEnd(xid)), _) => group.xid.replace(xid).and(None),
             (Some(Statement::Savepoint(name)), _) => {
                 group.held.get_or_insert_with(hold).savepoint(name, number);

@@ -1,0 +1,66 @@
+//! Sends the records of the tables' topics with the log's messages.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use rdkafka::Message as _;
+use txtrail_runtime::Result;
+use txtrail_runtime::config::Config;
+use txtrail_runtime::kafka::{Cluster, close_apart};
+use txtrail_runtime::link::Recovered;
+use txtrail_schemas::Message;
+
+use super::recovery::Ledger;
+use super::transactions::Transactions;
+use super::{state, topics};
+use crate::topics::{Broker, Encoded, Limits, Topics};
+
+pub struct TableTopics {
+    topics: Topics,
+    admin: topics::Topics,
+}
+
+struct Clients<'a>(&'a topics::Topics, &'a Transactions);
+
+impl Broker for Clients<'_> {
+    fn ensure(&mut self, topic: &str, partitions: i32) -> Result<Option<Limits>> {
+        self.0.ensure_for_table(topic, partitions)
+    }
+
+    fn send(&mut self, record: Encoded) -> Result<()> {
+        self.1.send_to_table(record)
+    }
+}
+
+impl TableTopics {
+    /// As they are at the log's end. None without `[topics]`.
+    pub fn open(
+        cluster: &Cluster,
+        config: &Arc<Config>,
+        transactions: &Transactions,
+        ledger: &Ledger,
+        recovered: &Recovered,
+    ) -> Result<Option<Self>> {
+        let Some(topics) = Topics::new(config, &recovered.state)? else { return Ok(None) };
+        let mut this = Self { topics, admin: topics::Topics::new(cluster)? };
+        if recovered.lost.is_some() {
+            return Ok(Some(this));
+        }
+        let Some((start, _)) = ledger.unfinished else { return Ok(Some(this)) };
+        let (reader, mut outcome) = (cluster.reader("producer")?, Ok(()));
+        let (low, high) = cluster.settled_bounds(&reader, &cluster.log_topic)?;
+        state::read_to_end(cluster, &reader, &cluster.log_topic, start.max(low)..high, |message| {
+            let bytes = Bytes::copy_from_slice(message.payload().unwrap_or_default());
+            if Message::open(&bytes).is_ok() {
+                outcome = this.topics.recall(&bytes, &mut Clients(&this.admin, transactions));
+            }
+            outcome.is_ok()
+        })?;
+        close_apart(reader);
+        outcome.map(|()| Some(this))
+    }
+
+    pub fn publish(&mut self, message: &[u8], transactions: &Transactions) -> Result<()> {
+        self.topics.publish(&Bytes::copy_from_slice(message), &mut Clients(&self.admin, transactions))
+    }
+}

@@ -1,0 +1,252 @@
+//! One topic a table, in the formats that other tools' consumers read.
+//!
+//! Its records are made from the log's messages as these are sent, and go into the same Kafka transaction. After a
+//! failure, the messages of an unfinished source transaction are read back, to learn which of its records are out.
+
+mod avro;
+mod debezium;
+mod format;
+mod json;
+mod model;
+mod names;
+mod qlik;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use txtrail_runtime::config::{self, Config, EVERY_SITE, TopicsConfig};
+use txtrail_runtime::link::State;
+use txtrail_runtime::{Error, ErrorKind, Result};
+use txtrail_schemas::{ChangeKind, Definition, TableId, TableName};
+
+use crate::events::{ChangeEvent, Event, Events, Origin};
+use format::{Encoder, Encoding, Envelope, Record, Schemas, TableEnvelope};
+
+/// What Kafka adds to a record that is alone in its batch, at most.
+const OVERHEAD_BYTES: usize = 128;
+
+/// What limits a topic's records.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub max_bytes: usize,
+    pub compacted: bool,
+}
+
+/// A record as Kafka takes it.
+pub struct Encoded<'a> {
+    pub topic: &'a str,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub header: Option<(&'static str, &'a [u8])>,
+}
+
+pub trait Broker {
+    /// Creates the topic if it is missing. None if its name collides with another's.
+    fn ensure(&mut self, topic: &str, partitions: i32) -> Result<Option<Limits>>;
+
+    fn send(&mut self, record: Encoded) -> Result<()>;
+}
+
+/// A topic, and how its records are written.
+struct Outlet {
+    topic: String,
+    limits: Limits,
+    key: Option<(Box<dyn Encoder>, Box<dyn Encoder>)>,
+    value: Box<dyn Encoder>,
+}
+
+struct Table {
+    definition: Arc<Definition>,
+    envelope: Box<dyn TableEnvelope>,
+    outlet: Outlet,
+    /// Where rules send its changes to several sites, the one whose copies count.
+    site: Option<String>,
+}
+
+pub struct Topics {
+    config: Arc<Config>,
+    settings: TopicsConfig,
+    events: Events,
+    envelope: Box<dyn Envelope>,
+    encoding: Box<dyn Encoding>,
+    tables: HashMap<TableId, Table>,
+    transactions: Option<Outlet>,
+    /// The open transaction's events so far, for each table.
+    counts: Vec<(TableName, u64)>,
+    /// Room for a key, a value and a header.
+    buffers: [Vec<u8>; 3],
+}
+
+impl Topics {
+    /// None without `[topics]`. `state` is that after the log's last whole transaction.
+    pub fn new(config: &Arc<Config>, state: &State) -> Result<Option<Self>> {
+        let Some(settings) = config.topics().cloned() else { return Ok(None) };
+        let envelope: Box<dyn Envelope> = match settings.envelope {
+            config::Envelope::Debezium => Box::new(debezium::Debezium::new(config)?),
+            config::Envelope::Qlik => Box::new(qlik::Qlik),
+        };
+        let encoding: Box<dyn Encoding> = match settings.encoding {
+            config::Encoding::Json => Box::new(json::Json::new(&settings)),
+            config::Encoding::Avro => Box::new(avro::Avro::new(&settings)?),
+        };
+        let (events, (tables, transactions, counts, buffers)) = (Events::new(state)?, Default::default());
+        Ok(Some(Self {
+            config: config.clone(),
+            settings,
+            events,
+            envelope,
+            encoding,
+            tables,
+            transactions,
+            counts,
+            buffers,
+        }))
+    }
+
+    /// Takes a message whose records are out already.
+    pub fn recall(&mut self, message: &Bytes, broker: &mut dyn Broker) -> Result<()> {
+        self.read(message, broker, false)
+    }
+
+    pub fn publish(&mut self, message: &Bytes, broker: &mut dyn Broker) -> Result<()> {
+        self.read(message, broker, true)
+    }
+
+    fn read(&mut self, message: &Bytes, broker: &mut dyn Broker, sends: bool) -> Result<()> {
+        let mut events = Vec::new();
+        self.events.read(message, &mut events)?;
+        for event in events {
+            match event {
+                Event::Begin { origin, again } => {
+                    self.counts.clear();
+                    if sends && !again {
+                        self.boundary(&origin, false, broker)?;
+                    }
+                }
+                Event::Change(event) => {
+                    self.change(&event, broker, sends && !event.repeated).map_err(|it| name_row(it, &event))?
+                }
+                Event::End(origin) if sends => self.boundary(&origin, true, broker)?,
+                // An empty table has its topic too.
+                Event::Define(definition) if sends => self.open(&definition, broker)?,
+                Event::End(_) | Event::Define(_) | Event::Call(..) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn outlet(&mut self, topic: String, limits: Limits, schemas: &Schemas) -> Result<Outlet> {
+        let mut key = None;
+        if let Some(schema) = &schemas.key {
+            let subject = format!("{topic}-key");
+            key = Some((
+                self.encoding.encoder(&subject, schema)?,
+                json::Json::new(&self.settings).encoder(&subject, schema)?,
+            ));
+        }
+        Ok(Outlet { key, value: self.encoding.encoder(&format!("{topic}-value"), &schemas.value)?, topic, limits })
+    }
+
+    fn open(&mut self, definition: &Arc<Definition>, broker: &mut dyn Broker) -> Result<()> {
+        let name = definition.table_name();
+        let Some(route) = self.config.routes(&name).into_iter().find(|route| route.lake.is_none()) else {
+            return Ok(());
+        };
+        let mut topic = names::topic(self.config.pipeline(), &name);
+        let mut limits = broker.ensure(&topic, self.settings.partitions)?;
+        if limits.is_none() {
+            topic = names::hashed(&topic, &name);
+            limits = broker.ensure(&topic, self.settings.partitions)?;
+        }
+        let envelope = self.envelope.table(&topic, definition)?;
+        let outlet = self.outlet(topic.clone(), limits.ok_or_else(|| collision(&topic))?, envelope.schemas())?;
+        let site = Some(route.lane.site).filter(|site| site != EVERY_SITE);
+        self.tables.insert(definition.id, Table { definition: definition.clone(), envelope, outlet, site });
+        Ok(())
+    }
+
+    fn change(&mut self, event: &ChangeEvent, broker: &mut dyn Broker, sends: bool) -> Result<()> {
+        let definition = &event.definition;
+        if !self.tables.get(&definition.id).is_some_and(|table| Arc::ptr_eq(&table.definition, definition)) {
+            self.open(definition, broker)?;
+        }
+        let counts = |table: &&Table| {
+            event.sinks.is_empty() || table.site.as_ref().is_none_or(|site| event.sinks.contains(site))
+        };
+        let Some(table) = self.tables.get(&definition.id).filter(counts) else { return Ok(()) };
+        if event.change.kind == ChangeKind::Truncate && !self.settings.truncates {
+            return Ok(());
+        }
+        let found =
+            self.counts.iter().position(|(it, _)| (&it.name, &it.schema) == (&definition.name, &definition.schema));
+        let earlier = (self.counts.iter().map(|(_, count)| count).sum(), found.map_or(0, |at| self.counts[at].1));
+        let mut records = Vec::new();
+        let count = table.envelope.records(event, earlier, &mut records)?;
+        match found {
+            _ if event.origin.id.is_empty() => {}
+            Some(at) => self.counts[at].1 += count,
+            None => self.counts.push((definition.table_name(), count)),
+        }
+        records.iter().filter(|_| sends).try_for_each(|record| table.outlet.send(record, &mut self.buffers, broker))
+    }
+
+    fn boundary(&mut self, origin: &Origin, ends: bool, broker: &mut dyn Broker) -> Result<()> {
+        let Some(record) = self.envelope.boundary(origin, ends.then_some(&self.counts)) else { return Ok(()) };
+        if self.transactions.is_none()
+            && let Some(schemas) = self.envelope.transaction_schemas()
+        {
+            let topic = format!("{}.transaction", self.config.pipeline());
+            let limits = broker.ensure(&topic, 1)?.ok_or_else(|| collision(&topic))?;
+            self.transactions = Some(self.outlet(topic, limits, &schemas)?);
+        }
+        self.transactions.iter().try_for_each(|outlet| outlet.send(&record, &mut self.buffers, broker))
+    }
+}
+
+impl Outlet {
+    fn send(&self, record: &Record, buffers: &mut [Vec<u8>; 3], broker: &mut dyn Broker) -> Result<()> {
+        buffers.iter_mut().for_each(|buffer| {
+            buffer.clear();
+            buffer.shrink_to(1 << 20);
+        });
+        let (topic, [key, value, header]) = (&self.topic, buffers);
+        if let Some((encoder, as_json)) = &self.key {
+            record.key.iter().try_for_each(|datum| encoder.put(datum, key))?;
+            record.header.iter().try_for_each(|(_, datum)| as_json.put(datum, header))?;
+        }
+        record.value.iter().try_for_each(|datum| self.value.put(datum, value))?;
+        let bytes = key.len() + value.len() + header.len() + OVERHEAD_BYTES;
+        if bytes > self.limits.max_bytes {
+            return Err(Error::stop(format!("it takes {bytes} bytes, and topic {topic} has max.message.bytes={}", self.limits.max_bytes))
+                .help(format!("kafka-configs.sh --alter --topic {topic} --add-config max.message.bytes={bytes}, or leave its large column out")));
+        }
+        if record.key.is_none() && self.limits.compacted {
+            return Err(Error::stop(format!("it has no key, which the compacted topic {topic} refuses"))
+                .help("for a truncate, set truncates = false in [topics]; for a row, give its table a key"));
+        }
+        broker.send(Encoded {
+            topic,
+            key: record.key.as_ref().map(|_| &key[..]),
+            value: record.value.as_ref().map(|_| &value[..]),
+            header: record.header.as_ref().map(|(name, _)| (*name, &header[..])),
+        })
+    }
+}
+
+fn collision(topic: &str) -> Error {
+    Error::stop(format!("Kafka takes the name {topic} for that of another topic"))
+        .help("choose another name for the pipeline")
+}
+
+fn name_row(error: Error, ChangeEvent { definition, change, .. }: &ChangeEvent) -> Error {
+    let row = if change.new.width() > 0 { &change.new } else { &change.old };
+    match error.kind() {
+        ErrorKind::Transient | ErrorKind::Superseded => error,
+        _ => error.context(format!(
+            "cannot publish a change of {} ({}) to its topic",
+            definition.table_name(),
+            definition.describe_key(row)
+        )),
+    }
+}
