@@ -6,6 +6,8 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/txtrail
 venv=$cache/venv
 kafka_version=4.4.0
 kafka_jars=$cache/kafka-$kafka_version
+apicurio_version=2.3.1.Final
+apicurio=$cache/apicurio-$apicurio_version
 
 # PostgreSQL refuses to run as root, and the user `postgres` cannot enter root's home.
 if ((EUID == 0)); then
