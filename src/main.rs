@@ -9,6 +9,7 @@ mod reload;
 mod report;
 mod run;
 mod sink;
+mod tail;
 
 use std::path::PathBuf;
 
@@ -51,6 +52,7 @@ enum Command {
     Produce(produce::Arguments),
     Sink(sink::Arguments),
     Run(run::Arguments),
+    Tail(tail::Arguments),
     Reload(reload::Arguments),
     Alter(alter::Arguments),
     Errors(errors::Arguments),
@@ -80,6 +82,7 @@ async fn execute(cli: Cli) -> Result<()> {
         Command::Produce(arguments) => arguments.execute(config()?).await,
         Command::Sink(arguments) => arguments.execute(config()?).await,
         Command::Run(arguments) => arguments.execute(config()?).await,
+        Command::Tail(arguments) => arguments.execute(&*config()?).await,
         Command::Reload(arguments) => arguments.execute(&*config()?).await,
         Command::Alter(arguments) => arguments.execute(config()?).await,
         Command::Errors(arguments) => arguments.execute(&*config()?).await,

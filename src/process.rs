@@ -36,6 +36,16 @@ pub fn exit(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
+/// Waits for SIGTERM or Ctrl-C.
+pub async fn signalled() -> Result<()> {
+    let mut terminate = signal(SignalKind::terminate()).map_err(cannot_start)?;
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(cannot_start)?;
+    tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    }
+}
+
 fn cannot_start(error: std::io::Error) -> Error {
     Error::stop(format!("cannot start: {error}"))
 }
@@ -93,8 +103,6 @@ impl Process {
 
     /// The first role that fails ends the others.
     pub async fn run(self) -> Result<()> {
-        let mut terminate = signal(SignalKind::terminate()).map_err(cannot_start)?;
-        let mut interrupt = signal(SignalKind::interrupt()).map_err(cannot_start)?;
         let (sender, mut outcomes) = mpsc::unbounded_channel();
         for role in self.roles {
             let sender = sender.clone();
@@ -108,7 +116,7 @@ impl Process {
             self.shutdown.requested().await;
             tokio::time::sleep(GRACE).await;
         };
-        let (mut deadline, mut first) = (std::pin::pin!(deadline), Ok(()));
+        let (mut deadline, mut signal, mut first) = (std::pin::pin!(deadline), std::pin::pin!(signalled()), Ok(()));
         loop {
             tokio::select! {
                 outcome = outcomes.recv() => match outcome {
@@ -116,8 +124,7 @@ impl Process {
                     Some(Ok(())) => continue,
                     Some(failure) => first = first.and(failure),
                 },
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
+                signal = &mut signal, if !self.shutdown.is_requested() => signal?,
                 () = &mut deadline => return first,
             }
             self.shutdown.request();

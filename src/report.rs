@@ -10,13 +10,15 @@ pub fn json(value: &impl serde::Serialize) {
     line(serde_json::to_string_pretty(value).expect("plain data"));
 }
 
-/// Aligned columns. Users' text cannot steer the terminal.
+/// Users' text, so that it cannot steer the terminal.
+pub fn harmless(text: &str) -> String {
+    text.chars().flat_map(|it| if it.is_control() { it.escape_debug().collect() } else { vec![it] }).collect()
+}
+
+/// Aligned columns.
 pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-    let shown = |text: &str| {
-        text.chars().flat_map(|it| if it.is_control() { it.escape_debug().collect() } else { vec![it] }).collect()
-    };
     let rows: Vec<[String; N]> =
-        [headings.map(shown)].into_iter().chain(rows.into_iter().map(|row| row.map(|it| shown(&it)))).collect();
+        [headings.map(harmless)].into_iter().chain(rows.into_iter().map(|row| row.map(|it| harmless(&it)))).collect();
     let widths: [usize; N] =
         std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count().min(60)).max().unwrap_or(0));
     for row in rows {

@@ -20,7 +20,8 @@ use txtrail_runtime::kafka::Cluster;
 use txtrail_runtime::link::{Outlet, Sibling};
 use txtrail_runtime::{Error, ErrorKind, Outage, Result, Shutdown};
 
-pub use kafka::{read_state, submit_request};
+pub use events::{ChangeEvent, Event, Origin};
+pub use kafka::{Span, follow, read_state, submit_request};
 pub use output::captured_tables;
 use session::Session;
 pub use source::alter;

@@ -128,6 +128,24 @@ class Transactional(Replica):
     sink_settings = 'write = ["replica"]\nmode = "transactional"'
 
 
+class Producer(Replica):
+    """The producer alone, from its start to its exit. The sink runs afterwards, to show that all was published."""
+
+    def measure(self) -> Timing:
+        began = time.monotonic()
+        self.txtrail.start(["produce --until-caught-up"])
+        peak = self.txtrail.await_exit()
+        timing = Timing(time.monotonic() - began, peak)
+        self.await_idle_slots()
+        self.txtrail.catch_up()
+        self.await_idle_slots()
+        return timing
+
+
+class Topics(Producer):
+    sink_settings = 'write = ["replica"]\n[topics]'
+
+
 class IntoSqlite(Replica):
     def create_target(self) -> Database:
         return Sqlite(self.servers.folder / f"{self.id}.sqlite")
@@ -164,6 +182,8 @@ STREAMING: dict[str, type[SlotReader]] = {
     "history": History,
     "transactional": Transactional,
     "sqlite": IntoSqlite,
+    "producer": Producer,
+    "topics": Topics,
 }
 LOADING: dict[str, type[SlotReader]] = {"copy": Copy, "replica": FirstLoad, "sqlite": FirstLoadIntoSqlite}
 

@@ -6,6 +6,7 @@ from statistics import median
 from .contenders import Timing
 
 BASELINES = ("native", "copy")
+OWN_BASELINES = {"sqlite": ("replica",), "topics": ("producer",)}
 LABELS = {
     "limit": "decoding alone",
     "native": "native replication",
@@ -14,6 +15,8 @@ LABELS = {
     "history": "txtrail with __ct",
     "transactional": "txtrail, transactional",
     "sqlite": "txtrail into SQLite",
+    "producer": "the producer alone",
+    "topics": "with JSON topics",
 }
 
 
@@ -30,7 +33,7 @@ def summarise(workload: str, changes: int, runs: list[dict[str, Timing]]) -> lis
     """Ratios are taken within each run, because a machine's speed drifts between them."""
 
     def ratio(name: str) -> float | None:
-        baseline = next((it for it in (("replica",) if name == "sqlite" else BASELINES) if it in runs[0]), None)
+        baseline = next((it for it in OWN_BASELINES.get(name, BASELINES) if it in runs[0]), None)
         return median(run[baseline].seconds / run[name].seconds for run in runs) if baseline else None
 
     return [

@@ -12,7 +12,7 @@ from .servers import Servers
 
 class Txtrail:
     def __init__(self, name: str, servers: Servers, source: str, sink: str) -> None:
-        """`source` and `sink` are the lines of those sections."""
+        """`source` and `sink` are the lines of those sections, which others may follow."""
         self.log = servers.folder / f"{name}.log"
         self.configuration = servers.folder / f"{name}.toml"
         self.configuration.write_text(
@@ -35,12 +35,19 @@ class Txtrail:
             raise self.failure()
 
     def start(self, stages: Iterable[str] = ("sink", "produce")) -> None:
-        self.processes = [self.spawn(stage) for stage in stages]
+        self.processes = [self.spawn(*stage.split()) for stage in stages]
 
     def is_alive(self) -> bool:
         if any(process.poll() is not None for process in self.processes):
             raise self.failure()
         return True
+
+    def await_exit(self) -> float:
+        """Of the one process that was started. Returns its peak memory."""
+        _, status, usage = os.wait4(self.processes[0].pid, 0)
+        if status != 0:
+            raise self.failure()
+        return usage.ru_maxrss / 1024
 
     def stop(self) -> float:
         """Returns the larger process's peak memory."""

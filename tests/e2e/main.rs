@@ -13,4 +13,5 @@ mod operation;
 mod replica;
 mod schema;
 mod sqlite;
+mod topics;
 mod triggers;

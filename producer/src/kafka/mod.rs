@@ -1,5 +1,6 @@
 //! Keeps the log and the state in Kafka.
 
+mod follow;
 mod pace;
 mod publisher;
 mod recovery;
@@ -16,6 +17,7 @@ use txtrail_runtime::config::Config;
 use txtrail_runtime::kafka::{Cluster, on_thread};
 use txtrail_runtime::link::{Outlet, link};
 
+pub use follow::{Span, follow};
 pub use state::{read_state, submit_request};
 
 use crate::session::HEARTBEAT;

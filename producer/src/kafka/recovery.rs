@@ -32,6 +32,11 @@ struct Stored {
     entries: usize,
 }
 
+/// Of the last message that a state reflects.
+pub fn stored_offset(state: &State) -> i64 {
+    state.get(HEAD_KEY).and_then(|text| serde_json::from_str::<Stored>(text).ok()).map_or(0, |stored| stored.offset)
+}
+
 /// What the committed log says.
 #[derive(Default)]
 pub struct Ledger {

@@ -10,6 +10,7 @@ use rdkafka::client::DefaultClientContext;
 use rdkafka::config::FromClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
+use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
@@ -102,24 +103,33 @@ impl Kafka {
         producer.flush(TIMEOUT).unwrap();
     }
 
-    /// The committed messages of the topic's first partition.
-    pub fn messages(&self, topic: &str) -> Vec<Vec<u8>> {
+    /// The topic's committed records, a partition after the other.
+    pub fn records(&self, topic: &str) -> Vec<OwnedMessage> {
         let consumer: BaseConsumer = self.client(&[
             ("group.id", "tests"),
             ("enable.auto.commit", "false"),
             ("enable.partition.eof", "true"),
             ("fetch.wait.max.ms", "10"),
         ]);
-        let start = first_partition(topic, Offset::Beginning);
-        consumer.assign(&start).unwrap();
-        let mut messages = Vec::new();
-        loop {
+        let mut unread = consumer.fetch_metadata(Some(topic), TIMEOUT).unwrap().topics()[0].partitions().len();
+        let (mut partitions, mut records) = (TopicPartitionList::new(), Vec::new());
+        partitions.add_partition_range(topic, 0, unread.max(1) as i32 - 1);
+        partitions.set_all_offsets(Offset::Beginning).unwrap();
+        consumer.assign(&partitions).unwrap();
+        let mut ended = std::collections::BTreeSet::new();
+        while unread > 0 {
             match consumer.poll(TIMEOUT).expect("the broker answers") {
-                Ok(message) => messages.push(message.payload().unwrap_or_default().to_vec()),
-                Err(KafkaError::PartitionEOF(_)) => return messages,
+                Ok(message) => records.push(message.detach()),
+                Err(KafkaError::PartitionEOF(partition)) => unread -= usize::from(ended.insert(partition)),
                 Err(error) => panic!("cannot read {topic}: {error}"),
             }
         }
+        records.sort_by_key(|record| record.partition());
+        records
+    }
+
+    pub fn messages(&self, topic: &str) -> Vec<Vec<u8>> {
+        self.records(topic).iter().map(|record| record.payload().unwrap_or_default().to_vec()).collect()
     }
 
     pub fn holds_text(&self, topic: &str, text: &str) -> bool {

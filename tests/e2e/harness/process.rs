@@ -40,6 +40,10 @@ impl Process {
         self.read("err")
     }
 
+    pub fn printed(&self) -> String {
+        self.read("out")
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }

@@ -9,7 +9,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Takes `section.key = value`. Every section but `kafka` and `source` is a sink's name, and
+    /// Takes `section.key = value`. Every section but `kafka`, `source` and `topics` is a sink's name, and
     /// `sink` stands for `main`.
     pub fn set(&mut self, line: &str) {
         let (path, value) = line.split_once(" = ").expect("section.key = value");
@@ -41,5 +41,5 @@ impl Settings {
 }
 
 fn is_sink(section: &str) -> bool {
-    !matches!(section, "kafka" | "source")
+    !matches!(section, "kafka" | "source" | "topics")
 }

@@ -1,5 +1,3 @@
-use std::fs;
-
 use crate::harness::{Kafka, Pipeline, output_of, python};
 
 #[test]
@@ -11,7 +9,7 @@ fn apaches_avro_library_reads_the_log_with_only_the_schema_file() {
     pipeline.catch_up();
     let txid = pipeline.source.value(
         r"BEGIN;
-          INSERT INTO t VALUES (2, true, 0.25, '\x00ff', 9.90, 'Åsa');
+          INSERT INTO t VALUES (2, true, 0.25, '\x00ff', 9.90, 'Åsa' || repeat('x', 600000));
           UPDATE t SET ok = false WHERE id = 1;
           DELETE FROM t WHERE id = 1;
           TRUNCATE t;
@@ -20,21 +18,22 @@ fn apaches_avro_library_reads_the_log_with_only_the_schema_file() {
     );
     pipeline.catch_up();
 
-    let mut reader = python("read_log.py");
-    reader.arg("schemas/message.avsc");
-    for (index, message) in Kafka::shared().messages(&pipeline.log_topic()).iter().enumerate() {
-        let file = pipeline.folder.join(format!("message{index}"));
-        fs::write(&file, message).unwrap();
-        reader.arg(file);
-    }
+    let mut reader = python("../../examples/read_log.py");
+    let printed = output_of(reader.args([&Kafka::shared().addresses, &pipeline.name]));
+    let rest = "'share': None, 'raw': None, 'price': None, 'name': None}";
     assert_eq!(
-        output_of(&mut reader).replace(&format!("\n{txid} "), "\nTXID ").lines().collect::<Vec<_>>(),
+        printed
+            .replace(&format!("\n{txid} "), "\nTXID ")
+            .replace(rest, "…")
+            .replace(&"x".repeat(600_000), "LARGE")
+            .lines()
+            .collect::<Vec<_>>(),
         [
-            "- LOAD [] [1, None, None, None, None, None]",
-            r"TXID INSERT [] [2, True, 0.25, b'\x00\xff', '9.90', 'Åsa']",
-            "TXID UPDATE [1, None, None, None, None, None] [1, False, None, None, None, None]",
-            "TXID DELETE [1, False, None, None, None, None] []",
-            "TXID TRUNCATE [] []",
+            "- LOAD t {'id': 1, 'ok': None, …",
+            r"TXID INSERT t {'id': 2, 'ok': True, 'share': 0.25, 'raw': b'\x00\xff', 'price': '9.90', 'name': 'ÅsaLARGE'}",
+            "TXID UPDATE t {'id': 1, 'ok': False, …",
+            "TXID DELETE t {'id': 1, 'ok': False, …",
+            "TXID TRUNCATE t {}",
         ]
     );
 }
