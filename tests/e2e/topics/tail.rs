@@ -5,7 +5,7 @@ use crate::harness::Pipeline;
 #[test]
 fn tail_prints_transactions_as_text_and_as_json() {
     let pipeline = Pipeline::postgres("CREATE TABLE t (id int PRIMARY KEY, v text, n numeric); CREATE TABLE u (id int); INSERT INTO t VALUES (1, 'a', 1.50)").loaded();
-    pipeline.replicate(r"BEGIN; UPDATE t SET v = E'b\e[2J'; INSERT INTO u VALUES (7); COMMIT; ALTER TABLE t RENAME v TO w; DELETE FROM t");
+    pipeline.replicate(r"BEGIN; UPDATE t SET v = E'b\x1b[2J'; INSERT INTO u VALUES (7); COMMIT; ALTER TABLE t RENAME v TO w; DELETE FROM t");
 
     let text = pipeline.txtrail("tail --from-start --until-caught-up").succeeds();
     let lines: Vec<_> =
