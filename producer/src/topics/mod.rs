@@ -140,10 +140,7 @@ impl Topics {
         let mut key = None;
         if let Some(schema) = &schemas.key {
             let subject = format!("{topic}-key");
-            key = Some((
-                self.encoding.encoder(&subject, schema)?,
-                json::Json::new(&self.settings).encoder(&subject, schema)?,
-            ));
+            key = Some((self.encoding.encoder(&subject, schema)?, json::Json::bare().encoder(&subject, schema)?));
         }
         Ok(Outlet { key, value: self.encoding.encoder(&format!("{topic}-value"), &schemas.value)?, topic, limits })
     }
