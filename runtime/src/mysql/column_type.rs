@@ -104,7 +104,7 @@ impl ColumnType {
             Base::Integer(8) if self.unsigned => (Kind::Decimal, Some(20), Some(0), Some(8)),
             Base::Integer(bytes) => match 8 * bytes + u8::from(self.unsigned) {
                 ..=16 => (Kind::Int16, None, None, Some(bytes.into())),
-                ..=32 => (Kind::Int32, None, None, Some(bytes.into())),
+                17..=32 => (Kind::Int32, None, None, Some(bytes.into())),
                 _ => (Kind::Int64, None, None, Some(bytes.into())),
             },
             Base::Decimal => (Kind::Decimal, first, Some(self.number(1) as i32), None),

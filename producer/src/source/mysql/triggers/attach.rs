@@ -101,7 +101,12 @@ impl Plan {
         let record =
             Record { tracked: tracked.clone(), triggers: found.signature(table), storage: found.storage_of(table) };
         Ok(Self {
-            news: News::Defined { tracked, fills, reload: gap.or(reload).map(Into::into), gap: gap.is_some() },
+            news: News::Defined {
+                tracked: tracked.into(),
+                fills,
+                reload: gap.or(reload).map(Into::into),
+                gap: gap.is_some(),
+            },
             is_current: has_triggers && old == Some(&record),
             drops: found.own(table).map(Trigger::drop_statement).collect(),
             creates: (0..3).map(create).collect(),

@@ -17,7 +17,7 @@ pub const TAG_KEY: &str = "mysql/tag/";
 pub enum News {
     /// With `gap`, changes were missed, and so were their cascades.
     Defined {
-        tracked: Tracked,
+        tracked: Box<Tracked>,
         fills: Vec<(i32, String)>,
         reload: Option<String>,
         gap: bool,
@@ -44,6 +44,7 @@ impl Triggers {
         let old = self.by_tag(&staged.context, output).map(|it| (it.id, it.table.clone()));
         match parse_entry(&staged.name, staged.data.as_deref().unwrap_or_default())? {
             News::Defined { tracked, fills, reload, gap } => {
+                let tracked = *tracked;
                 self.learn_charsets(&tracked).await?;
                 let table = tracked.table.clone();
                 if self.tables.tracked.contains_key(&table) && old.as_ref().is_none_or(|(_, name)| *name != table) {
