@@ -52,6 +52,8 @@ pub struct Definition {
     pub key: Vec<i32>,
     /// Two rows may share the key for a moment.
     pub key_deferrable: bool,
+    /// The default of each key column, in the engine's SQL. Empty if they are not known.
+    pub key_defaults: Vec<Option<String>>,
     /// Foreign keys that change this table's rows without the source logging them.
     pub references: Vec<Reference>,
 }

@@ -59,6 +59,7 @@ fn define(name: String, load: bool) -> Operation {
         computed: vec![column],
         key: vec![0],
         key_deferrable: false,
+        key_defaults: vec![Some("0".into())],
         references: vec![Reference {
             columns: vec![1],
             parent: TableName::new("s", "p"),

@@ -6,6 +6,8 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/txtrail
 venv=$cache/venv
 kafka_version=4.4.0
 kafka_jars=$cache/kafka-$kafka_version
+debezium_version=3.6.0.Final
+connect_jars=$cache/connect-$debezium_version
 apicurio_version=2.3.1.Final
 apicurio=$cache/apicurio-$apicurio_version
 

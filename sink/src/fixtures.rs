@@ -24,6 +24,7 @@ pub fn definition(columns: Vec<Column>, key: Vec<i32>) -> Definition {
         computed: Vec::new(),
         key,
         key_deferrable: false,
+        key_defaults: Vec::new(),
         references: Vec::new(),
     }
 }

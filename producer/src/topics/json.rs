@@ -230,6 +230,8 @@ fn put_type(kind: &Type, out: &mut Vec<u8>) -> Result<()> {
 
 #[cfg(test)]
 proptest::proptest! {
+    #![proptest_config(crate::seeded(2000))]
+
     #[test]
     fn texts_and_floats_read_back(text in "(?s).*", float in proptest::num::f64::NORMAL) {
         let mut out = Vec::new();

@@ -3,6 +3,7 @@
 
 mod background;
 mod bank;
+mod connect;
 mod contents;
 mod database;
 mod kafka;
@@ -18,6 +19,7 @@ mod sqlite;
 
 pub use background::{Background, pause, wait_until};
 pub use bank::Bank;
+pub use connect::Connect;
 pub use database::{Database, Dialect, PASSWORD};
 pub use kafka::Kafka;
 pub use mysql::{Flavor, MySql, create_user};

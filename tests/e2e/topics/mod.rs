@@ -1,5 +1,6 @@
 //! The tables' own topics, and other readers of the log.
 
+mod debezium;
 mod delivery;
 mod tail;
 

@@ -221,6 +221,7 @@ impl Tracked {
             computed: Vec::new(),
             key: places(&key, "the key")?,
             key_deferrable: false,
+            key_defaults: Vec::new(),
             references: self.references.clone(),
         })
     }

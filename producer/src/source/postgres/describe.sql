@@ -22,7 +22,10 @@ SELECT c.oid::int8, nspname AS schema, relname AS name, relkind = 'p' AS partiti
         FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum
     ) AS attributes,
     (
-        SELECT json_build_object('numbers', numbers, 'primary', indisprimary, 'deferrable', NOT indimmediate)
+        SELECT json_build_object('numbers', numbers, 'primary', indisprimary, 'deferrable', NOT indimmediate,
+            'defaults', ARRAY(
+                SELECT pg_get_expr(adbin, 0) FROM unnest(numbers) WITH ORDINALITY part (number, place)
+                LEFT JOIN pg_attrdef ON (adrelid, adnum) = (c.oid, number) ORDER BY place))
         FROM pg_index, LATERAL (SELECT (indkey::int2[])[0:indnkeyatts - 1] AS numbers) key
         WHERE indrelid = c.oid AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
             AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (numbers)

@@ -45,6 +45,8 @@ pub struct Index {
     pub numbers: Vec<i16>,
     pub primary: bool,
     pub deferrable: bool,
+    /// One for each column.
+    pub defaults: Vec<Option<String>>,
 }
 
 impl Attribute {

@@ -116,6 +116,7 @@ impl Tracked {
             computed,
             key,
             key_deferrable: facts.key.as_ref().is_some_and(|key| key.deferrable),
+            key_defaults: facts.key.iter().flat_map(|key| key.defaults.clone()).collect(),
             references: Vec::new(),
         })
     }

@@ -66,10 +66,20 @@ fn with<T: PartialEq>(mut names: Vec<T>, newest: T) -> Vec<T> {
 impl Tracked {
     /// Before anything is seen of it.
     pub fn new(id: TableId) -> Self {
-        let (schema, name, columns, computed, key, references) = Default::default();
+        let (schema, name, columns, computed, key, key_defaults, references) = Default::default();
         let engine = ENGINE.into();
-        let definition =
-            Definition { id, engine, schema, name, columns, computed, key, key_deferrable: false, references };
+        let definition = Definition {
+            id,
+            engine,
+            schema,
+            name,
+            columns,
+            computed,
+            key,
+            key_deferrable: false,
+            key_defaults,
+            references,
+        };
         let (names, columns, dropped_columns, chunk_collations, uniques, sites, made) = Default::default();
         Self {
             revision: 0,

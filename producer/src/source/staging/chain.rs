@@ -222,6 +222,7 @@ mod tests {
                 computed,
                 key: vec![0],
                 key_deferrable: false,
+                key_defaults: Vec::new(),
                 references,
             },
         )]

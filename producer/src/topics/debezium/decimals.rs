@@ -39,6 +39,8 @@ fn unscaled(whole: &str, fraction: &str, zeros: usize) -> Option<Datum<'static>>
 
 #[cfg(test)]
 proptest::proptest! {
+    #![proptest_config(crate::seeded(2000))]
+
     #[test]
     fn a_decimal_is_its_digits_in_the_fewest_bytes(text in r"-?[0-9]{1,20}\.[0-9]{2}", more in 0..3usize) {
         let number: BigInt = (text.replace('.', "") + &"0".repeat(more)).parse().unwrap();

@@ -1,6 +1,7 @@
 //! Debezium's envelope, as its connectors write it with their default settings and transaction metadata.
 
 mod decimals;
+mod defaults;
 mod literals;
 mod source;
 mod times;
@@ -36,7 +37,10 @@ impl Envelope for Debezium {
         let (mut forms, mut fields) = (Vec::new(), Vec::new());
         for (place, column) in definition.columns.iter().enumerate() {
             let (form, schema) = types::map(self.source.connector, &column.data_type);
-            fields.push((column.name.clone(), Schema { optional: !key.contains(&place), ..schema }));
+            let place_in_key = key.iter().position(|it| *it == place);
+            let expression = place_in_key.and_then(|at| definition.key_defaults.get(at)?.as_deref());
+            let default = expression.and_then(|it| defaults::of(it, column.data_type.kind, &form));
+            fields.push((column.name.clone(), Schema { optional: place_in_key.is_none(), default, ..schema }));
             forms.push(form);
         }
         let key_fields = key.iter().filter_map(|&place| fields.get(place).cloned()).collect();

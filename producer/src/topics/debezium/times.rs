@@ -71,10 +71,7 @@ pub fn zoned_timestamp(text: &str, digits: usize) -> Option<String> {
 /// As ISO 8601 in UTC.
 pub fn zoned_time(text: &str) -> Option<String> {
     let (time, offset) = text.split_at(text.rfind(['+', '-'])?);
-    let micros = match (clock(time)?, clock(offset)?) {
-        (DAY, 0) => DAY,
-        (time, offset) => time.checked_sub(offset)?.rem_euclid(DAY),
-    };
+    let micros = clock(time)?.checked_sub(clock(offset)?)?.rem_euclid(DAY);
     let (seconds, fraction) = (micros / SECOND, format!(".{:06}", micros % SECOND));
     let fraction = fraction.trim_end_matches('0').trim_end_matches('.');
     Some(format!("{:02}:{:02}:{:02}{fraction}Z", seconds / 3600, seconds / 60 % 60, seconds % 60))
@@ -137,6 +134,8 @@ fn clock(text: &str) -> Option<i64> {
 
 #[cfg(test)]
 proptest::proptest! {
+    #![proptest_config(crate::seeded(2000))]
+
     #[test]
     fn a_timestamp_is_the_one_that_chrono_prints(micros in -62_000_000_000 * SECOND..250_000_000_000 * SECOND) {
         let time = chrono::DateTime::from_timestamp_micros(micros).unwrap();
