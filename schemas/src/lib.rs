@@ -7,10 +7,11 @@ mod message;
 mod operation;
 mod reference;
 mod row;
+mod stamps;
 #[cfg(test)]
 mod tests;
 
-pub use avro::Damage;
+pub use avro::{Damage, put_bytes, put_long};
 pub use data_type::{DataType, Enumeration, Kind};
 pub use definition::{Column, Definition, TableId, TableName};
 pub use message::{Head, Header, Message, Reassembly};
@@ -20,6 +21,7 @@ pub use operation::{
 };
 pub use reference::{Effect, Reference};
 pub use row::{Cells, Row, Value, cells};
+pub use stamps::{Stamps, put_change_seq, put_timestamp};
 
 /// The largest row that txtrail carries.
 pub const MAX_ROW_BYTES: usize = 256 << 20;

@@ -3,9 +3,8 @@
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
-use txtrail_schemas::{Change, Head, Header, Note, Statement};
+use txtrail_schemas::{Stamps, Change, Head, Header, Note, Statement};
 
-use crate::history::Stamps;
 
 /// A source transaction.
 #[derive(Debug, Default)]
@@ -38,7 +37,7 @@ impl Origin {
     }
 
     pub fn stamps(&self) -> &Stamps {
-        self.stamps.get_or_init(|| Stamps::new(self))
+        self.stamps.get_or_init(|| Stamps::new(&self.id, self.committed_micros, self.clock_micros))
     }
 
     pub fn describe(&self) -> String {

@@ -2,11 +2,11 @@
 
 use txtrail_runtime::config::OnError;
 use txtrail_runtime::{Error, ErrorKind, Result, failpoint};
-use txtrail_schemas::{Call, Kind, Value};
+use txtrail_schemas::{put_change_seq, put_timestamp, Call, Kind, Value};
 
 use crate::applier::Applier;
 use crate::batch::Entry;
-use crate::history::{acd, put_change_seq, put_timestamp};
+use crate::history::acd;
 use crate::store::{OwnTable, Plan};
 
 const DOCUMENTS: &str = "InboundDocuments";

@@ -212,6 +212,7 @@ fn put_type(kind: &Type, out: &mut Vec<u8>) -> Result<()> {
         Type::Float64 => put_text("double", out),
         Type::String => put_text("string", out),
         Type::Bytes => put_text("bytes", out),
+        Type::Any => return Err(Error::stop("Kafka Connect has no schema for a value of any type")),
         Type::Array(item) => {
             out.extend_from_slice(br#""array","items":"#);
             put_schema(item, None, out)?;

@@ -24,6 +24,8 @@ pub enum Type {
     Float64,
     String,
     Bytes,
+    /// An integer, a float, text or bytes, as each value has it. Kafka Connect has no such type.
+    Any,
     Array(Box<Schema>),
     /// Fields have their columns' names, whatever an encoding must make of them.
     Struct(Vec<(String, Schema)>),

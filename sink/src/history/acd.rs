@@ -1,9 +1,9 @@
 //! ACD tables, in the layout of CONNX.
 
 use txtrail_runtime::config::{AcdConfig, KeyUpdate};
-use txtrail_schemas::{ChangeKind, Column, Definition, Kind, Row, Value};
+use txtrail_schemas::{put_timestamp, ChangeKind, Column, Definition, Kind, Row, Value};
 
-use super::{Layout, naming_columns, put_timestamp};
+use super::{Layout, naming_columns};
 use crate::batch::Entry;
 use crate::target::{Target, Write, own_column};
 

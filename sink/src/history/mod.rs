@@ -3,14 +3,11 @@
 pub mod acd;
 pub mod ct;
 mod mask;
-mod stamps;
 
 use std::rc::Rc;
 
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Column, Definition, Row, Value};
-
-pub use stamps::{Stamps, put_change_seq, put_timestamp};
 
 use crate::schema::Placed;
 use crate::target::{Action, Field, Statement, Structure};

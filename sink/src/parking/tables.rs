@@ -3,13 +3,13 @@
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 use txtrail_runtime::{Error, Result, now_micros};
-use txtrail_schemas::{Call, ChangeKind, Column, Definition, Kind, Row, TableId, Value};
+use txtrail_schemas::{put_timestamp, Call, ChangeKind, Column, Definition, Kind, Row, TableId, Value};
 use uuid::Uuid;
 
 use super::absorb::{new_row, old_row};
 use crate::batch::Entry;
 use crate::calls::shown;
-use crate::history::{acd, put_timestamp};
+use crate::history::acd;
 use crate::store::{OwnTable, Plan, text_at};
 use crate::target::{Target, Write};
 

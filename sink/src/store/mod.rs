@@ -8,13 +8,12 @@ use std::rc::Rc;
 use serde::de::DeserializeOwned;
 use txtrail_runtime::link::State;
 use txtrail_runtime::{Error, ReloadRequest, Result, now_micros};
-use txtrail_schemas::{Kind, Row, TableId, TableName, Value};
+use txtrail_schemas::{put_change_seq, put_timestamp, Kind, Row, TableId, TableName, Value};
 
 pub use checkpoint::{Checkpoint, lost_race};
 pub use own_table::{OwnTable, Plan, text_at};
 
 use crate::batch::Origin;
-use crate::history::{put_change_seq, put_timestamp};
 use crate::schema::Record;
 use crate::target::{Action, Expect, Statement, Target, Write};
 

@@ -1,8 +1,6 @@
-//! The times and ids in history rows.
+//! The times and ids in history rows, and in the messages that match them.
 
 use chrono::{DateTime, Datelike, NaiveDateTime, Timelike};
-
-use crate::batch::Origin;
 
 /// A transaction's texts, made once for all its rows.
 #[derive(Debug)]
@@ -14,15 +12,14 @@ pub struct Stamps {
 }
 
 impl Stamps {
-    pub fn new(origin: &Origin) -> Self {
-        let number = origin
-            .id
+    pub fn new(id: &str, committed_micros: i64, clock_micros: i64) -> Self {
+        let number = id
             .parse()
-            .unwrap_or_else(|_| uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, origin.id.as_bytes()).as_u128());
+            .unwrap_or_else(|_| uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, id.as_bytes()).as_u128());
         let mut stamps =
-            Self { committed: Vec::with_capacity(26), hex_id: [0; 32], clock: clock_digits(origin.clock_micros) };
+            Self { committed: Vec::with_capacity(26), hex_id: [0; 32], clock: clock_digits(clock_micros) };
         uuid::Uuid::from_u128(number).simple().encode_upper(&mut stamps.hex_id);
-        put_timestamp(&mut stamps.committed, origin.committed_micros);
+        put_timestamp(&mut stamps.committed, committed_micros);
         stamps
     }
 
@@ -84,9 +81,7 @@ pub fn put_timestamp(out: &mut Vec<u8>, micros: i64) {
 
 #[test]
 fn stamps_have_their_fixed_widths() {
-    let mut origin = Origin::apart("88213".into(), 1_772_460_431_070_009);
-    origin.committed_micros = origin.clock_micros;
-    let stamps = origin.stamps();
+    let stamps = Stamps::new("88213", 1_772_460_431_070_009, 1_772_460_431_070_009);
     assert_eq!(stamps.committed, b"2026-03-02 14:07:11.070009");
     assert_eq!(&stamps.change_seq(42), b"20260302140711070000000000000000042");
     assert_eq!(&stamps.hex_id, b"00000000000000000000000000015895");
