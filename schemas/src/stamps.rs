@@ -13,11 +13,9 @@ pub struct Stamps {
 
 impl Stamps {
     pub fn new(id: &str, committed_micros: i64, clock_micros: i64) -> Self {
-        let number = id
-            .parse()
-            .unwrap_or_else(|_| uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, id.as_bytes()).as_u128());
-        let mut stamps =
-            Self { committed: Vec::with_capacity(26), hex_id: [0; 32], clock: clock_digits(clock_micros) };
+        let number =
+            id.parse().unwrap_or_else(|_| uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, id.as_bytes()).as_u128());
+        let mut stamps = Self { committed: Vec::with_capacity(26), hex_id: [0; 32], clock: clock_digits(clock_micros) };
         uuid::Uuid::from_u128(number).simple().encode_upper(&mut stamps.hex_id);
         put_timestamp(&mut stamps.committed, committed_micros);
         stamps

@@ -3,8 +3,7 @@
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
-use txtrail_schemas::{Stamps, Change, Head, Header, Note, Statement};
-
+use txtrail_schemas::{Change, Head, Header, Note, Stamps, Statement};
 
 /// A source transaction.
 #[derive(Debug, Default)]

@@ -2,7 +2,7 @@
 
 use txtrail_runtime::config::OnError;
 use txtrail_runtime::{Error, ErrorKind, Result, failpoint};
-use txtrail_schemas::{put_change_seq, put_timestamp, Call, Kind, Value};
+use txtrail_schemas::{Call, Kind, Value, put_change_seq, put_timestamp};
 
 use crate::applier::Applier;
 use crate::batch::Entry;

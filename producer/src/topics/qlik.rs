@@ -64,7 +64,11 @@ impl TableEnvelope for Table {
             ChangeKind::Update => {
                 let pairs = || old.cells().zip(new.cells());
                 let values = pairs().map(|((old, _), (new, _))| if new == Value::Unchanged { old } else { new });
-                ("UPDATE", values.collect(), mask(pairs().map(|(old, new)| old.1 != new.1 && new.0 != Value::Unchanged)))
+                (
+                    "UPDATE",
+                    values.collect(),
+                    mask(pairs().map(|(old, new)| old.1 != new.1 && new.0 != Value::Unchanged)),
+                )
             }
             ChangeKind::Delete => {
                 let names_row = |place| definition.key.is_empty() || definition.key.contains(&(place as i32));

@@ -1,7 +1,7 @@
 //! ACD tables, in the layout of CONNX.
 
 use txtrail_runtime::config::{AcdConfig, KeyUpdate};
-use txtrail_schemas::{put_timestamp, ChangeKind, Column, Definition, Kind, Row, Value};
+use txtrail_schemas::{ChangeKind, Column, Definition, Kind, Row, Value, put_timestamp};
 
 use super::{Layout, naming_columns};
 use crate::batch::Entry;

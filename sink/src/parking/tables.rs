@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 use txtrail_runtime::{Error, Result, now_micros};
-use txtrail_schemas::{put_timestamp, Call, ChangeKind, Column, Definition, Kind, Row, TableId, Value};
+use txtrail_schemas::{Call, ChangeKind, Column, Definition, Kind, Row, TableId, Value, put_timestamp};
 use uuid::Uuid;
 
 use super::absorb::{new_row, old_row};

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use serde::de::DeserializeOwned;
 use txtrail_runtime::link::State;
 use txtrail_runtime::{Error, ReloadRequest, Result, now_micros};
-use txtrail_schemas::{put_change_seq, put_timestamp, Kind, Row, TableId, TableName, Value};
+use txtrail_schemas::{Kind, Row, TableId, TableName, Value, put_change_seq, put_timestamp};
 
 pub use checkpoint::{Checkpoint, lost_race};
 pub use own_table::{OwnTable, Plan, text_at};

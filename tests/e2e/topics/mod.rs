@@ -1,7 +1,9 @@
 //! The tables' own topics, and other readers of the log.
 
+mod avro;
 mod debezium;
 mod delivery;
+mod qlik;
 mod tail;
 
 use rdkafka::Message;

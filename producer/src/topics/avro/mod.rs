@@ -24,7 +24,8 @@ impl Avro {
 
 impl Encoding for Avro {
     fn encoder(&mut self, subject: &str, schema: &Schema) -> Result<Box<dyn Encoder>> {
-        let text = schema::translate(schema).map_err(|it| it.context(format!("cannot make the schema of {subject}")))?;
+        let text =
+            schema::translate(schema).map_err(|it| it.context(format!("cannot make the schema of {subject}")))?;
         Ok(Box::new(Registered { id: self.0.register(subject, text)?, schema: schema.clone() }))
     }
 }

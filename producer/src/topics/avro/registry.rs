@@ -72,7 +72,8 @@ impl Registry {
         runtime.shutdown_background();
         let id = answer.map_err(unanswered).and_then(|(status, body)| read_id(subject, status, &body));
         let origin = self.url.origin().ascii_serialization();
-        let id = id.map_err(|it| it.context(format!("cannot register {subject} with the schema registry at {origin}")))?;
+        let id =
+            id.map_err(|it| it.context(format!("cannot register {subject} with the schema registry at {origin}")))?;
         known().insert(subject.into(), (schema, id));
         Ok(id)
     }
@@ -94,7 +95,8 @@ impl Registry {
 }
 
 fn authorities(path: &str) -> Result<Vec<Certificate>> {
-    let pem = std::fs::read(path).map_err(|error| Error::config(format!("cannot read registry_ca, {path}: {error}")))?;
+    let pem =
+        std::fs::read(path).map_err(|error| Error::config(format!("cannot read registry_ca, {path}: {error}")))?;
     let found = Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
     found.ok_or_else(|| Error::config(format!("registry_ca, {path}, holds no certificate")).help("give a PEM file"))
 }
@@ -107,8 +109,9 @@ fn causes(error: reqwest::Error) -> String {
 
 fn unanswered(error: reqwest::Error) -> Error {
     match causes(error) {
-        causes if causes.contains("invalid peer certificate") => Error::stop(causes)
-            .help("set registry_ca in [topics] to the PEM file of its authority, and use a name that its certificate has"),
+        causes if causes.contains("invalid peer certificate") => Error::stop(causes).help(
+            "set registry_ca in [topics] to the PEM file of its authority, and use a name that its certificate has",
+        ),
         causes => Error::transient(causes),
     }
 }
@@ -126,8 +129,8 @@ fn read_id(subject: &str, status: StatusCode, body: &[u8]) -> Result<u32> {
         401 => "put the right user and password in the URL of registry in [topics]".into(),
         403 => format!("allow the user in the registry's URL to write the subject {subject}"),
         409 => format!(
-            "once its consumers can read the new schema, PUT {{\"compatibility\": \"NONE\"}} to the registry's \
-             /config/{subject} and start again; then set it back"
+            "once its consumers can read the new schema, set the compatibility of {subject} to NONE in the registry \
+             and start again; then set it back"
         ),
         422 => format!("see that the registry and the subject {subject} are in READWRITE mode, and take Avro"),
         _ => "set registry in [topics] to the URL under which the registry has /subjects".into(),

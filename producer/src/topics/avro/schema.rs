@@ -91,7 +91,9 @@ impl<'a> Records<'a> {
         self.0.push((name, fields));
         let fields: Value = fields.iter().map(|(name, schema)| self.field(name, schema)).collect();
         match full.rsplit_once('.') {
-            Some((namespace, name)) => json!({"type": "record", "name": name, "namespace": namespace, "fields": fields}),
+            Some((namespace, name)) => {
+                json!({"type": "record", "name": name, "namespace": namespace, "fields": fields})
+            }
             None => json!({"type": "record", "name": full, "fields": fields}),
         }
     }

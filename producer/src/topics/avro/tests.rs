@@ -31,7 +31,8 @@ fn schemas_are_those_of_confluents_converter() {
 
 #[test]
 fn a_value_that_its_type_would_change_is_refused() {
-    let misfits = [(Type::Int32, Datum::Integer(1 << 31)), (Type::Float32, Datum::Float(0.1)), (Type::String, Datum::Null)];
+    let misfits =
+        [(Type::Int32, Datum::Integer(1 << 31)), (Type::Float32, Datum::Float(0.1)), (Type::String, Datum::Null)];
     for (kind, datum) in misfits {
         assert!(put(&Schema::required(kind), &datum, &mut Vec::new()).is_err());
     }

@@ -1,0 +1,85 @@
+//! The schema registry that the tests share.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Stdio};
+use std::sync::LazyLock;
+
+use super::servers::{output_of, python, scratch_path, servers};
+
+const API: &str = "/apis/ccompat/v6";
+
+pub struct Registry {
+    folder: PathBuf,
+    address: String,
+}
+
+/// A way to the registry with TLS and a password; see `registry_gate.py`.
+pub struct Gate {
+    child: Child,
+    port: String,
+}
+
+impl Registry {
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<Registry> = LazyLock::new(|| {
+            let folder = scratch_path("registry");
+            let port = output_of(&mut servers("registry", &folder));
+            let registry = Registry { folder, address: format!("127.0.0.1:{port}") };
+            registry.add_rule("admin", "BACKWARD");
+            registry
+        });
+        &SHARED
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}{API}", self.address)
+    }
+
+    pub fn authority(&self) -> String {
+        self.folder.join("ca.pem").display().to_string()
+    }
+
+    pub fn allow_any_change(&self, subject: &str) {
+        self.add_rule(&format!("groups/default/artifacts/{subject}"), "NONE");
+    }
+
+    /// Through Apicurio's own API, since its copy of Confluent's cannot exempt one subject.
+    fn add_rule(&self, scope: &str, level: &str) {
+        let (body, mut answer) = (format!(r#"{{"type": "COMPATIBILITY", "config": "{level}"}}"#), String::new());
+        let head = format!("Content-Type: application/json\r\nContent-Length: {}", body.len());
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        write!(
+            stream,
+            "POST /apis/registry/v2/{scope}/rules HTTP/1.0\r\nHost: {}\r\n{head}\r\n\r\n{body}",
+            self.address
+        )
+        .unwrap();
+        stream.read_to_string(&mut answer).unwrap();
+        assert!(answer.contains(" 204 No Content"), "{answer}");
+    }
+
+    pub fn gate(&self, folder: &Path) -> Gate {
+        let mut command = python("registry_gate.py");
+        command.args([&self.folder, folder]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.stderr(Stdio::null()).spawn().unwrap();
+        let port = BufReader::new(child.stdout.take().unwrap()).lines().next();
+        Gate { child, port: port.expect("the gate starts").unwrap() }
+    }
+}
+
+impl Gate {
+    pub const PASSWORD: &str = "registry%2Fsecret";
+
+    pub fn url(&self, password: &str) -> String {
+        format!("https://txtrail:{password}@127.0.0.1:{}{API}/", self.port)
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        // Closes its standard input first.
+        let _ = self.child.wait();
+    }
+}
