@@ -10,6 +10,7 @@ debezium_version=3.6.0.Final
 connect_jars=$cache/connect-$debezium_version
 apicurio_version=2.3.1.Final
 apicurio=$cache/apicurio-$apicurio_version
+prometheus=$cache/prometheus
 
 # PostgreSQL refuses to run as root, and the user `postgres` cannot enter root's home.
 if ((EUID == 0)); then
