@@ -3,6 +3,7 @@
 mod alter;
 mod demo;
 mod errors;
+mod listen;
 mod process;
 mod produce;
 mod reload;

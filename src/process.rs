@@ -9,6 +9,7 @@ use txtrail_producer::{Log, Producer};
 use txtrail_runtime::config::{Config, SinkConfig};
 use txtrail_runtime::kafka::Cluster;
 use txtrail_runtime::link::Sibling;
+use txtrail_runtime::metrics::Stage;
 use txtrail_runtime::{Error, Result, Shutdown};
 use txtrail_sink::{Input, Sink};
 
@@ -78,6 +79,8 @@ impl Process {
         self.config.source.url()?;
         let (config, shutdown, until_caught_up) =
             (self.config.clone(), self.shutdown.clone(), self.options.until_caught_up);
+        // Before the first probe can find no stage waiting.
+        Stage::producer();
         let sibling = watch::Sender::default();
         self.sibling = Some(sibling.subscribe());
         self.roles.push(Box::new(move || block_on(Producer { config, log, until_caught_up, shutdown, sibling }.run())));
@@ -86,6 +89,7 @@ impl Process {
 
     pub fn add_sink(&mut self, settings: &SinkConfig, input: Input) -> Result<()> {
         settings.url()?;
+        Stage::sink(&settings.name);
         let (config, shutdown, until_caught_up) =
             (self.config.clone(), self.shutdown.clone(), self.options.until_caught_up);
         let sink = Sink {
@@ -103,6 +107,9 @@ impl Process {
 
     /// The first role that fails ends the others.
     pub async fn run(self) -> Result<()> {
+        if let Some(address) = self.options.listen.as_deref().filter(|address| !address.is_empty()) {
+            crate::listen::start(address, self.config.pipeline().into()).await?;
+        }
         let (sender, mut outcomes) = mpsc::unbounded_channel();
         for role in self.roles {
             let sender = sender.clone();

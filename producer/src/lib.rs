@@ -18,6 +18,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use txtrail_runtime::config::Config;
 use txtrail_runtime::kafka::Cluster;
 use txtrail_runtime::link::{Outlet, Sibling};
+use txtrail_runtime::metrics::{self, Stage};
 use txtrail_runtime::{Error, ErrorKind, Outage, Result, Shutdown};
 
 pub use events::{ChangeEvent, Event, Origin};
@@ -44,7 +45,18 @@ pub struct Producer {
 
 impl Producer {
     pub async fn run(self) -> Result<()> {
-        let mut outage = Outage::new(self.until_caught_up);
+        let stage = Stage::producer();
+        if metrics::is_served() {
+            source::watch_backlog(self.config.clone())?;
+        }
+        tokio::select! {
+            outcome = self.run_sessions(&stage) => outcome,
+            never = stage.tick() => never,
+        }
+    }
+
+    async fn run_sessions(&self, stage: &Stage) -> Result<()> {
+        let mut outage = Outage::new(stage.clone(), self.until_caught_up);
         while let Err(error) = self.run_session(&mut outage).await {
             if self.shutdown.is_requested() && error.kind() == ErrorKind::Transient {
                 break;
@@ -53,11 +65,12 @@ impl Producer {
             match &self.log {
                 Log::Kafka(cluster) if fenced => {
                     tracing::warn!("{}; standing by until it stops", error.summary());
+                    stage.waits(error.summary());
                     self.shutdown.unless_requested(kafka::stand_by(cluster)).await;
                 }
                 // The sink went back to its checkpoint, and has said why.
                 Log::Direct(_) if fenced => {}
-                _ => outage.wait(error, &self.shutdown).await?,
+                _ => outage.outlast(error, &self.shutdown).await?,
             }
         }
         Ok(())

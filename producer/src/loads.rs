@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use txtrail_runtime::Result;
 use txtrail_runtime::config::Rate;
 use txtrail_runtime::logging::Progress;
+use txtrail_runtime::metrics::METRICS;
 use txtrail_schemas::{Mark, Operation, Step, TableId};
 
 use crate::output::{Load, Output};
@@ -98,6 +99,9 @@ impl Loader {
             load.rows += chunk.rows;
             load.read = chunk.snapshot.is_some() || chunk.rows < current.chunk_rows;
             current.progress.update(load.rows, chunk.estimated_rows);
+            let (label, expected) = ([name(output, table)], if load.read { 0 } else { chunk.estimated_rows });
+            METRICS.load_rows.with_label_values(&label).set(load.rows as f64);
+            METRICS.load_estimated_rows.with_label_values(&label).set(expected.max(load.rows) as f64);
             current.chunk_rows = self.next_chunk_rows(&chunk, started.elapsed());
             (load.started, load.after, load.snapshot) = (true, chunk.last_key, chunk.snapshot);
         }

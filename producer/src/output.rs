@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use txtrail_runtime::config::Rate;
 use txtrail_runtime::link::{Parcel, QueueSender, State};
-use txtrail_runtime::{Error, Result, now_micros};
+use txtrail_runtime::metrics::{Stage, Tally};
+use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{
     Audience, ChangeKind, Define, Definition, Head, MAX_ROW_BYTES, Mark, Note, Operation, Row, Step, TableId,
     put_change,
@@ -67,6 +68,11 @@ pub struct Output {
     rate: Option<Rate>,
     /// When `load_rate` allows the next row.
     load_due: Instant,
+    tally: Tally,
+    /// All that the source committed up to this time is published.
+    as_of_micros: i64,
+    /// The last transaction was one of txtrail's own.
+    own: bool,
 }
 
 /// Reads the entries of the state whose keys are `prefix` and a table's id.
@@ -91,6 +97,9 @@ impl Output {
     pub fn new(head: Head, state: &State, parcels: QueueSender<Parcel>, rate: Option<Rate>) -> Result<Self> {
         Ok(Self {
             bookmark: head.bookmark.clone(),
+            tally: Tally::default(),
+            as_of_micros: head.clock_micros,
+            own: true,
             writer: Writer::new(head),
             parcels,
             definitions: entries(state, TABLE_KEY)?,
@@ -123,12 +132,23 @@ impl Output {
     }
 
     pub fn begin(&mut self, transaction: Transaction) {
+        self.own = transaction.id.is_empty();
+        self.as_of_micros = self.as_of_micros.max(transaction.committed_micros);
         self.writer.begin(transaction);
     }
 
-    /// Begins a transaction of txtrail's own, between two of the source's.
+    /// Begins a transaction of txtrail's own, between two of the source's. Its time tells sinks how far behind they are.
     pub fn begin_own(&mut self) {
-        self.begin(Transaction { committed_micros: now_micros(), ..Transaction::default() });
+        self.begin(Transaction { committed_micros: self.as_of_micros, ..Transaction::default() });
+    }
+
+    pub fn is_caught_up_to(&mut self, micros: i64) {
+        self.as_of_micros = self.as_of_micros.max(micros);
+    }
+
+    /// The time in the source that is reached, and whether it is known only roughly.
+    pub fn as_of(&self) -> (i64, bool) {
+        (self.as_of_micros, self.own)
     }
 
     /// Whether the open transaction has nothing to publish so far.
@@ -151,6 +171,7 @@ impl Output {
             let load = self.loads.get(&table).cloned();
             self.note(format!("{LOAD_KEY}{table}"), load.as_ref());
         }
+        self.tally.transactions += u64::from(!self.own && !self.writer.is_blank());
         if self.writer.is_blank() { self.writer.abandon() } else { self.writer.commit(&self.bookmark) }
     }
 
@@ -200,6 +221,7 @@ impl Output {
             return Err(Error::stop(format!("a row of {name} ({key}) is larger than the limit of 256 MiB"))
                 .help("leave its large column out with exclude_columns"));
         }
+        self.tally.add(table, kind);
         self.writer.put_encoded(kind.is_numbered(), |out| put_change(out, table, kind, in_load, width, rows));
         Ok(())
     }
@@ -297,7 +319,10 @@ impl Output {
         if !self.writer.has_messages() {
             return Ok(());
         }
-        let parcel = self.writer.take();
+        let mut parcel = self.writer.take();
+        self.tally.bytes += parcel.messages.buffer.len() as u64;
+        parcel.changes =
+            self.tally.flush(&Stage::producer(), |id| Some(self.definitions.get(&id)?.table_name().to_string()));
         let bytes = parcel.messages.buffer.capacity();
         if self.parcels.send(parcel, bytes).await { Ok(()) } else { Err(Error::transient("the log takes no more")) }
     }

@@ -1,6 +1,6 @@
 //! One stretch of work between a source and the log, from the log's last message on.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +8,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 use txtrail_runtime::config::{Config, Pattern};
 use txtrail_runtime::link::{Outlet, Recovered, Sibling};
-use txtrail_runtime::{Error, ErrorKind, Outage, ReloadRequest, Result, failpoint};
+use txtrail_runtime::metrics::{self, METRICS, Stage};
+use txtrail_runtime::{Error, ErrorKind, Outage, ReloadRequest, Result, failpoint, now_micros};
 use txtrail_schemas::{Audience, Head, Operation, Resync};
 use uuid::Uuid;
 
@@ -54,6 +55,9 @@ pub struct Session {
     goal: Option<u64>,
     /// The last message, and when it was noticed.
     published: (u64, Instant),
+    /// Messages that are not yet safe in the log, each with `Output::as_of`.
+    in_flight: VecDeque<(u64, (i64, bool))>,
+    acknowledged: u64,
 }
 
 impl Session {
@@ -85,6 +89,9 @@ impl Session {
         };
 
         let mut output = Output::new(head, &state, outlet.parcels, config.source.load_rate)?;
+        if output.head().sequence == 0 {
+            output.is_caught_up_to(now_micros());
+        }
         output.begin_own();
         if let Some(void) = void {
             output.put(Operation::Resync(Resync { sinks: Vec::new() }));
@@ -105,6 +112,8 @@ impl Session {
             waiting_requests: requests,
             served_requests: BTreeSet::new(),
             published: (0, Instant::now()),
+            in_flight: VecDeque::new(),
+            acknowledged: 0,
         })
     }
 
@@ -133,6 +142,10 @@ impl Session {
                 let Some(next) = self.between_transactions().await? else { return self.finish().await };
                 turn = next;
             }
+            let sequence = self.output.head().sequence;
+            if self.in_flight.back().is_none_or(|(last, _)| *last < sequence) && sequence > self.acknowledged {
+                self.in_flight.push_back((sequence, self.output.as_of()));
+            }
             self.output.send().await?;
             tokio::select! {
                 biased;
@@ -155,6 +168,7 @@ impl Session {
     /// Does all that is not streaming. Returns the stream's next turn, or None once caught up.
     async fn between_transactions(&mut self) -> Result<Option<Turn>> {
         let started = Instant::now();
+        self.output.is_caught_up_to(self.source.caught_up_to().await?);
         self.serve_requests();
         let settled = self.source.survey(&mut self.output).await?;
         Loader::end_passed_loads(&*self.source, &mut self.output);
@@ -163,6 +177,7 @@ impl Session {
             loading = true;
         }
         self.beat();
+        metrics::set(&METRICS.open_loads, self.output.loads().len() as f64);
         let busy = !settled || !self.output.loads().is_empty();
         Ok(match self.goal {
             Some(marker) if !busy && self.source.has_passed(marker) => None,
@@ -234,6 +249,11 @@ impl Session {
         let Some(head) = self.durable.borrow_and_update().clone()? else { return Ok(0) };
         self.source.acknowledge(&head.bookmark).await?;
         failpoint("producer.after_acknowledge");
+        self.acknowledged = head.sequence;
+        let safe = self.in_flight.partition_point(|(sequence, _)| *sequence <= head.sequence);
+        if let Some((_, (as_of, own))) = self.in_flight.drain(..safe).next_back() {
+            Stage::producer().reached(as_of, own, head.change);
+        }
         Ok(head.sequence)
     }
 

@@ -168,7 +168,14 @@ impl Writer {
     pub fn take(&mut self) -> Parcel {
         let (messages, notes) = (std::mem::take(&mut self.messages), std::mem::take(&mut self.notes));
         let whole = self.whole.take().map(|(place, sequence)| (place, Head { sequence, ..self.head.clone() }));
-        Parcel { whole, messages, head: self.head.clone(), notes, load_bytes: std::mem::take(&mut self.load_bytes) }
+        Parcel {
+            whole,
+            messages,
+            head: self.head.clone(),
+            notes,
+            load_bytes: std::mem::take(&mut self.load_bytes),
+            changes: 0,
+        }
     }
 }
 

@@ -6,6 +6,7 @@ mod failpoint;
 pub mod kafka;
 pub mod link;
 pub mod logging;
+pub mod metrics;
 pub mod mysql;
 pub mod postgres;
 mod request;

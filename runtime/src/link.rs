@@ -56,6 +56,8 @@ pub struct Parcel {
     pub notes: Vec<Note>,
     /// How many of their bytes are in transactions of txtrail's own, which is to say loads.
     pub load_bytes: usize,
+    /// Loaded rows count too.
+    pub changes: u64,
 }
 
 /// A queue that is bounded in bytes.

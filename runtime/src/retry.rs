@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::metrics::{self, METRICS, Stage};
 use crate::{Error, ErrorKind, Result, Shutdown};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -11,7 +12,11 @@ const REMINDER: Duration = Duration::from_secs(300);
 const PATIENCE_AT_START: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// How long a stopped process that serves its metrics waits before it tries again.
+const STOP_PAUSE: Duration = Duration::from_secs(60);
+
 pub struct Outage {
+    stage: Stage,
     /// None: for ever.
     patience: Option<Duration>,
     began: Option<Instant>,
@@ -20,23 +25,47 @@ pub struct Outage {
 }
 
 impl Outage {
-    pub fn new(gives_up: bool) -> Self {
-        Self { patience: gives_up.then_some(PATIENCE_AT_START), began: None, reported: None, pause: FIRST_PAUSE }
+    pub fn new(stage: Stage, gives_up: bool) -> Self {
+        Self { stage, patience: gives_up.then_some(PATIENCE_AT_START), began: None, reported: None, pause: FIRST_PAUSE }
     }
 
     /// Work goes on again.
     pub fn over(&mut self) {
+        self.stage.works();
         if self.began.take().is_some_and(|began| self.reported >= Some(began)) {
             tracing::info!("working again");
         }
         self.pause = FIRST_PAUSE;
+        self.has_worked();
+    }
+
+    /// The server has been reached, so a run that should end by itself waits longer for it.
+    pub fn has_worked(&mut self) {
         self.patience = self.patience.map(|_| PATIENCE);
+    }
+
+    /// As `wait`; but a process that is watched, and is not to end by itself, outlasts a stop.
+    pub async fn outlast(&mut self, error: Error, shutdown: &Shutdown) -> Result<()> {
+        match self.wait(error, shutdown).await {
+            Err(error) if metrics::is_served() && self.patience.is_none() && error.kind() != ErrorKind::Config => {
+                tracing::error!(help = error.advice(), "{}; trying again in a minute", error.summary());
+                self.stage.stops(&error.summary());
+                shutdown.unless_requested(tokio::time::sleep(STOP_PAUSE)).await;
+                Ok(())
+            }
+            outcome => outcome,
+        }
     }
 
     /// Pauses before the next try, or returns an error that no try will mend.
     pub async fn wait(&mut self, error: Error, shutdown: &Shutdown) -> Result<()> {
         if !matches!(error.kind(), ErrorKind::Transient | ErrorKind::Superseded) {
             return Err(error);
+        }
+        // Of two copies that take turns, as during an upgrade, each is able to work.
+        if error.kind() == ErrorKind::Transient {
+            self.stage.waits(error.summary());
+            METRICS.reconnects.with_label_values(&self.stage.labels()).inc();
         }
         let began = *self.began.get_or_insert_with(Instant::now);
         if error.kind() == ErrorKind::Transient && self.patience.is_some_and(|patience| began.elapsed() > patience) {

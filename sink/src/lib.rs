@@ -24,6 +24,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use txtrail_runtime::config::{Config, SinkConfig};
 use txtrail_runtime::link::{Sibling, State};
+use txtrail_runtime::metrics::{self, Stage};
 use txtrail_runtime::{ErrorKind, Outage, ReloadRequest, Result, Shutdown};
 
 pub use input::Input;
@@ -44,10 +45,21 @@ pub struct Sink {
 
 impl Sink {
     pub async fn run(mut self) -> Result<()> {
-        let (mut outage, mut suspect) = (Outage::new(self.until_caught_up), None);
+        let stage = Stage::sink(&self.settings.name);
+        if let (Input::Kafka(cluster), true) = (&self.input, metrics::is_served()) {
+            input::watch_log_end(cluster.clone(), self.settings.name.to_string());
+        }
+        tokio::select! {
+            outcome = self.run_sessions(&stage) => outcome,
+            never = stage.tick() => never,
+        }
+    }
+
+    async fn run_sessions(&mut self, stage: &Stage) -> Result<()> {
+        let (mut outage, mut suspect) = (Outage::new(stage.clone(), self.until_caught_up), None);
         while !self.shutdown.is_requested() {
             let shutdown = self.shutdown.clone();
-            let outcome = match shutdown.unless_requested(Session::open(&mut self, suspect)).await {
+            let outcome = match shutdown.unless_requested(Session::open(self, suspect)).await {
                 None | Some(Ok(None)) => break,
                 Some(Ok(Some(session))) => session.run(&mut outage).await,
                 Some(Err(error)) => Err(error),
@@ -57,7 +69,7 @@ impl Sink {
                 Ok(Ending::Rewind) => {}
                 Ok(Ending::Suspect(change)) => suspect = Some(change),
                 Err(error) if error.kind() == ErrorKind::Rewind => {}
-                Err(error) => outage.wait(error, &self.shutdown).await?,
+                Err(error) => outage.outlast(error, &self.shutdown).await?,
             }
         }
         Ok(())

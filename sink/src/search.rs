@@ -3,6 +3,7 @@
 //! A slice that fails is halved and one that holds is doubled, so one bad row among n costs about log n tries.
 
 use txtrail_runtime::config::{OnConflict, OnError};
+use txtrail_runtime::metrics::METRICS;
 use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::ChangeKind;
 
@@ -114,6 +115,7 @@ impl Applier {
                     let definition = self.record(entry.change.table)?.definition;
                     let detail = format!("{what} ({})", definition.describe_key(named_row(entry)));
                     *repaired += 1;
+                    METRICS.repairs.with_label_values(&["sink", &self.config.name]).inc();
                     if *repaired <= LOGGED_REPAIRS {
                         tracing::warn!("repaired {}: {detail}", definition.table_name());
                     }

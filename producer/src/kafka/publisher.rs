@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use txtrail_runtime::config::Config;
 use txtrail_runtime::kafka::{Cluster, Reader, block_on, close_apart};
 use txtrail_runtime::link::{Inlet, Parcel, Recovered};
+use txtrail_runtime::metrics::Stage;
 use txtrail_runtime::{Error, ErrorKind, Outage, Result, Shutdown, failpoint};
 use txtrail_schemas::{Message, Note};
 
@@ -73,8 +74,8 @@ impl Publisher {
     }
 
     pub fn run(mut self, mut inlet: Inlet, pace: &Pace, gives_up: bool) {
-        let mut outage = Outage::new(gives_up);
-        outage.over();
+        let mut outage = Outage::new(Stage::producer(), gives_up);
+        outage.has_worked();
         while let Err(mut error) = self.publish(&mut inlet, pace, &mut outage) {
             let mended = loop {
                 // A session that has ended must not fence the one after it.
@@ -142,6 +143,7 @@ impl Publisher {
             self.copy_owed = None;
         }
         pace.report(self.ledger.offset.max(offset), self.pending.iter().map(|parcel| parcel.load_bytes).sum());
+        Stage::producer().wrote_batch(self.pending.iter().map(|parcel| parcel.changes).sum(), self.ended - self.began);
         let settled = self.ledger.offset;
         for parcel in self.pending.drain(..) {
             for message in parcel.messages.split().filter(|_| self.table_topics.is_some()) {

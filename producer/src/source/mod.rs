@@ -1,5 +1,6 @@
 //! What the producer needs of a database.
 
+mod backlog;
 mod mysql;
 mod names;
 mod postgres;
@@ -14,6 +15,8 @@ use txtrail_runtime::config::{Config, Url};
 use txtrail_runtime::link::State;
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::TableId;
+
+pub use backlog::watch_backlog;
 
 use crate::output::{Key, Output};
 
@@ -118,6 +121,9 @@ pub trait Source {
     async fn mark(&mut self) -> Result<u64>;
 
     fn has_passed(&self, marker: u64) -> bool;
+
+    /// A time, in microseconds since 1970, up to which all that the source committed is published. Writes nothing.
+    async fn caught_up_to(&mut self) -> Result<i64>;
 
     /// Looks, when due, for what the stream does not tell: new, dropped and altered tables.
     /// True if the definitions were those of the catalog at the last look. Only between transactions.

@@ -2,6 +2,7 @@
 
 mod follower;
 mod kafka;
+mod log_end;
 
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ use crate::session::Ending;
 use crate::store::Checkpoint;
 use follower::Follower;
 pub use follower::Received;
+pub use log_end::watch_log_end;
 
 const REQUEST_INTERVAL: Duration = Duration::from_secs(1);
 

@@ -256,13 +256,13 @@ impl Applier {
         self.event("suspend", definition, why);
     }
 
-    /// Names the replicas that are wanted and stand still.
+    /// The replicas that are wanted and stand still.
+    pub fn suspended(&self) -> impl Iterator<Item = &Record> {
+        self.records.values().filter(|it| it.state == State::Suspended && self.wants(&it.definition, Output::Replica))
+    }
+
     pub fn warn_of_suspensions(&self) {
-        for record in self
-            .records
-            .values()
-            .filter(|it| it.state == State::Suspended && self.wants(&it.definition, Output::Replica))
-        {
+        for record in self.suspended() {
             let name = record.definition.table_name();
             tracing::warn!(
                 help = self.reload_advice(&name.to_string()),

@@ -51,7 +51,12 @@ impl Session {
                 self.applier.skip(why, header.stream != self.applier.checkpoint.0.head.stream).await?;
             }
             self.batch.bytes += message.bytes.len() + (message.operations + 1) * ENTRY_BYTES;
+            self.tally.bytes += message.bytes.len() as u64;
+            self.tally.transactions += u64::from(header.last && !header.transaction_id.is_empty());
             for operation in operations.by_ref().take(message.operations) {
+                if let (Operation::Change(change), Some(Open { for_others: false, .. })) = (&operation, &self.open) {
+                    self.tally.add(change.table, change.kind);
+                }
                 if let Some(rare) = self.take_plain(operation) {
                     Box::pin(self.take_rare(rare)).await?;
                 }
@@ -72,6 +77,7 @@ impl Session {
         // The producer started again in the middle of a transaction.
         if self.open.take().is_some() {
             self.batch.clear();
+            self.tally = Default::default();
             self.applier.rollback().await?;
         }
         let suspect = self.suspect == Some(header.first_change) && !header.transaction_id.is_empty();

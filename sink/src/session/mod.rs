@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use txtrail_runtime::link::Sibling;
+use txtrail_runtime::metrics::{self, METRICS, Stage, Tally};
 use txtrail_runtime::{ErrorKind, Outage, Result, Shutdown};
 use txtrail_schemas::{Head, Message};
 
 use crate::Sink;
 use crate::applier::Applier;
-use crate::batch::Batch;
+use crate::batch::{Batch, End};
 use crate::input::{Delivery, Feed};
 use grouping::Open;
 
@@ -45,6 +46,11 @@ pub struct Session {
     /// The checkpoint that was last made durable, and when.
     durable: (Option<Head>, Instant),
     inspected: Instant,
+    stage: Stage,
+    /// Of what is read and not committed.
+    tally: Tally,
+    /// When the gauges were last set.
+    measured: Option<Instant>,
 }
 
 impl Session {
@@ -55,6 +61,8 @@ impl Session {
             return Ok(None);
         };
         applier.warn_of_suspensions();
+        let stage = Stage::sink(&sink.settings.name);
+        stage.starts_after(applier.checkpoint.0.head.change);
         Ok(Some(Self {
             applier,
             feed,
@@ -66,6 +74,9 @@ impl Session {
             ending: None,
             durable: (None, Instant::now()),
             inspected: Instant::now(),
+            stage,
+            tally: Tally::default(),
+            measured: None,
         }))
     }
 
@@ -184,7 +195,24 @@ impl Session {
             self.applier.tables.clear();
             self.inspected = Instant::now();
         }
+        if metrics::is_served() {
+            self.measure().await?;
+        }
         self.feed.forward_requests(&mut self.applier).await
+    }
+
+    async fn measure(&mut self) -> Result<()> {
+        let (applier, labels) = (&mut self.applier, self.stage.labels());
+        if self.measured.is_none_or(|when| when.elapsed().as_millis() as usize > 1000 + applier.parking.count) {
+            self.measured = Some(Instant::now());
+            // `txtrail errors` may have taken some out.
+            if applier.parking.count > 0 {
+                applier.parking.read_pointers(&mut *applier.target).await?;
+            }
+            METRICS.parked_changes.with_label_values(&labels).set(applier.parking.count as f64);
+            METRICS.suspended_tables.with_label_values(&labels).set(applier.suspended().count() as f64);
+        }
+        Ok(())
     }
 
     /// Lets go of the target until the open transaction's end is in the log.
@@ -205,7 +233,20 @@ impl Session {
         if self.batch.ends.is_empty() {
             return Ok(());
         }
+        let started = Instant::now();
         let suspect = self.applier.commit(&self.batch.entries, &self.batch.ends).await?;
+        if let Some(End { origin, head, .. }) = self.batch.ends.last().filter(|_| suspect.is_none()) {
+            let name = |id| {
+                self.applier
+                    .records
+                    .get(&id)
+                    .map(|it| it.definition.table_name())
+                    .filter(|it| self.applier.config.takes(it))
+            };
+            let changes = self.tally.flush(&self.stage, |id| name(id).map(|name| name.to_string()));
+            self.stage.wrote_batch(changes, started.elapsed());
+            self.stage.reached(origin.committed_micros, origin.id.is_empty(), head.change);
+        }
         self.ending = suspect.map(Ending::Suspect);
         self.batch.clear();
         Ok(())

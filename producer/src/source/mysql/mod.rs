@@ -50,6 +50,7 @@ pub struct MySql {
 
     tables: tables::Tables,
     survey: survey::Survey,
+    probe: super::backlog::Probe,
     maps: HashMap<u64, changes::Map>,
     /// Room for a change's old and new row.
     rows: [Vec<u8>; 2],
@@ -88,6 +89,11 @@ impl Source for MySql {
 
     fn has_passed(&self, marker: u64) -> bool {
         !self.awaits_proof && self.bookmark.position.marker() >= marker
+    }
+
+    async fn caught_up_to(&mut self) -> Result<i64> {
+        let end = async { Ok(server::end_of_log(&mut self.session).await?.1.marker()) };
+        self.probe.caught_up_to(self.bookmark.position.marker(), end).await
     }
 
     async fn survey(&mut self, output: &mut Output) -> Result<bool> {

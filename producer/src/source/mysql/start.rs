@@ -85,6 +85,7 @@ impl MySql {
             tables,
             reached: Position::default(),
             group: None,
+            probe: Default::default(),
             maps: Default::default(),
             rows: Default::default(),
         })

@@ -33,6 +33,7 @@ use super::{Chunk, Range, Source};
 use crate::output::Output;
 use pgoutput::{Oid, Relation};
 use position::{Bookmark, Lsn, Snapshot};
+pub use slot::wal_held;
 
 pub struct Postgres {
     config: Arc<Config>,
@@ -58,6 +59,7 @@ pub struct Postgres {
     with_generated: bool,
     survey: survey::Survey,
     reported_lock: bool,
+    probe: super::backlog::Probe,
 
     snapshot: Snapshot,
     /// Published transactions that no snapshot has seen yet: a commit is in the log before it is visible.
@@ -120,6 +122,14 @@ impl Source for Postgres {
 
     fn has_passed(&self, marker: u64) -> bool {
         self.bookmark.position.0 >= marker
+    }
+
+    async fn caught_up_to(&mut self) -> Result<i64> {
+        let end = async {
+            let position = self.session.value("SELECT pg_current_wal_flush_lsn()").await?;
+            Ok(position.as_deref().and_then(Lsn::parse).unwrap_or_default().0)
+        };
+        self.probe.caught_up_to(self.bookmark.position.0, end).await
     }
 
     async fn survey(&mut self, output: &mut Output) -> Result<bool> {

@@ -74,6 +74,15 @@ impl Slot {
     }
 }
 
+/// In bytes; 0 if there is no such slot.
+pub async fn wal_held(session: &mut Session, name: &str) -> Result<u64> {
+    let query = format!(
+        "SELECT pg_current_wal_lsn() - restart_lsn FROM pg_replication_slots WHERE slot_name = {}",
+        literal(name)
+    );
+    Ok(session.value(query).await?.and_then(|bytes| bytes.parse().ok()).unwrap_or(0))
+}
+
 pub fn create_statement(name: &str, version: u32) -> String {
     let failover = if version >= 170_000 { ", failover => true" } else { "" };
     format!("SELECT pg_create_logical_replication_slot({}, 'pgoutput'{failover})", literal(name))

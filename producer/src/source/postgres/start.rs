@@ -101,6 +101,7 @@ impl Postgres {
             keyed_partitions: Default::default(),
             survey: Default::default(),
             reported_lock: false,
+            probe: Default::default(),
             unseen: Vec::new(),
             writers: Default::default(),
         })

@@ -125,6 +125,11 @@ impl Claims for SqliteClaims {
         ledger(&self.connection, &self.pipeline)
     }
 
+    async fn count(&mut self) -> Result<u64> {
+        let query = "SELECT count(*) FROM ReplicatedRows3_mst WHERE Pipeline = ?1";
+        Ok(self.connection.query_row(query, [&*self.pipeline], |row| row.get::<_, i64>(0))? as u64)
+    }
+
     async fn start_anew(&mut self, identity: Uuid, replaced: Option<Uuid>) -> Result<()> {
         self.in_steps(|connection, pipeline| {
             if ledger(connection, pipeline)?.is_some_and(|ledger| Some(ledger.identity) != replaced) {

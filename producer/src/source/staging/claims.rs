@@ -70,6 +70,9 @@ pub trait Claims {
     /// Deletes the rows of consecutive claims. The ledger counts them no later than their first row goes.
     async fn delete(&mut self, claims: &[Claim]) -> Result<()>;
 
+    /// How many rows are staged, claimed or not.
+    async fn count(&mut self) -> Result<u64>;
+
     /// After a claim that found nothing: returns once rows may have been staged, or after `limit`. May be cancelled.
     async fn wait(&mut self, limit: Duration) -> Result<()>;
 }

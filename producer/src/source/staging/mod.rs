@@ -23,7 +23,7 @@ use txtrail_runtime::link::{QueueReceiver, queue};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{ChangeKind, TableId};
 
-pub use claims::{Claim, Claimed, Claims, Ledger};
+pub use claims::{Claim, Claimed, Claims, Ledger, spawn};
 pub use lines::{COLUMNS_A_LINE, Lines, Object, Staged};
 
 use super::{Chunk, Range, Source, Start};
@@ -114,6 +114,8 @@ pub struct Staging {
     capture: Box<dyn Capture>,
     bookmark: Bookmark,
     markers: Markers,
+    /// When the last claim that is published was made.
+    claimed_micros: i64,
     sites: sites::Sites,
     deliveries: QueueReceiver<Delivery>,
     inbox: VecDeque<Staged>,
@@ -142,6 +144,7 @@ impl Staging {
             markers: Markers { last: markers.0, passed: Cell::new(0) },
             sites: sites::Sites::new(if let Start::After(_, state) = start { state } else { &EMPTY })?,
             deliveries: deliveries.1,
+            claimed_micros: 0,
             inbox: VecDeque::new(),
             next: None,
             open: None,
@@ -187,7 +190,10 @@ impl Source for Staging {
                 self.bookmark = Bookmark { claim: self.bookmark.claim.next(), last: 0 };
                 self.commit(output).await?;
             }
-            Some(Delivery::Passed(marker)) => self.markers.passed.set(marker),
+            Some(Delivery::Passed { marker, micros }) => {
+                self.markers.passed.set(marker);
+                self.claimed_micros = micros;
+            }
             Some(Delivery::Failure(error)) => return Err(error),
             Some(Delivery::Operations(_)) | None => {}
         }
@@ -215,6 +221,10 @@ impl Source for Staging {
 
     fn has_passed(&self, marker: u64) -> bool {
         self.markers.has_passed(marker)
+    }
+
+    async fn caught_up_to(&mut self) -> Result<i64> {
+        Ok(self.claimed_micros)
     }
 
     async fn survey(&mut self, output: &mut Output) -> Result<bool> {

@@ -19,7 +19,11 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 pub enum Delivery {
     Operations(Vec<Staged>),
     EndOfClaim,
-    Passed(u64),
+    /// All that was due at this time has come.
+    Passed {
+        marker: u64,
+        micros: i64,
+    },
     Failure(Error),
 }
 
@@ -47,7 +51,7 @@ async fn read(
     let mut timers: Vec<_> =
         config.intervals().into_iter().map(|(lane, interval)| (lane, interval, Instant::now())).collect();
     while markers.has_changed().is_ok() {
-        let (marker, started) = (*markers.borrow_and_update(), Instant::now());
+        let (marker, started, micros) = (*markers.borrow_and_update(), Instant::now(), txtrail_runtime::now_micros());
         let held: Vec<Lane> =
             timers.iter().filter(|(.., due)| *due > started && marker == passed).map(|it| it.0.clone()).collect();
         let claimed = claims.claim(&next.claim, &held).await?;
@@ -70,9 +74,8 @@ async fn read(
             .iter_mut()
             .filter(|(lane, ..)| !held.contains(lane))
             .for_each(|(_, interval, due)| *due = started + *interval);
-        if std::mem::replace(&mut passed, marker) != marker {
-            lines.send(Delivery::Passed(marker), 0).await?;
-        }
+        passed = marker;
+        lines.send(Delivery::Passed { marker, micros }, 0).await?;
         let limit = timers
             .iter()
             .map(|(.., due)| due.saturating_duration_since(Instant::now()))

@@ -161,6 +161,12 @@ impl Claims for MySqlClaims {
         self.session.rows(self.select_ledger("")).await?.first().map(|row| parse_ledger(row)).transpose()
     }
 
+    async fn count(&mut self) -> Result<u64> {
+        let count =
+            self.session.value(format!("SELECT count(*) FROM ReplicatedRows3_mst WHERE Pipeline = {}", self.pipeline));
+        Ok(count.await?.and_then(|count| count.parse().ok()).unwrap_or(0))
+    }
+
     async fn start_anew(&mut self, identity: Uuid, replaced: Option<Uuid>) -> Result<()> {
         let (pipeline, old) = (self.pipeline.clone(), replaced.unwrap_or(identity));
         let sql = format!(

@@ -104,6 +104,11 @@ impl Claims for Claimer {
         Ok(self.look("true").await?.map(|(ledger, _)| ledger))
     }
 
+    async fn count(&mut self) -> Result<u64> {
+        let count = self.session.value(format!("SELECT count(*) FROM {STAGED} WHERE {}", self.own));
+        Ok(count.await?.and_then(|count| count.parse().ok()).unwrap_or(0))
+    }
+
     async fn start_anew(&mut self, identity: Uuid, replaced: Option<Uuid>) -> Result<()> {
         let (own, replaced) = (&self.own, replaced.map_or("NULL".into(), |it| format!("'{it}'")));
         let started = format!("EXISTS (SELECT FROM txtrail.ledger WHERE {own} AND identity = '{identity}')");

@@ -1,0 +1,43 @@
+//! Metrics and health. Changes are counted a batch at a time, and whatever depends on the clock when it is asked for.
+
+mod catalogue;
+mod stage;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use prometheus::proto::LabelPair;
+
+pub use catalogue::METRICS;
+pub use stage::{Stage, Tally, stuck_stages, waiting_stages};
+
+static SERVED: AtomicBool = AtomicBool::new(false);
+
+/// From now on someone may ask, so what costs a query or a thread is measured too.
+pub fn serve() {
+    METRICS.build_info.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1.0);
+    SERVED.store(true, Ordering::Relaxed);
+}
+
+pub fn is_served() -> bool {
+    SERVED.load(Ordering::Relaxed)
+}
+
+/// For a gauge that has no labels, and is absent until it is known.
+pub fn set(gauge: &prometheus::GaugeVec, value: f64) {
+    gauge.with_label_values::<&str>(&[]).set(value);
+}
+
+/// In Prometheus's text format.
+pub fn render(pipeline: &str) -> String {
+    stage::refresh_all();
+    let (mut families, mut label) = (METRICS.registry.gather(), LabelPair::default());
+    #[cfg(target_os = "linux")]
+    families.extend(prometheus::core::Collector::collect(&prometheus::process_collector::ProcessCollector::for_self()));
+    label.set_name("pipeline".into());
+    label.set_value(pipeline.into());
+    for metric in families.iter_mut().flat_map(|family| family.mut_metric()) {
+        let labels = std::iter::once(label.clone()).chain(metric.take_label()).collect();
+        metric.set_label(labels);
+    }
+    prometheus::TextEncoder::new().encode_to_string(&families).unwrap_or_default()
+}

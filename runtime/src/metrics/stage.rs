@@ -1,0 +1,196 @@
+//! How the producer, or one sink, is doing.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use txtrail_schemas::{ChangeKind, TableId};
+
+use super::METRICS;
+use crate::now_micros;
+
+/// An idle pipeline has a heartbeat this often, with some room.
+const QUIET: Duration = Duration::from_secs(7);
+/// How old the producer's knowledge that it is caught up may be when it writes a heartbeat.
+const PROBE_SECONDS: f64 = 2.0;
+/// A SQLite target blocks its thread for as long as one statement takes.
+const STUCK: Duration = Duration::from_secs(600);
+const MAX_REASON_CHARACTERS: usize = 200;
+
+static STAGES: Mutex<BTreeMap<String, Stage>> = Mutex::new(BTreeMap::new());
+
+#[derive(Clone)]
+pub struct Stage(Arc<(String, Mutex<Status>)>);
+
+struct Status {
+    /// None while it is at work.
+    waits_for: Option<String>,
+    stop: Option<String>,
+    /// How late its last commit was, and when.
+    delay_seconds: f64,
+    progressed: Instant,
+    ticked: Instant,
+    /// The number of the last change that it has committed, and of the log's last.
+    change: Option<u64>,
+    log_change: Option<u64>,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+}
+
+fn all() -> Vec<Stage> {
+    locked(&STAGES).values().cloned().collect()
+}
+
+impl Stage {
+    pub fn producer() -> Self {
+        Self::sink("")
+    }
+
+    pub fn sink(name: &str) -> Self {
+        let new = || {
+            let (waits_for, now) = (Some("it is starting".into()), Instant::now());
+            let status = Status {
+                waits_for,
+                stop: None,
+                delay_seconds: 0.0,
+                progressed: now,
+                ticked: now,
+                change: None,
+                log_change: None,
+            };
+            let stage = Self(Arc::new((name.into(), Mutex::new(status))));
+            // A counter that starts above 0 hides its first rise.
+            let counters = [&METRICS.transactions, &METRICS.log_bytes, &METRICS.reconnects];
+            counters
+                .into_iter()
+                .chain((!name.is_empty()).then_some(&METRICS.repairs))
+                .for_each(|it| _ = it.with_label_values(&stage.labels()));
+            stage
+        };
+        locked(&STAGES).entry(name.into()).or_insert_with(new).clone()
+    }
+
+    pub fn labels(&self) -> [&str; 2] {
+        [if self.0.0.is_empty() { "producer" } else { "sink" }, &self.0.0]
+    }
+
+    fn status(&self) -> MutexGuard<'_, Status> {
+        locked(&self.0.1)
+    }
+
+    /// Never returns. Shows that the thread which runs it is not stuck.
+    pub async fn tick<T>(&self) -> T {
+        loop {
+            self.status().ticked = Instant::now();
+            tokio::time::sleep(STUCK / 20).await;
+        }
+    }
+
+    pub fn works(&self) {
+        let mut status = self.status();
+        (status.waits_for, status.stop) = (None, None);
+    }
+
+    pub fn waits(&self, why: String) {
+        self.status().waits_for = Some(why);
+    }
+
+    pub(crate) fn stops(&self, why: &str) {
+        let mut status = self.status();
+        status.waits_for = Some(format!("stopped: {why}"));
+        status.stop = Some(why.chars().take(MAX_REASON_CHARACTERS).collect());
+    }
+
+    /// It has committed all that the source had at `as_of_micros`, up to this change. `own`: that ended with no source transaction.
+    pub fn reached(&self, as_of_micros: i64, own: bool, change: u64) {
+        let delay = now_micros().saturating_sub(as_of_micros) as f64 / 1e6 - if own { PROBE_SECONDS } else { 0.0 };
+        let mut status = self.status();
+        (status.delay_seconds, status.progressed, status.change) = (delay.max(0.0), Instant::now(), Some(change));
+    }
+
+    pub fn starts_after(&self, change: u64) {
+        self.status().change = Some(change);
+    }
+
+    pub fn sees_log_end(&self, change: u64) {
+        self.status().log_change = Some(change);
+    }
+
+    pub fn wrote_batch(&self, changes: u64, took: Duration) {
+        if changes > 0 {
+            METRICS.batch_changes.with_label_values(&self.labels()).observe(changes as f64);
+            METRICS.batch_seconds.with_label_values(&self.labels()).observe(took.as_secs_f64());
+        }
+    }
+
+    fn describe(&self, what: &str) -> String {
+        format!("{}: {what}", self.labels().join(" ").trim_end())
+    }
+}
+
+pub(super) fn refresh_all() {
+    let (stages, now) = (all(), now_micros() as f64 / 1e6);
+    let published = stages.iter().find(|stage| stage.0.0.is_empty()).and_then(|producer| producer.status().change);
+    METRICS.stop_info.reset();
+    for stage in stages {
+        let (status, labels @ [role, sink]) = (stage.status(), stage.labels());
+        let silence = status.progressed.elapsed();
+        METRICS
+            .lag_seconds
+            .with_label_values(&labels)
+            .set(status.delay_seconds + silence.saturating_sub(QUIET).as_secs_f64());
+        METRICS.last_progress.with_label_values(&labels).set(now - silence.as_secs_f64());
+        METRICS.ready.with_label_values(&labels).set(status.waits_for.is_none().into());
+        METRICS.stopped.with_label_values(&labels).set(status.stop.is_some().into());
+        status.stop.iter().for_each(|reason| METRICS.stop_info.with_label_values(&[role, sink, reason]).set(1.0));
+        if let Some((end, own)) = status.log_change.max(published).zip(status.change).filter(|_| !sink.is_empty()) {
+            METRICS.lag_changes.with_label_values(&labels).set(end.saturating_sub(own) as f64);
+        }
+    }
+}
+
+/// A line for each stage that is not at work.
+pub fn waiting_stages() -> Vec<String> {
+    all().iter().filter_map(|stage| Some(stage.describe(stage.status().waits_for.as_ref()?))).collect()
+}
+
+pub fn stuck_stages() -> Vec<String> {
+    all()
+        .iter()
+        .filter(|stage| stage.status().ticked.elapsed() > STUCK)
+        .map(|stage| stage.describe("its thread is stuck"))
+        .collect()
+}
+
+/// Counts that are not in the metrics yet.
+#[derive(Default)]
+pub struct Tally {
+    changes: foldhash::HashMap<TableId, [u64; 6]>,
+    pub transactions: u64,
+    pub bytes: u64,
+}
+
+impl Tally {
+    #[inline]
+    pub fn add(&mut self, table: TableId, kind: ChangeKind) {
+        self.changes.entry(table).or_default()[kind as usize] += 1;
+    }
+
+    /// Returns how many changes it had.
+    pub fn flush(&mut self, stage: &Stage, name: impl Fn(TableId) -> Option<String>) -> u64 {
+        let (labels @ [role, sink], mut total) = (stage.labels(), 0);
+        METRICS.transactions.with_label_values(&labels).inc_by(std::mem::take(&mut self.transactions));
+        METRICS.log_bytes.with_label_values(&labels).inc_by(std::mem::take(&mut self.bytes));
+        for (table, counts) in self.changes.drain() {
+            let Some(table) = name(table) else { continue };
+            let operations = ["insert", "update", "delete", "truncate", "load", "cascade"].into_iter().zip(counts);
+            for (operation, count) in operations.filter(|(_, count)| *count > 0) {
+                METRICS.changes.with_label_values(&[role, sink, &table, operation]).inc_by(count);
+                total += count;
+            }
+        }
+        total
+    }
+}
