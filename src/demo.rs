@@ -38,7 +38,8 @@ pub struct Arguments {
 impl Arguments {
     pub async fn execute(self) -> Result<()> {
         let config = Arc::new(prepare(&self.folder)?);
-        let catch_up = || run::Arguments { options: Options { until_caught_up: true } }.execute(config.clone());
+        let catch_up =
+            || run::Arguments { options: Options { until_caught_up: true, listen: None } }.execute(config.clone());
         let (source, target) = (create(&self.folder.join(SOURCE))?, create(&self.folder.join(TARGET))?);
         source.execute_batch(SHOP)?;
         catch_up().await?;

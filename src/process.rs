@@ -21,6 +21,9 @@ pub struct Options {
     /// Handle everything committed before the start, loads included, then exit
     #[arg(long)]
     pub until_caught_up: bool,
+    /// Serve /metrics, /healthz and /readyz here, and stay up after a stop
+    #[arg(long, env = "TXTRAIL_LISTEN", value_name = "ADDR")]
+    pub listen: Option<String>,
 }
 
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -34,8 +34,6 @@ pub struct ChangeEvent {
     /// The number in `header__change_seq`. A loaded row has that of the change after it.
     pub number: u64,
     pub statement: Option<Arc<Statement>>,
-    /// The sinks that it is for; none named means all.
-    pub sinks: Arc<[String]>,
     /// No change follows in its transaction.
     pub is_last: bool,
     /// It was given before the transaction began again.
@@ -66,7 +64,7 @@ struct Open {
     begun: bool,
     next_number: u64,
     statement: Option<Arc<Statement>>,
-    sinks: Arc<[String]>,
+    sinks: Vec<String>,
     /// Waits for what tells whether it is the last.
     held: Option<ChangeEvent>,
     counts: HashMap<TableId, u64>,
@@ -75,8 +73,12 @@ struct Open {
     notes: Vec<Note>,
 }
 
+/// Says whether a change is wanted, before it can count as the last of its transaction.
+pub type Filter = Box<dyn FnMut(&Arc<Definition>, ChangeKind, &[String]) -> bool + Send>;
+
 #[derive(Default)]
 pub struct Events {
+    filter: Option<Filter>,
     tables: Tables,
     reassembly: Reassembly,
     open: Option<Open>,
@@ -86,9 +88,9 @@ pub struct Events {
 
 impl Events {
     /// With the tables that the producer's state has.
-    pub fn new(state: &State) -> Result<Self> {
+    pub fn new(state: &State, filter: Option<Filter>) -> Result<Self> {
         let definitions = entries(state, TABLE_KEY)?.into_iter().map(|(id, it)| (id, Arc::new(it))).collect();
-        Ok(Self { tables: Tables { definitions, loads: entries(state, LOAD_KEY)? }, ..Self::default() })
+        Ok(Self { tables: Tables { definitions, loads: entries(state, LOAD_KEY)? }, filter, ..Self::default() })
     }
 
     /// Takes the next message, and appends the events that it completes.
@@ -151,7 +153,7 @@ impl Events {
                 out.push(Event::Call(open.origin.clone(), call));
             }
             Operation::Statement(statement) => open.statement = Some(Arc::new(statement)),
-            Operation::Address(address) => open.sinks = address.sinks.into(),
+            Operation::Address(address) => open.sinks = address.sinks,
             Operation::Note(note) => open.notes.push(note),
             Operation::Define(define) => {
                 let definition = Arc::new(define.definition);
@@ -188,7 +190,7 @@ impl Events {
                 !(definition.key.is_empty() && load.is_some_and(|load| load.first && (change.in_load || !load.started)))
             }
         };
-        if !wanted {
+        if !wanted || self.filter.as_mut().is_some_and(|keeps| !keeps(&definition, change.kind, &open.sinks)) {
             return;
         }
         self.begin(open, out);
@@ -196,8 +198,8 @@ impl Events {
         *count += 1;
         let repeated =
             self.given_before(&open.origin).and_then(|it| it.get(&change.table)).is_some_and(|given| *count <= *given);
-        let (origin, statement, sinks) = (open.origin.clone(), open.statement.clone(), open.sinks.clone());
-        let event = ChangeEvent { origin, definition, change, number, statement, sinks, is_last: false, repeated };
+        let (origin, statement) = (open.origin.clone(), open.statement.clone());
+        let event = ChangeEvent { origin, definition, change, number, statement, is_last: false, repeated };
         out.extend(open.held.replace(event).map(Event::Change));
     }
 }

@@ -37,7 +37,7 @@ pub fn follow(
     }
     // The state's definitions are those as of its own offset.
     let first = if span.from_start { low } else { recovery::stored_offset(&state).clamp(low, high) };
-    let (mut events, shown_from) = (Events::new(&state)?, if span.from_start { low } else { high });
+    let (mut events, shown_from) = (Events::new(&state, None)?, if span.from_start { low } else { high });
     cluster.seek(&reader, topic, Offset::Offset(first))?;
     while !(shutdown.is_requested() || span.ends && (first == high || has_read_up_to(&reader, high))) {
         match reader.poll(Duration::from_millis(50)) {

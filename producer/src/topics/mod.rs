@@ -20,7 +20,7 @@ use txtrail_runtime::link::State;
 use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{ChangeKind, Definition, TableId, TableName};
 
-use crate::events::{ChangeEvent, Event, Events, Origin};
+use crate::events::{ChangeEvent, Event, Events, Filter, Origin};
 use format::{Encoder, Encoding, Envelope, Record, Schemas, TableEnvelope};
 
 /// What Kafka adds to a record that is alone in its batch, at most.
@@ -60,8 +60,6 @@ struct Table {
     definition: Arc<Definition>,
     envelope: Box<dyn TableEnvelope>,
     outlet: Outlet,
-    /// Where rules send its changes to several sites, the one whose copies count.
-    site: Option<String>,
 }
 
 pub struct Topics {
@@ -90,7 +88,8 @@ impl Topics {
             config::Encoding::Json => Box::new(json::Json::new(&settings)),
             config::Encoding::Avro => Box::new(avro::Avro::new(&settings)?),
         };
-        let (events, (tables, transactions, counts, buffers)) = (Events::new(state)?, Default::default());
+        let (events, (tables, transactions, counts, buffers)) =
+            (Events::new(state, Some(filter(config.clone(), settings.truncates)))?, Default::default());
         Ok(Some(Self {
             config: config.clone(),
             settings,
@@ -147,9 +146,9 @@ impl Topics {
 
     fn open(&mut self, definition: &Arc<Definition>, broker: &mut dyn Broker) -> Result<()> {
         let name = definition.table_name();
-        let Some(route) = self.config.routes(&name).into_iter().find(|route| route.lake.is_none()) else {
+        if first_site(&self.config, &name).is_none() {
             return Ok(());
-        };
+        }
         let mut topic = names::topic(self.config.pipeline(), &name);
         let mut limits = broker.ensure(&topic, self.settings.partitions)?;
         if limits.is_none() {
@@ -158,8 +157,7 @@ impl Topics {
         }
         let envelope = self.envelope.table(&topic, definition)?;
         let outlet = self.outlet(topic.clone(), limits.ok_or_else(|| collision(&topic))?, envelope.schemas())?;
-        let site = Some(route.lane.site).filter(|site| site != EVERY_SITE);
-        self.tables.insert(definition.id, Table { definition: definition.clone(), envelope, outlet, site });
+        self.tables.insert(definition.id, Table { definition: definition.clone(), envelope, outlet });
         Ok(())
     }
 
@@ -168,13 +166,7 @@ impl Topics {
         if !self.tables.get(&definition.id).is_some_and(|table| Arc::ptr_eq(&table.definition, definition)) {
             self.open(definition, broker)?;
         }
-        let counts = |table: &&Table| {
-            event.sinks.is_empty() || table.site.as_ref().is_none_or(|site| event.sinks.contains(site))
-        };
-        let Some(table) = self.tables.get(&definition.id).filter(counts) else { return Ok(()) };
-        if event.change.kind == ChangeKind::Truncate && !self.settings.truncates {
-            return Ok(());
-        }
+        let Some(table) = self.tables.get(&definition.id) else { return Ok(()) };
         let found =
             self.counts.iter().position(|(it, _)| (&it.name, &it.schema) == (&definition.name, &definition.schema));
         let earlier = (self.counts.iter().map(|(_, count)| count).sum(), found.map_or(0, |at| self.counts[at].1));
@@ -229,6 +221,24 @@ impl Outlet {
             header: record.header.as_ref().map(|(name, _)| (*name, &header[..])),
         })
     }
+}
+
+/// Where rules send a table's changes to several sites, the one whose copies count. None if they go only to lakes.
+fn first_site(config: &Config, table: &TableName) -> Option<String> {
+    config.routes(table).into_iter().find(|route| route.lake.is_none()).map(|route| route.lane.site)
+}
+
+fn filter(config: Arc<Config>, truncates: bool) -> Filter {
+    let mut sites = HashMap::<TableId, (Arc<Definition>, Option<String>)>::default();
+    Box::new(move |definition, kind, sinks| {
+        let look_up = || (definition.clone(), first_site(&config, &definition.table_name()));
+        let known = sites.entry(definition.id).or_insert_with(look_up);
+        if !Arc::ptr_eq(&known.0, definition) {
+            *known = look_up();
+        }
+        let counts = |site: &String| sinks.is_empty() || site == EVERY_SITE || sinks.contains(site);
+        known.1.as_ref().is_some_and(counts) && (truncates || kind != ChangeKind::Truncate)
+    })
 }
 
 fn collision(topic: &str) -> Error {
