@@ -1,6 +1,7 @@
 //! The `txtrail` command.
 
 mod alter;
+mod check;
 mod demo;
 mod errors;
 mod listen;
@@ -50,6 +51,7 @@ enum LogFormat {
 #[derive(Subcommand)]
 enum Command {
     Demo(demo::Arguments),
+    Check(check::Arguments),
     Produce(produce::Arguments),
     Sink(sink::Arguments),
     Run(run::Arguments),
@@ -80,6 +82,7 @@ async fn execute(cli: Cli) -> Result<()> {
     let config = || Config::read(&cli.config).map(Arc::new);
     match cli.command {
         Command::Demo(arguments) => arguments.execute().await,
+        Command::Check(arguments) => arguments.execute(&config()?),
         Command::Produce(arguments) => arguments.execute(config()?).await,
         Command::Sink(arguments) => arguments.execute(config()?).await,
         Command::Run(arguments) => arguments.execute(config()?).await,

@@ -3,6 +3,7 @@
 pub mod config;
 mod error;
 mod failpoint;
+mod findings;
 pub mod kafka;
 pub mod link;
 pub mod logging;
@@ -16,6 +17,7 @@ pub mod sqlite;
 
 pub use error::{Error, ErrorKind, Result};
 pub use failpoint::failpoint;
+pub use findings::{Finding, Findings};
 pub use request::ReloadRequest;
 pub use retry::Outage;
 pub use shutdown::Shutdown;

@@ -7,6 +7,7 @@ mod applier;
 mod batch;
 mod calls;
 mod cascade;
+mod check;
 mod commit;
 mod history;
 mod input;
@@ -27,6 +28,7 @@ use txtrail_runtime::link::{Sibling, State};
 use txtrail_runtime::metrics::{self, Stage};
 use txtrail_runtime::{ErrorKind, Outage, ReloadRequest, Result, Shutdown};
 
+pub use check::check_target;
 pub use input::Input;
 pub use parking::{ParkedChange, ParkedChanges, Selection};
 

@@ -1,5 +1,6 @@
 //! Keeps the log and the state in Kafka.
 
+mod check;
 mod follow;
 mod pace;
 mod publisher;
@@ -17,6 +18,7 @@ use txtrail_runtime::config::Config;
 use txtrail_runtime::kafka::{Cluster, on_thread};
 use txtrail_runtime::link::{Outlet, link};
 
+pub use check::check_kafka;
 pub use follow::{Span, follow};
 pub use state::{read_state, submit_request};
 

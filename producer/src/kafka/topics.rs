@@ -13,14 +13,27 @@ const LEAST_MESSAGE_BYTES: i64 = 1_000_000;
 const MESSAGE_BYTES: usize = 1_048_588;
 const COLLIDES: &str = "collides";
 
+type Settings = Vec<(&'static str, String)>;
+
+/// The log and the state. The first setting of each is its cleanup policy.
+pub fn own_topics(cluster: &Cluster) -> [(&str, Settings); 2] {
+    let log = [table_settings(cluster), vec![("retention.bytes", "-1".into())]].concat();
+    let state = vec![("cleanup.policy", "compact".into()), ("segment.bytes", "16777216".into())];
+    [(&cluster.log_topic, log), (&cluster.state_topic, state)]
+}
+
+pub fn table_settings(cluster: &Cluster) -> Settings {
+    vec![("cleanup.policy", "delete".into()), ("retention.ms", cluster.retention.as_millis().to_string())]
+}
+
+/// Of every topic.
+pub fn safe_settings() -> Settings {
+    vec![("unclean.leader.election.enable", "false".into()), ("max.message.bytes", MESSAGE_BYTES.to_string())]
+}
+
 pub fn ensure(cluster: &Cluster) -> Result<()> {
-    let retention = cluster.retention.as_millis().to_string();
-    let log = [("cleanup.policy", "delete"), ("retention.ms", &retention), ("retention.bytes", "-1")];
-    let state = [("cleanup.policy", "compact"), ("segment.bytes", "16777216")];
     let topics = Topics::new(cluster)?;
-    let outcome = [(&cluster.log_topic, &log[..]), (&cluster.state_topic, &state[..])]
-        .into_iter()
-        .try_for_each(|(topic, settings)| topics.ensure(topic, settings));
+    let outcome = own_topics(cluster).iter().try_for_each(|(topic, settings)| topics.ensure(topic, settings));
     close_apart(topics);
     outcome
 }
@@ -41,8 +54,7 @@ impl Topics {
     pub fn ensure_for_table(&self, topic: &str, partitions: i32) -> Result<Option<Limits>> {
         let mut limits = Limits { max_bytes: MESSAGE_BYTES, compacted: false };
         if self.partitions(topic)? == 0 {
-            let retention = self.cluster.retention.as_millis().to_string();
-            return match self.create(topic, partitions, &[("cleanup.policy", "delete"), ("retention.ms", &retention)]) {
+            return match self.create(topic, partitions, &table_settings(&self.cluster)) {
                 Err(error) if error.has_code(&[COLLIDES]) => Ok(None),
                 created => created.map(|()| Some(limits)),
             };
@@ -58,10 +70,16 @@ impl Topics {
     }
 
     /// The first of `settings` is the cleanup policy.
-    fn ensure(&self, topic: &str, settings: &[(&str, &str)]) -> Result<()> {
+    fn ensure(&self, topic: &str, settings: &Settings) -> Result<()> {
         match self.partitions(topic)? {
             0 => self.create(topic, 1, settings),
-            1 => self.check_settings(topic, settings[0].1),
+            _ => self.check_existing(topic, &settings[0].1),
+        }
+    }
+
+    pub fn check_existing(&self, topic: &str, policy: &str) -> Result<()> {
+        match self.partitions(topic)? {
+            ..=1 => self.check_settings(topic, policy),
             many => {
                 Err(Error::stop(format!("topic {topic} has {many} partitions, but commit order needs exactly one"))
                     .help("create it again with one partition"))
@@ -70,33 +88,64 @@ impl Topics {
     }
 
     fn partitions(&self, topic: &str) -> Result<usize> {
+        Ok(self.copies(topic)?.len())
+    }
+
+    /// The replication factor. None if the topic is missing.
+    pub fn replicas(&self, topic: &str) -> Result<Option<usize>> {
+        Ok(self.copies(topic)?.into_iter().min())
+    }
+
+    /// How many each partition has.
+    fn copies(&self, topic: &str) -> Result<Vec<usize>> {
         let failed = |error| {
             self.cluster.hear_complaints(&self.reader);
             self.cluster.error("cannot connect to Kafka", &error)
         };
         let metadata = self.reader.fetch_metadata(Some(topic), TIMEOUT).map_err(failed)?;
-        let Some(found) = metadata.topics().first() else { return Ok(0) };
+        let Some(found) = metadata.topics().first() else { return Ok(Vec::new()) };
         match found.error().map(Code::from) {
-            None | Some(Code::UnknownTopicOrPartition) => Ok(found.partitions().len()),
+            None | Some(Code::UnknownTopicOrPartition) => {
+                Ok(found.partitions().iter().map(|it| it.replicas().len()).collect())
+            }
             Some(code) => {
                 Err(self.cluster.error(&format!("cannot use topic {topic}"), &KafkaError::MetadataFetch(code)))
             }
         }
     }
 
-    fn create(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) -> Result<()> {
-        let safe = [("unclean.leader.election.enable", "false"), ("max.message.bytes", &MESSAGE_BYTES.to_string())];
+    /// Has the broker judge the request for a topic, and create nothing. Returns the replication factor, if that is known.
+    pub fn rehearse(&self, topic: &str, settings: &Settings) -> Result<Option<usize>> {
+        self.request(topic, 1, settings, true)?;
+        Ok(self.cluster.replication_factor.try_into().ok().or_else(|| self.default_replicas(topic)))
+    }
+
+    fn default_replicas(&self, topic: &str) -> Option<usize> {
+        let broker = match self.reader.fetch_metadata(Some(topic), TIMEOUT).ok()?.brokers() {
+            [_] => return Some(1),
+            brokers => ResourceSpecifier::Broker(brokers.first()?.id()),
+        };
+        let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
+        let settings = block_on(self.admin.describe_configs([&broker], &options)).ok()?.pop()?.ok()?;
+        settings.get("default.replication.factor")?.value.as_ref()?.parse().ok()
+    }
+
+    fn request(&self, topic: &str, partitions: i32, settings: &Settings, validate_only: bool) -> Result<()> {
+        let safe = safe_settings();
         let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(self.cluster.replication_factor));
         let new = settings.iter().chain(&safe).fold(new, |new, (key, value)| new.set(key, value));
         let options = AdminOptions::new().request_timeout(Some(2 * TIMEOUT)).operation_timeout(Some(TIMEOUT));
         let failed = |error| self.cluster.error(&format!("cannot create topic {topic}"), &error);
-        match block_on(self.admin.create_topics([&new], &options)).map_err(failed)?.pop() {
-            Some(Err((_, code @ Code::InvalidTopic))) => {
-                return Err(failed(KafkaError::AdminOp(code)).with_code(COLLIDES));
-            }
-            Some(Err((_, code))) if code != Code::TopicAlreadyExists => return Err(failed(KafkaError::AdminOp(code))),
-            _ => tracing::info!("created topic {topic}"),
+        match block_on(self.admin.create_topics([&new], &options.validate_only(validate_only))).map_err(failed)?.pop() {
+            Some(Err((_, code @ Code::InvalidTopic))) => Err(failed(KafkaError::AdminOp(code)).with_code(COLLIDES)),
+            Some(Err((_, code))) if code != Code::TopicAlreadyExists => Err(failed(KafkaError::AdminOp(code))),
+            _ => Ok(()),
         }
+    }
+
+    fn create(&self, topic: &str, partitions: i32, settings: &Settings) -> Result<()> {
+        self.request(topic, partitions, settings, false)?;
+        tracing::info!("created topic {topic}");
         // Brokers learn of a new topic a moment after the controller has answered.
         for _ in 0..100 {
             if self.partitions(topic)? > 0 {

@@ -1,6 +1,7 @@
 //! What the producer needs of a database.
 
 mod backlog;
+mod check;
 mod mysql;
 mod names;
 mod postgres;
@@ -17,6 +18,7 @@ use txtrail_runtime::{Error, Result};
 use txtrail_schemas::TableId;
 
 pub use backlog::watch_backlog;
+pub use check::check_source;
 
 use crate::output::{Key, Output};
 

@@ -3,11 +3,13 @@
 mod address;
 mod column_type;
 mod error;
+mod grants;
 mod session;
 
 pub use address::Address;
 pub use column_type::{Base, ColumnType};
 pub use error::{BUSY_CODES, MISSING_CODES};
+pub use grants::require_privileges;
 pub use session::{Flavor, Session};
 use txtrail_schemas::TableName;
 

@@ -11,6 +11,7 @@ mod replica;
 use serde::{Deserialize, Serialize};
 use txtrail_schemas::{Column, Definition, TableName};
 
+pub use names::wanted;
 pub use open::Table;
 
 /// What the sink stores for each table, with its checkpoint.

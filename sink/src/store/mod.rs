@@ -1,5 +1,6 @@
 //! What the sink keeps in the target beside the users' tables.
 
+mod check;
 mod checkpoint;
 mod own_table;
 
@@ -10,6 +11,7 @@ use txtrail_runtime::link::State;
 use txtrail_runtime::{Error, ReloadRequest, Result, now_micros};
 use txtrail_schemas::{Kind, Row, TableId, TableName, Value, put_change_seq, put_timestamp};
 
+pub use check::read_records_if_any;
 pub use checkpoint::{Checkpoint, lost_race};
 pub use own_table::{OwnTable, Plan, text_at};
 
@@ -34,16 +36,14 @@ impl Store {
     pub async fn open(target: &mut dyn Target, pipeline: &str, sink: &str) -> Result<Self> {
         use Kind::{Boolean, Int64, Text, Timestamp};
         let (version, seq) = (("version", Int64, None), ("change_seq", Text, Some(35)));
-        let mut open = async |name, key, columns: &[_]| {
-            OwnTable::open(target, [pipeline, sink], Plan::new(name, key, columns)).await
-        };
-        let checkpoints = open("checkpoints", 2, &[version, ("position", Text, None)]).await?;
-        let tables = open("tables", 3, &[("id", Int64, None), version, ("record", Text, None)]).await?;
-        let state = open(
+        let mut open = async |plan| OwnTable::open(target, [pipeline, sink], plan).await;
+        let checkpoints = open(Plan::new("checkpoints", 2, &[version, ("position", Text, None)])).await?;
+        let tables = open(records_plan()).await?;
+        let state = open(Plan::new(
             "state",
             3,
             &[("name", Text, Some(128)), ("is_request", Boolean, None), version, ("value", Text, None)],
-        )
+        ))
         .await?;
         let events = [
             ("at", Timestamp, None),
@@ -52,7 +52,7 @@ impl Store {
             seq,
             ("detail", Text, None),
         ];
-        let events = open("events", 0, &events).await?;
+        let events = open(Plan::new("events", 0, &events)).await?;
         let transactions = [
             ("txid", Text, NAME),
             seq,
@@ -60,7 +60,7 @@ impl Store {
             ("position", Text, Some(128)),
             ("changes", Int64, None),
         ];
-        let transactions = open("transactions", 0, &transactions).await?;
+        let transactions = open(Plan::new("transactions", 0, &transactions)).await?;
 
         let (by, set) = ([0, 1, 3].map(|place| checkpoints.fields[place].clone()), checkpoints.fields[3].clone());
         let statement = Statement::new(&checkpoints.name, Action::Update(Expect::One), by.into(), vec![set]);
@@ -142,6 +142,10 @@ impl Store {
             [id, Value::Text(&seq), Value::Text(&origin.stamps().committed), position, Value::Integer(changes as i64)],
         );
     }
+}
+
+fn records_plan() -> Plan<'static> {
+    Plan::new("tables", 3, &[("id", Kind::Int64, None), ("version", Kind::Int64, None), ("record", Kind::Text, None)])
 }
 
 /// Reads a version and a JSON text.

@@ -1,5 +1,6 @@
 //! What the sink needs of a database. A target holds its SQL, its types and its bulk path, and decides nothing.
 
+mod check;
 mod mysql;
 mod postgres;
 mod sqlite;
@@ -11,6 +12,7 @@ use txtrail_runtime::config::{SinkConfig, Url};
 use txtrail_runtime::{ErrorKind, Result};
 use txtrail_schemas::{Call, DataType, Row, TableName, Value};
 
+pub use check::{Examined, examine, is_textual};
 pub use statement::{Action, Expect, Field, Query, Replacement, Statement, Write, folds};
 pub use structure::{Ddl, Existing, Structure, own_column};
 

@@ -1,6 +1,7 @@
 //! Configuring, connecting, starting and stopping.
 
 mod access;
+mod check;
 mod configuration;
 mod message_format;
 mod processes;

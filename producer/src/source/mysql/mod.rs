@@ -5,6 +5,7 @@ mod cascades;
 mod catalog;
 mod changes;
 mod charsets;
+mod check;
 mod chunk;
 mod held;
 mod position;
@@ -26,6 +27,7 @@ use txtrail_schemas::TableId;
 
 use super::{Chunk, Range, Source};
 use crate::output::{Load, Output};
+pub use check::check;
 use position::{Bookmark, Position};
 
 pub struct MySql {

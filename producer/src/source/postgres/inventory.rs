@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use txtrail_runtime::config::Config;
 use txtrail_runtime::postgres::{Session, literal};
-use txtrail_runtime::{Result, own_table_comment};
+use txtrail_runtime::{Error, Result, own_table_comment};
 use txtrail_schemas::TableName;
 
 use super::facts::Facts;
@@ -82,6 +82,17 @@ fn with_publication(config: &Config, query: &str) -> String {
 impl Server {
     pub async fn read(session: &mut Session, config: &Config) -> Result<Self> {
         session.record(&with_publication(config, include_str!("server.sql"))).await
+    }
+
+    pub fn check_wal_level(&self) -> Result<()> {
+        if self.wal_level != "logical" {
+            return Err(Error::stop(format!(
+                "the source has wal_level = {}, and capture needs logical",
+                self.wal_level
+            ))
+            .help("run ALTER SYSTEM SET wal_level = logical, and restart PostgreSQL"));
+        }
+        Ok(())
     }
 
     /// A publication of all tables would also carry a look-alike that no one chose to publish.

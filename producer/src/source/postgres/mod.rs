@@ -1,5 +1,6 @@
 //! PostgreSQL 14 and later, through logical replication; `triggers` has the other way.
 
+mod check;
 mod chunk;
 mod facts;
 mod infer;
@@ -31,6 +32,7 @@ use txtrail_schemas::TableId;
 
 use super::{Chunk, Range, Source};
 use crate::output::Output;
+pub use check::check;
 use pgoutput::{Oid, Relation};
 use position::{Bookmark, Lsn, Snapshot};
 pub use slot::wal_held;

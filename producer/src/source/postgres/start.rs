@@ -41,13 +41,7 @@ impl Postgres {
         let mut session = Session::open(&address, "source").await?;
         session.run(SETTINGS).await?;
         let server = Server::read(&mut session, &config).await?;
-        if server.wal_level != "logical" {
-            return Err(Error::stop(format!(
-                "the source has wal_level = {}, and capture needs logical",
-                server.wal_level
-            ))
-            .help("run ALTER SYSTEM SET wal_level = logical, and restart PostgreSQL"));
-        }
+        server.check_wal_level()?;
         let (mut wire, lineage, end) = slot::connect(&session).await?;
         let (state, stored) = match start {
             Start::After(_, state) => {

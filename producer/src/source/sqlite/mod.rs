@@ -8,6 +8,7 @@
 
 mod alter;
 mod catalog;
+mod check;
 mod chunk;
 mod claims;
 mod conflicts;
@@ -31,6 +32,7 @@ use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Audience, ChangeKind, Definition, Step as Retirement, TableId, Value, cells};
 
 pub use alter::alter;
+pub use check::check;
 pub use claims::SqliteClaims;
 
 use super::staging::{Capture, Encoded, Lineage, Markers, Object, Staged, Step};

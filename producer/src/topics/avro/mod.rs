@@ -13,6 +13,7 @@ use txtrail_schemas::{put_bytes, put_long};
 use super::format::{Encoder, Encoding};
 use super::model::{Datum, Schema, Type};
 use registry::Registry;
+pub use registry::check_registry;
 
 pub struct Avro(Registry);
 

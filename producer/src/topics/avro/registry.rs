@@ -94,6 +94,23 @@ impl Registry {
     }
 }
 
+/// Only reads, so it cannot tell whether the user may register a schema.
+pub async fn check_registry(settings: &TopicsConfig) -> Result<()> {
+    let Registry { client, mut url } = Registry::new(settings)?;
+    let doing = format!("cannot use the schema registry at {}", url.origin().ascii_serialization());
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.pop_if_empty().push("subjects");
+    }
+    let fix = "check that it runs, and the URL, user and password of registry in [topics]";
+    let error = match client.get(url).send().await.map(|response| response.status()) {
+        // A user who may write subjects need not be allowed to list them.
+        Ok(status) if status.is_success() || status == StatusCode::FORBIDDEN => return Ok(()),
+        Ok(status) => Error::stop(format!("it answers {status}")),
+        Err(error) => unanswered(error),
+    };
+    Err(if error.advice().is_some() { error } else { error.help(fix) }.context(doing))
+}
+
 fn authorities(path: &str) -> Result<Vec<Certificate>> {
     let pem =
         std::fs::read(path).map_err(|error| Error::config(format!("cannot read registry_ca, {path}: {error}")))?;

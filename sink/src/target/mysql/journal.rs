@@ -57,8 +57,12 @@ impl Journal {
             let create = format!("CREATE TABLE IF NOT EXISTS {TABLE} {} {options}", include_str!("journal.sql"));
             session.run(create).await.map_err(|error| error.context(format!("cannot create {name} in the target")))?;
         }
-        let mark = short_hash(&format!("{}/{}/{}", name.schema, owner[0], owner[1]));
-        Ok(Self { owner: owner.map(literal), mark, enforced, side: None, locked: false })
+        Ok(Self::new(&name.schema, owner, enforced))
+    }
+
+    pub fn new(database: &str, owner: [&str; 2], enforced: bool) -> Self {
+        let mark = short_hash(&format!("{database}/{}/{}", owner[0], owner[1]));
+        Self { owner: owner.map(literal), mark, enforced, side: None, locked: false }
     }
 
     /// Runs `work` on the side connection.

@@ -6,6 +6,7 @@
 
 mod ahead;
 mod catalog;
+mod check;
 mod ddl;
 mod foreign_keys;
 mod journal;

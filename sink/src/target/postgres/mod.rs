@@ -1,6 +1,7 @@
 //! PostgreSQL as a target.
 
 mod bulk;
+mod check;
 mod ddl;
 mod exact;
 mod foreign;
@@ -48,6 +49,14 @@ struct Inspected {
     deferrable: bool,
 }
 
+async fn skip_constraints(session: &mut Session) -> Result<()> {
+    session.run("SET session_replication_role = replica").await.map(drop).map_err(|error| {
+        error
+            .context("cannot use constraints = \"skip\"")
+            .help("GRANT SET ON PARAMETER session_replication_role to the url's user")
+    })
+}
+
 impl Postgres {
     pub async fn open(mut address: Address, pipeline: &str, config: &SinkConfig) -> Result<Self> {
         let mark = txtrail_runtime::config::short_hash(&format!("{pipeline}/{}", &*config.name));
@@ -56,11 +65,7 @@ impl Postgres {
         session.run(format!("{SETTINGS}; {EVICT}")).await?;
         let enforced = config.constraints == Constraints::Enforce;
         if !enforced {
-            session.run("SET session_replication_role = replica").await.map_err(|error| {
-                error
-                    .context("cannot use constraints = \"skip\"")
-                    .help("GRANT SET ON PARAMETER session_replication_role to the url's user")
-            })?;
+            skip_constraints(&mut session).await?;
         }
         let types = types::Types::new(config.schema.as_deref());
         Ok(Self {

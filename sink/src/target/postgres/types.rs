@@ -125,7 +125,7 @@ impl Types {
     }
 
     /// The server also refuses anything here that is more than a type's name.
-    async fn exists(&self, session: &mut Session, spelling: &str) -> Result<bool> {
+    pub async fn exists(&self, session: &mut Session, spelling: &str) -> Result<bool> {
         let found = session.value(format!("SELECT to_regtype({})", literal(spelling))).await;
         Ok(found.map_err(|error: Error| error.context(format!("cannot look up the type {spelling}")))?.is_some())
     }

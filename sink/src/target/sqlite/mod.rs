@@ -1,6 +1,7 @@
 //! SQLite as a target. Calls block, which holds up no one: the sink has a thread to itself.
 
 mod catalog;
+mod check;
 mod ddl;
 mod declaration;
 mod replace;

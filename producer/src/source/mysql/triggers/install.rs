@@ -49,7 +49,7 @@ fn name_of(statement: &str) -> &str {
     statement.split([' ', '(']).skip(2).find(|word| !["IF", "NOT", "EXISTS"].contains(word)).unwrap_or_default()
 }
 
-async fn missing(session: &mut Session) -> Result<Vec<String>> {
+pub async fn missing(session: &mut Session) -> Result<Vec<String>> {
     let sql = "SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE();
                SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE()";
     let present: Vec<_> = session.rows(sql).await?.into_iter().flatten().flatten().collect();

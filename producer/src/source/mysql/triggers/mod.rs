@@ -7,6 +7,7 @@
 mod alter;
 mod attach;
 mod bodies;
+mod check;
 mod claims;
 mod decode;
 mod definitions;
@@ -29,6 +30,7 @@ use txtrail_runtime::mysql::{Address, Session};
 use txtrail_schemas::TableId;
 
 pub use alter::alter;
+pub use check::check;
 pub use claims::MySqlClaims;
 
 use super::catalog::Scope;

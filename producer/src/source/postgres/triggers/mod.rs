@@ -4,6 +4,7 @@
 //! function, or, if the table has changed since, one that its own transaction staged first.
 
 mod alter;
+mod check;
 mod claims;
 mod definitions;
 mod function;
@@ -26,6 +27,7 @@ use txtrail_runtime::{Error, Result};
 use txtrail_schemas::TableId;
 
 pub use alter::alter;
+pub use check::check;
 pub use claims::Claimer;
 
 use super::chunk::{self, Attempt};

@@ -135,7 +135,7 @@ impl Plan {
     }
 }
 
-fn check(config: &Config, candidate: &Candidate, need: Need) -> Result<()> {
+pub fn check(config: &Config, candidate: &Candidate, need: Need) -> Result<()> {
     let (why, help) = if !candidate.readable {
         ("permission denied", format!("GRANT SELECT ON {} to the url's user", qualified(&candidate.table)))
     } else if !candidate.parts.iter().all(|part| part.logged) {

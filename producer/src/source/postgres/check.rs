@@ -1,0 +1,132 @@
+//! Looks at a PostgreSQL source, and changes nothing.
+
+use serde::Deserialize;
+use txtrail_runtime::config::Config;
+use txtrail_runtime::postgres::{Address, Session, identifier};
+use txtrail_runtime::{Error, Findings, Result};
+use txtrail_schemas::Definition;
+
+use super::inventory::Inventory;
+use super::setup::{Hands, plan};
+use super::slot::{self, Slot};
+use super::tracked::Tracked;
+use super::triggers;
+use super::types::Types;
+use crate::source::check::unprepared;
+use crate::source::names::check_names;
+
+/// Unlike a start, it has no second try at a lock.
+const SETTINGS: &str = "SET search_path = pg_catalog, pg_temp; SET lock_timeout = '2s'";
+const LIMITS: &str = "SELECT current_setting('max_slot_wal_keep_size') = '-1' AS unbounded,
+    current_setting('max_replication_slots')::int > (SELECT count(*) FROM pg_replication_slots) AS has_free_slot,
+    pg_is_in_recovery() AS standby, has_database_privilege(current_database(), 'CREATE') AS may_create";
+
+#[derive(Deserialize)]
+struct Limits {
+    unbounded: bool,
+    has_free_slot: bool,
+    standby: bool,
+    may_create: bool,
+}
+
+pub async fn check(config: &Config, address: &Address, findings: &mut Findings) -> Result<Vec<Definition>> {
+    let mut session = Session::open(address, "source").await?;
+    session.run(SETTINGS).await?;
+    let limits: Limits = session.record(LIMITS).await?;
+    if limits.standby {
+        findings.problem(Error::stop("the source is a standby").help("name the primary in source.url"));
+    }
+    let inventory = Inventory::read(&mut session, config).await?;
+    findings.passes(check_names(config, &inventory.listed(&Default::default())));
+    let tables = definitions(&mut session, config, &inventory, findings).await?;
+
+    let (user, database) = (identifier(&address.user), identifier(&address.database));
+    for table in &tables {
+        if session.value(format!("SELECT 1 WHERE row_security_active({}::oid)", table.id)).await?.is_some() {
+            let message = format!("row security would hide rows of {} from a load", table.table_name());
+            findings.problem(Error::stop(message).help(format!("ALTER ROLE {user} BYPASSRLS")));
+        }
+    }
+    let installs = if config.source.uses_triggers() {
+        triggers::check(&mut session, config, &inventory, findings).await
+    } else {
+        check_log(&mut session, config, inventory, &limits, findings).await
+    };
+    if findings.passes(installs) == Some(true) && config.source.manage && !limits.may_create {
+        let grant = format!("GRANT CREATE ON DATABASE {database} TO {user}");
+        findings.problem(Error::stop(format!("{user} may not create what capture needs")).help(grant));
+    }
+    Ok(tables)
+}
+
+async fn definitions(
+    session: &mut Session,
+    config: &Config,
+    inventory: &Inventory,
+    findings: &mut Findings,
+) -> Result<Vec<Definition>> {
+    let types = Types::read(session, inventory.captured.iter().flat_map(|(_, facts)| &facts.attributes)).await?;
+    let blank = Tracked { with_generated: inventory.server.with_generated(), ..Tracked::default() };
+    let tracked = inventory.captured.iter().map(|(_, facts)| blank.with(facts.clone(), &types));
+    Ok(tracked.filter_map(|it| findings.passes(it.definition(&config.source))).collect())
+}
+
+/// True if a start would create the publication or txtrail's schema.
+async fn check_log(
+    session: &mut Session,
+    config: &Config,
+    mut inventory: Inventory,
+    limits: &Limits,
+    findings: &mut Findings,
+) -> Result<bool> {
+    findings.passes(inventory.server.check_wal_level());
+    findings.passes(slot::connect(session).await);
+    let slot_statement = check_slot(session, config, limits, findings).await;
+
+    let (needed, shown) =
+        if config.source.manage { (Hands::Own, Hands::Own) } else { (Hands::Nobody, Hands::Administrator) };
+    // A plan ends at the first table that it refuses, so each is planned alone first.
+    let mut sound = Vec::new();
+    for table in std::mem::take(&mut inventory.captured) {
+        inventory.captured = vec![table];
+        if findings.passes(plan(config, &inventory, needed)).is_some() {
+            sound.append(&mut inventory.captured);
+        }
+    }
+    inventory.captured = sound;
+    if !plan(config, &inventory, needed)?.is_empty() || slot_statement.is_some() {
+        findings.setup.push(plan(config, &inventory, shown)?.script() + &slot_statement.unwrap_or_default());
+        if !config.source.manage {
+            findings.problem(unprepared());
+        }
+    }
+    Ok(inventory.server.publication.is_none() || inventory.server.owns_notes.is_none())
+}
+
+/// Returns the statement that creates it, if it is missing.
+async fn check_slot(
+    session: &mut Session,
+    config: &Config,
+    limits: &Limits,
+    findings: &mut Findings,
+) -> Option<String> {
+    let name = config.slot();
+    if limits.unbounded {
+        findings.warn(
+            "max_slot_wal_keep_size is -1, so the slot can fill the source's disk while txtrail is stopped",
+            "ALTER SYSTEM SET max_slot_wal_keep_size = '50GB', or what the disk can spare; SELECT pg_reload_conf()",
+        );
+    }
+    match findings.passes(Slot::find(session, &name).await)? {
+        Some(slot) if slot.is_invalid() => findings.problem(Error::lost(format!("the slot {name} was invalidated"))),
+        Some(_) => {}
+        None => {
+            if !limits.has_free_slot {
+                let fix = "raise max_replication_slots and restart PostgreSQL, or drop a slot that is not used";
+                findings.problem(Error::stop("the source has no free replication slot").help(fix));
+            }
+            return Some(slot::create_statement(&name, session.version) + ";");
+        }
+    }
+    None
+}

@@ -1,0 +1,29 @@
+//! Opens a target only to look at it: unlike `open`, this creates nothing and ends nobody's session.
+
+use async_trait::async_trait;
+use txtrail_runtime::config::{SinkConfig, Url};
+use txtrail_runtime::{Findings, Result};
+use txtrail_schemas::{DataType, Kind, TableName};
+
+use super::{Target, mysql, postgres, sqlite};
+
+pub async fn examine(config: &SinkConfig, findings: &mut Findings) -> Result<Box<dyn Examined>> {
+    match config.url()? {
+        Url::Postgres(address) => Ok(Box::new(postgres::Postgres::examine(&address, config, findings).await?)),
+        Url::MySql(address) => Ok(Box::new(mysql::MySql::examine(&address).await?)),
+        Url::Sqlite(path) => Ok(Box::new(sqlite::Sqlite::examine(&path, findings)?)),
+    }
+}
+
+#[async_trait(?Send)]
+pub trait Examined: Target {
+    async fn becomes_text(&mut self, data_type: &DataType) -> Result<bool>;
+
+    /// Whether the sink may write these tables, and create those that are missing.
+    async fn check_privileges(&mut self, tables: &[TableName], findings: &mut Findings) -> Result<()>;
+}
+
+/// Whether it is text in the source already.
+pub fn is_textual(kind: Kind) -> bool {
+    matches!(kind, Kind::Char | Kind::Text)
+}

@@ -1,0 +1,81 @@
+//! Looks at a PostgreSQL target, and changes nothing.
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use txtrail_runtime::config::{Constraints, SinkConfig};
+use txtrail_runtime::postgres::{Address, Session, identifier, literal, qualified};
+use txtrail_runtime::{Error, Findings, Result};
+use txtrail_schemas::{DataType, TableName};
+
+use super::types::Types;
+use super::{Postgres, skip_constraints};
+use crate::target::Examined;
+
+/// Each is None where the object is missing.
+#[derive(Deserialize)]
+struct Rights {
+    database: bool,
+    usage: Option<bool>,
+    create: Option<bool>,
+    table: Option<bool>,
+}
+
+impl Postgres {
+    pub async fn examine(address: &Address, config: &SinkConfig, findings: &mut Findings) -> Result<Self> {
+        let mut session = Session::open(address, "target").await?;
+        if session.value("SHOW transaction_read_only").await?.as_deref() == Some("on") {
+            let fix = "name the primary in the url, and turn default_transaction_read_only off";
+            findings.problem(Error::stop("the target is read-only").help(fix));
+        }
+        session.run("SET default_transaction_read_only = on; SET lock_timeout = '10s'").await?;
+        let enforced = config.constraints == Constraints::Enforce;
+        if !enforced {
+            findings.passes(skip_constraints(&mut session).await);
+        }
+        let types = Types::new(config.schema.as_deref());
+        Ok(Self { session, types, comment: String::new(), enforced, has_deferrable: false, deferring: false })
+    }
+
+    async fn rights(&mut self, table: &TableName) -> Result<Rights> {
+        let (schema, name) = (literal(&table.schema), literal(&table.name));
+        let query = format!(
+            "SELECT has_database_privilege(current_database(), 'CREATE') AS database,
+                has_schema_privilege(n.oid, 'USAGE') AS usage, has_schema_privilege(n.oid, 'CREATE') AS \"create\",
+                (SELECT bool_and(has_table_privilege(c.oid, privilege))
+                    FROM unnest('{{SELECT,INSERT,UPDATE,DELETE,TRUNCATE}}'::text[]) privilege) AS \"table\"
+            FROM (SELECT) one LEFT JOIN pg_namespace n ON nspname = {schema}
+                LEFT JOIN pg_class c ON relnamespace = n.oid AND relname = {name}"
+        );
+        self.session.record(&query).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Examined for Postgres {
+    async fn becomes_text(&mut self, data_type: &DataType) -> Result<bool> {
+        let wanted = self.types.spell(data_type);
+        if self.types.same_engine && data_type.enumeration.is_some() {
+            return Ok(false);
+        }
+        Ok(wanted == "text" || !self.types.exists(&mut self.session, &wanted).await?)
+    }
+
+    async fn check_privileges(&mut self, tables: &[TableName], findings: &mut Findings) -> Result<()> {
+        let address = &self.session.backend.address;
+        let (user, database) = (identifier(&address.user), identifier(&address.database));
+        for table in tables {
+            let (rights, schema) = (self.rights(table).await?, identifier(&table.schema));
+            let lacking = [
+                (rights.usage.is_none() && !rights.database).then(|| format!("CREATE ON DATABASE {database}")),
+                (rights.usage == Some(false)).then(|| format!("USAGE ON SCHEMA {schema}")),
+                (rights.create == Some(false) && rights.table.is_none()).then(|| format!("CREATE ON SCHEMA {schema}")),
+                (rights.table == Some(false))
+                    .then(|| format!("SELECT, INSERT, UPDATE, DELETE, TRUNCATE ON {}", qualified(table))),
+            ];
+            for right in lacking.into_iter().flatten() {
+                findings.problem(Error::stop(format!("{user} lacks {right}")).help(format!("GRANT {right} TO {user}")));
+            }
+        }
+        Ok(())
+    }
+}
