@@ -1,7 +1,9 @@
 use serde_json::Value;
 
 use super::T;
-use crate::harness::{Database, Kafka, MySql, PASSWORD, Pipeline, Postgres, Sqlite, Way, create_role, create_user};
+use crate::harness::{
+    Database, Kafka, MySql, PASSWORD, Pipeline, Postgres, Registry, Sqlite, Way, create_role, create_user,
+};
 
 #[track_caller]
 fn assert_says(output: &str, phrases: &[&str]) {
@@ -111,4 +113,20 @@ fn it_knows_mysql_as_source_and_target() {
         assert_says(&problems(&pipeline), &["will become text: price"]);
         assert!(!pipeline.folder.join("new.db").exists());
     }
+}
+
+#[test]
+fn a_source_that_is_away_does_not_hide_the_registry() {
+    let (postgres, registry) = (Postgres::start(&["wal_level=replica"]), Registry::shared());
+    let pipeline = Pipeline::between(postgres.database(T), Sqlite::database(""), Way::Batch);
+    pipeline.set_text("topics.encoding", "avro");
+    pipeline.set_text("topics.registry", &registry.url());
+    let topic = format!("--topic {}.public.t --partitions 6", pipeline.name);
+    assert_says(&problems(&pipeline), &["wal_level = logical", "schema registry: ok", &topic]);
+
+    postgres.server.stop();
+    pipeline.set_text("topics.registry", &(registry.url().replace("//", "//user:not-the-one@") + "/elsewhere"));
+    let output = problems(&pipeline);
+    assert_says(&output, &[&postgres.address(), "404", "kafka: ok", "sink main: ok"]);
+    assert!(!output.contains("not-the-one"), "{output}");
 }
