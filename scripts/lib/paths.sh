@@ -21,6 +21,7 @@ fi
 postgres_18=$conda_servers/postgresql-18
 mysql_8=$conda_servers/mysql-8.4
 seaweedfs=$conda_servers/seaweedfs-4
+kubernetes=$conda_servers/kubernetes-1.34
 
 die() {
     echo "error: $1" >&2
