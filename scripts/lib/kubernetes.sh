@@ -19,7 +19,7 @@ kubernetes_create() {
     printf '%s\n' "--etcd-servers=$etcd" --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
         "--secure-port=$(<"$dir/port")" --endpoint-reconciler-type=none --service-cluster-ip-range=10.0.0.0/24 \
         "--tls-cert-file=$dir/server.pem" "--tls-private-key-file=$dir/server.key" "--token-auth-file=$dir/tokens" \
-        --authorization-mode=RBAC --service-account-issuer=throwaway "--service-account-key-file=$dir/ca.key" \
+        --authorization-mode=RBAC --service-account-issuer=throwaway "--service-account-key-file=$dir/ca.pem" \
         "--service-account-signing-key-file=$dir/ca.key" >"$dir/kube-apiserver.options"
     cat >"$dir/kubeconfig" <<CONFIG
 apiVersion: v1

@@ -3,6 +3,7 @@
 //! Tests share one server of each kind, each with databases and topics of its own.
 //! One that crashes a server, or holds a transaction open, starts a server for itself.
 
+mod chart;
 mod engines;
 mod failures;
 mod harness;

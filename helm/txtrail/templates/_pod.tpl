@@ -45,7 +45,7 @@ containers:
       {{- range $name, $_ := .pod.mounts }}
       - {name: mnt-{{ $name }}, mountPath: /mnt/{{ $name }}}
       {{- end }}
-    {{- $serves := ne .process.role "check" }}
+    {{- $serves := ne .process.component "check" }}
     {{- $env := dict "TXTRAIL_CONFIG" "/etc/txtrail/txtrail.toml" "TMPDIR" "/tmp" }}
     {{- if $serves }}
     {{- $_ := set $env "TXTRAIL_LISTEN" (printf "%s:%d" $values.listen.host (int $values.listen.port)) }}

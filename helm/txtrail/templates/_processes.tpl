@@ -1,5 +1,5 @@
 {{/*
-A process is: component, role, sink, args, `own` (its settings beside `pods`) and `reads` (the parts of the
+A process is: component, sink, args, `own` (its settings beside `pods`) and `reads` (the parts of the
 configuration whose ${NAME}s it needs). Templates return only text, so these give JSON.
 */}}
 
@@ -22,7 +22,7 @@ configuration whose ${NAME}s it needs). Templates return only text, so these giv
   {{- $private = append $private .registry }}
   {{- $_ := unset . "registry" }}
 {{- end }}
-{{- $stages := list (dict "component" "producer" "role" "producer" "args" (list "produce")
+{{- $stages := list (dict "component" "producer" "args" (list "produce")
       "own" .Values.producer "reads" (list $shared $private)) }}
 
 {{- $names := list }}
@@ -30,7 +30,7 @@ configuration whose ${NAME}s it needs). Templates return only text, so these giv
   {{- $name := .name | default "main" }}
   {{- if has $name $names }}{{ fail (printf "two sinks are named %s; give each a name of its own" $name) }}{{ end }}
   {{- $names = append $names $name }}
-  {{- $stages = append $stages (dict "component" (include "txtrail.sinkComponent" $name) "role" "sink" "sink" $name
+  {{- $stages = append $stages (dict "component" (include "txtrail.sinkComponent" $name) "sink" $name
         "args" (list "sink" "--" $name) "own" (get $.Values.sinks $name | default dict) "reads" (list $shared .url)) }}
   {{- $_ := unset . "url" }}
 {{- end }}
@@ -56,7 +56,7 @@ configuration whose ${NAME}s it needs). Templates return only text, so these giv
   {{- end }}
   {{- $own = merge $own .own }}
 {{- end }}
-{{- toJson (dict "component" .command "role" .command "args" (list .command) "own" $own "reads" .root.Values.config) }}
+{{- toJson (dict "component" .command "args" (list .command) "own" $own "reads" .root.Values.config) }}
 {{- end }}
 
 {{- define "txtrail.processes" -}}

@@ -26,7 +26,7 @@ spec:
         checksum/config: {{ include "txtrail.toml" $ | sha256sum | quote }}
         {{- /* Not labels, whose values cannot hold every name. */}}
         txtrail/pipeline: {{ quote $.Values.config.pipeline }}
-        txtrail/role: {{ .role }}
+        txtrail/role: {{ .sink | empty | ternary "producer" "sink" }}
         {{- with .sink }}
         txtrail/sink: {{ quote . }}
         {{- end }}

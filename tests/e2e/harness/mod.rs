@@ -30,7 +30,7 @@ pub use process::Process;
 pub use random::Random;
 pub use registry::{Gate, Registry};
 pub use s3::S3;
-pub use servers::{Server, output_of, python};
+pub use servers::{Server, output_of, python, scratch_path, servers, unique_name};
 pub use sqlite::Sqlite;
 
 /// Makes three tests of a function that takes a [`Way`].
