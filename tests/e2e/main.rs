@@ -9,6 +9,7 @@ mod failures;
 mod harness;
 mod history;
 mod loading;
+mod monitoring;
 mod mysql;
 mod operation;
 mod replica;

@@ -42,14 +42,21 @@ pub fn output_of(command: &mut Command) -> String {
     String::from_utf8_lossy(&output.stdout).trim().to_owned()
 }
 
-/// A script in `tests/e2e`, with the libraries that `scripts/setup --tests` installed.
-pub fn python(script: &str) -> Command {
+/// A program that `scripts/setup --tests` installed, run in the project's folder.
+pub fn installed(path: &str) -> Command {
     let cache = std::env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
     let cache = cache.map_or_else(|| std::env::home_dir().unwrap().join(".cache"), PathBuf::from);
-    let python = cache.join("txtrail/venv/bin/python");
-    assert!(python.exists(), "run scripts/setup --tests");
-    let mut command = Command::new(python);
-    command.current_dir(env!("CARGO_MANIFEST_DIR")).env("PYTHONUTF8", "1").arg(format!("tests/e2e/{script}"));
+    let program = cache.join("txtrail").join(path);
+    assert!(program.exists(), "run scripts/setup --tests");
+    let mut command = Command::new(program);
+    command.current_dir(env!("CARGO_MANIFEST_DIR"));
+    command
+}
+
+/// A script in `tests/e2e`, with the libraries that it needs.
+pub fn python(script: &str) -> Command {
+    let mut command = installed("venv/bin/python");
+    command.env("PYTHONUTF8", "1").arg(format!("tests/e2e/{script}"));
     command
 }
 
