@@ -114,6 +114,12 @@ impl Stage {
         self.status().change = Some(change);
     }
 
+    /// It cannot get past a transaction of this time, which may be much older than this process.
+    pub fn is_held_at(&self, committed_micros: i64) {
+        let (age, mut status) = (now_micros().saturating_sub(committed_micros) as f64 / 1e6, self.status());
+        status.delay_seconds = (age - status.progressed.elapsed().saturating_sub(QUIET).as_secs_f64()).max(0.0);
+    }
+
     pub fn sees_log_end(&self, change: u64) {
         self.status().log_change = Some(change);
     }

@@ -96,6 +96,9 @@ impl Session {
         }) {
             return outcome;
         }
+        if outcome.is_err() {
+            self.measure_stop();
+        }
         let settled = async {
             self.applier.rollback().await?;
             self.make_durable().await
@@ -213,6 +216,15 @@ impl Session {
             METRICS.suspended_tables.with_label_values(&labels).set(applier.suspended().count() as f64);
         }
         Ok(())
+    }
+
+    /// The batch may be committed in part.
+    fn measure_stop(&self) {
+        let head = &self.applier.checkpoint.0.head;
+        self.stage.starts_after(head.change);
+        if let Some(end) = self.batch.ends.iter().find(|end| end.head.sequence > head.sequence) {
+            self.stage.is_held_at(end.origin.committed_micros);
+        }
     }
 
     /// Lets go of the target until the open transaction's end is in the log.
