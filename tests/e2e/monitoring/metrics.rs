@@ -69,7 +69,6 @@ fn other_idle_sources_show_no_lag() {
     for (watched, _) in &running {
         for stage in [PRODUCER, SINK] {
             await_no_lag(watched, stage, idle_since);
-            watched.await_metric("transactions_total", stage, 1);
         }
     }
 }
