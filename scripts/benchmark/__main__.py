@@ -1,7 +1,7 @@
 """Drains one backlog with each contender in turn, checks every copy against the source, and prints the medians.
 
-A ratio is speed against native replication's in the same run; for `load`, against COPY's; into SQLite, against
-txtrail's into PostgreSQL; and with topics, against the producer alone. Every contender reads whole old rows.
+A ratio is speed against native replication's in the same run; for `load`, against COPY's; into SQLite or with
+metrics, against plain txtrail's; and with topics, against the producer alone. Every contender reads whole old rows.
 """
 
 import argparse

@@ -1,8 +1,12 @@
 """The contenders that read PostgreSQL. Each has a slot of its own."""
 
+import socket
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import closing, suppress
+from http.client import HTTPConnection
+from threading import Event, Thread
 
 from .contenders import FINISH_TABLE, Contender, Timing, race
 from .databases import Database, Postgres, Sqlite
@@ -128,6 +132,28 @@ class Transactional(Replica):
     sink_settings = 'write = ["replica"]\nmode = "transactional"'
 
 
+class Scraped(Replica):
+    """Both processes serve their metrics, which are fetched every second."""
+
+    def measure(self) -> Timing:
+        with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+            ports = {"sink": first.getsockname()[1], "produce": second.getsockname()[1]}
+        stages, done = [f"{stage} --listen 127.0.0.1:{port}" for stage, port in ports.items()], Event()
+        self.scrapes = 0
+        Thread(target=self.scrape, args=(list(ports.values()), done), daemon=True).start()
+        seconds = self.time_slot(lambda: self.txtrail.start(stages))
+        wait_until(lambda: self.is_alive() and self.scrapes > 0)
+        done.set()
+        return Timing(seconds, self.stop())
+
+    def scrape(self, ports: list[int], done: Event) -> None:
+        while not done.wait(1):
+            for port in ports:
+                with suppress(ConnectionError), closing(HTTPConnection("127.0.0.1", port)) as connection:
+                    connection.request("GET", "/metrics")
+                    self.scrapes += b"txtrail_build_info" in connection.getresponse().read()
+
+
 class Producer(Replica):
     """The producer alone, from its start to its exit. The sink runs afterwards, to show that all was published."""
 
@@ -179,6 +205,7 @@ STREAMING: dict[str, type[SlotReader]] = {
     "limit": Limit,
     "native": Native,
     "replica": Replica,
+    "metrics": Scraped,
     "history": History,
     "transactional": Transactional,
     "sqlite": IntoSqlite,

@@ -6,12 +6,13 @@ from statistics import median
 from .contenders import Timing
 
 BASELINES = ("native", "copy")
-OWN_BASELINES = {"sqlite": ("replica",), "topics": ("producer",)}
+OWN_BASELINES = {"sqlite": ("replica",), "metrics": ("replica",), "topics": ("producer",)}
 LABELS = {
     "limit": "decoding alone",
     "native": "native replication",
     "copy": "COPY piped into COPY",
     "replica": "txtrail",
+    "metrics": "txtrail with metrics",
     "history": "txtrail with __ct",
     "transactional": "txtrail, transactional",
     "sqlite": "txtrail into SQLite",
@@ -75,7 +76,7 @@ def chart(figures: list[Figure]) -> str:
         y += step
         length = longest * it.thousands_per_second / fastest
         colour = "#1f6feb" if LABELS[it.contender].startswith("txtrail") else "#9aa4af"
-        ratio = f" ({it.ratio:.2f}&#215;)" if it.ratio and it.contender not in (*BASELINES, "sqlite") else ""
+        ratio = f" ({it.ratio:.2f}&#215;)" if it.ratio and it.contender not in (*BASELINES, *OWN_BASELINES) else ""
         shapes += [
             f'<text x="{left - 8}" y="{y}" text-anchor="end">{LABELS[it.contender]}</text>',
             f'<rect x="{left}" y="{y - 13}" width="{length:.1f}" height="16" fill="{colour}"/>',
