@@ -38,7 +38,7 @@ def checkout(scale: float) -> Workload:
             """INSERT INTO purchase VALUES (n, n * 7919::bigint % 50000, now(), 'placed');
                INSERT INTO line VALUES (n, 1, n * 31 % 2000, n % 9000 / 100.0);
                UPDATE product SET stock = stock - 1 WHERE id = n * 31 % 2000;
-               UPDATE customer SET spent = spent + n % 9000 / 100.0 WHERE id = n * 7919::bigint % 50000""",
+               UPDATE customer SET spent = spent + 1 + n % 9000 / 100.0 WHERE id = n * 7919::bigint % 50000""",
         ),
         changes=4 * count,
     )
