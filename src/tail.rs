@@ -81,8 +81,8 @@ impl Printer {
         for event in events {
             let tables = &self.arguments.table;
             match event {
+                Event::Abandon(origin) => self.abandon(&origin),
                 Event::Begin { .. } | Event::End(_) => self.headed = false,
-                Event::Change(event) if event.repeated => {}
                 Event::Change(event) if tables.is_empty() || any_matches(tables, &event.definition.table_name()) => {
                     if self.arguments.json {
                         self.change_as_json(&event)
@@ -91,10 +91,18 @@ impl Printer {
                     }
                 }
                 Event::Call(origin, call) if tables.is_empty() => self.call(&origin, &call),
-                Event::Change(_) | Event::Call(..) | Event::Define(_) => {}
+                Event::Change(_) | Event::Void(_) | Event::Call(..) | Event::Define(_) => {}
             }
         }
         std::io::stdout().write_all(std::mem::take(&mut self.text).as_bytes()).is_ok()
+    }
+
+    fn abandon(&mut self, origin: &Origin) {
+        let line = match self.arguments.json {
+            true => json!({ "transaction_id": origin.id, "operation": "void" }).to_string(),
+            false => format!("transaction {} broke off; its lines above are void", harmless(&origin.id)),
+        };
+        _ = writeln!(self.text, "{line}");
     }
 
     fn paint(&self, style: &str, text: &str) -> String {

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use txtrail_runtime::link::State;
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{
-    Call, Change, ChangeKind, Damage, Definition, Message, Note, Operation, Reassembly, Statement, TableId,
+    Call, Change, ChangeKind, Damage, Definition, Message, Note, Operation, Reassembly, Row, Statement, Step, TableId,
 };
 
 use crate::output::{LOAD_KEY, Load, TABLE_KEY, entries, parse_entry};
@@ -47,9 +47,13 @@ pub enum Event {
         again: bool,
     },
     Change(ChangeEvent),
+    /// A truncate that voids what an interrupted first load gave of a table with no key, if it gave anything.
+    Void(ChangeEvent),
     Call(Arc<Origin>, Box<Call>),
     Define(Arc<Definition>),
     End(Arc<Origin>),
+    /// In place of its end. It begins again later, unless the source has rolled it back.
+    Abandon(Arc<Origin>),
 }
 
 #[derive(Clone, Default)]
@@ -99,7 +103,7 @@ impl Events {
         let (message, mut operations) = (Message::open(bytes).map_err(damaged)?, Vec::new());
         let header = message.header;
         if header.part == 0 {
-            self.abandon();
+            self.abandon(out);
             let (id, position) = (header.transaction_id.into(), header.position.into());
             let origin =
                 Origin { id, position, committed_micros: header.committed_micros, clock_micros: header.clock_micros };
@@ -126,7 +130,7 @@ impl Events {
         Ok(())
     }
 
-    fn abandon(&mut self) {
+    fn abandon(&mut self, out: &mut Vec<Event>) {
         let Some(Open { origin, begun, held, mut counts, undo, .. }) = self.open.take() else { return };
         for (table, before) in undo.into_iter().rev() {
             match before {
@@ -140,6 +144,7 @@ impl Events {
             for (table, count) in earlier.unwrap_or_default() {
                 counts.entry(table).and_modify(|own| *own = count.max(*own)).or_insert(count);
             }
+            out.push(Event::Abandon(origin.clone()));
             self.given = Some((origin, counts));
         }
     }
@@ -160,8 +165,28 @@ impl Events {
                 open.undo.push((definition.id, self.tables.definitions.insert(definition.id, definition.clone())));
                 out.push(Event::Define(definition));
             }
+            Operation::Mark(mark) if mark.step == Step::LoadStart => self.start_load(mark.table, open, out),
             Operation::Mark(_) | Operation::Resync(_) => {}
         }
+    }
+
+    fn start_load(&self, table: TableId, open: &mut Open, out: &mut Vec<Event>) {
+        let is_first = self.tables.loads.get(&table).is_some_and(|load| load.first && load.for_all);
+        let definition = self.tables.definitions.get(&table).filter(|it| is_first && !it.has_usable_key());
+        let Some(definition) = definition.cloned() else { return };
+        let change =
+            Change { table, kind: ChangeKind::Truncate, in_load: false, old: Row::default(), new: Row::default() };
+        let (origin, number) = (open.origin.clone(), open.next_number);
+        out.extend(open.held.take().map(Event::Change));
+        out.push(Event::Void(ChangeEvent {
+            origin,
+            definition,
+            change,
+            number,
+            statement: None,
+            is_last: false,
+            repeated: false,
+        }));
     }
 
     fn given_before(&self, origin: &Origin) -> Option<&HashMap<TableId, u64>> {
@@ -187,7 +212,7 @@ impl Events {
             ChangeKind::Load => load.is_none_or(|load| load.for_all),
             // With no key, nothing would tell such a row from its copy in the load.
             _ => {
-                !(definition.key.is_empty() && load.is_some_and(|load| load.first && (change.in_load || !load.started)))
+                definition.has_usable_key() || !load.is_some_and(|load| load.first && (change.in_load || !load.started))
             }
         };
         if !wanted || self.filter.as_mut().is_some_and(|keeps| !keeps(&definition, change.kind, &open.sinks)) {

@@ -30,6 +30,11 @@ impl Broker for Clients<'_> {
     fn send(&mut self, record: Encoded) -> Result<()> {
         self.1.send_to_table(record)
     }
+
+    fn has_records(&mut self, topic: &str) -> Result<bool> {
+        self.1.flush()?;
+        self.0.has_records(topic)
+    }
 }
 
 impl TableTopics {

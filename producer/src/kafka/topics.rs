@@ -50,6 +50,14 @@ impl Topics {
         Ok(Self { cluster: cluster.clone(), reader, admin })
     }
 
+    pub fn has_records(&self, topic: &str) -> Result<bool> {
+        let reader: Reader =
+            self.cluster.client(&[("isolation.level", "read_uncommitted")], self.cluster.complaints.clone())?;
+        let bounds = self.cluster.bounds(&reader, topic);
+        txtrail_runtime::kafka::close_apart(reader);
+        bounds.map(|(low, high)| low < high)
+    }
+
     /// For a table's records, whose topic may have any number of partitions. None if its name collides with another's.
     pub fn ensure_for_table(&self, topic: &str, partitions: i32) -> Result<Option<Limits>> {
         let mut limits = Limits { max_bytes: MESSAGE_BYTES, compacted: false };

@@ -61,7 +61,8 @@ impl Transactions {
         let settings = [
             ("transactional.id", &*cluster.pipeline),
             ("transaction.timeout.ms", &TRANSACTION_TIMEOUT.as_millis().to_string()),
-            ("linger.ms", "1"),
+            // Spread over many partitions, records need longer to fill a request, and each request costs the broker.
+            ("linger.ms", if writes_tables { "15" } else { "1" }),
             ("batch.num.messages", "100000"),
             ("batch.size", "500000"),
             // One record may be large; `send` bounds the queue.
@@ -127,7 +128,7 @@ impl Transactions {
     }
 
     /// The library's own flush waits in steps of 100 ms.
-    fn flush(&self) -> Result<()> {
+    pub fn flush(&self) -> Result<()> {
         let started = Instant::now();
         self.queued_bytes.set(0);
         while self.producer.in_flight_count() > 0 {

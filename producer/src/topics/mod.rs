@@ -49,6 +49,9 @@ pub trait Broker {
     fn ensure(&mut self, topic: &str, partitions: i32) -> Result<Option<Limits>>;
 
     fn send(&mut self, record: Encoded) -> Result<()>;
+
+    /// Whether its first partition has records, committed or not.
+    fn has_records(&mut self, topic: &str) -> Result<bool>;
 }
 
 /// A topic, and how its records are written.
@@ -129,10 +132,11 @@ impl Topics {
                 Event::Change(event) => {
                     self.change(&event, broker, sends && !event.repeated).map_err(|it| name_row(it, &event))?
                 }
+                Event::Void(event) if sends => self.void(&event, broker)?,
                 Event::End(origin) if sends => self.boundary(&origin, true, broker)?,
                 // An empty table has its topic too.
                 Event::Define(definition) if sends => self.open(&definition, broker)?,
-                Event::End(_) | Event::Define(_) | Event::Call(..) => {}
+                Event::Void(_) | Event::Abandon(_) | Event::End(_) | Event::Define(_) | Event::Call(..) => {}
             }
         }
         Ok(())
@@ -164,6 +168,22 @@ impl Topics {
         Ok(())
     }
 
+    fn void(&mut self, event: &ChangeEvent, broker: &mut dyn Broker) -> Result<()> {
+        self.open(&event.definition, broker)?;
+        let Some(table) = self.tables.get(&event.definition.id) else { return Ok(()) };
+        if !broker.has_records(&table.outlet.topic)? {
+            return Ok(());
+        }
+        if !self.settings.truncates {
+            let topic = &table.outlet.topic;
+            tracing::warn!(
+                "a first load starts, but topic {topic} has rows with no key, and truncates = false leaves them in force"
+            );
+            return Ok(());
+        }
+        self.change(event, broker, true)
+    }
+
     fn change(&mut self, event: &ChangeEvent, broker: &mut dyn Broker, sends: bool) -> Result<()> {
         let definition = &event.definition;
         if !self.tables.get(&definition.id).is_some_and(|table| Arc::ptr_eq(&table.definition, definition)) {
@@ -174,7 +194,11 @@ impl Topics {
             self.counts.iter().position(|(it, _)| (&it.name, &it.schema) == (&definition.name, &definition.schema));
         let earlier = (self.counts.iter().map(|(_, count)| count).sum(), found.map_or(0, |at| self.counts[at].1));
         let mut records = Vec::new();
-        let count = table.envelope.records(event, earlier, &mut records)?;
+        let count = match table.envelope.records(event, earlier, &mut records) {
+            // What is read back may start with whole transactions that are older than their tables' definitions.
+            Err(_) if !sends => return Ok(()),
+            count => count?,
+        };
         match found {
             _ if event.origin.id.is_empty() => {}
             Some(at) => self.counts[at].1 += count,

@@ -31,7 +31,7 @@ impl Envelope for Qlik {
         ]);
         let headers = record("Headers", headers.map(|(name, schema)| (name.into(), schema)).collect());
         let fields = vec![("data".into(), data.clone()), ("beforeData".into(), data), ("headers".into(), headers)];
-        let key = (!definition.key.is_empty()).then(|| record("Key", definition.key_columns().map(field).collect()));
+        let key = definition.has_usable_key().then(|| record("Key", definition.key_columns().map(field).collect()));
         let types = definition.columns.iter().map(|column| type_of(definition, column)).collect();
         Ok(Box::new(Table { schemas: Schemas { key, value: record("DataRecord", fields) }, types }))
     }
@@ -89,7 +89,7 @@ impl TableEnvelope for Table {
         }
         let mut headers = Vec::with_capacity(9);
         headers.push(Datum::Text(operation.into()));
-        if event.change.kind == ChangeKind::Load {
+        if event.change.kind == ChangeKind::Load || event.origin.id.is_empty() {
             headers.resize(5, Datum::Text("".into()));
             headers.resize(9, Datum::Null);
         } else {

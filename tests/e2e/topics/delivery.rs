@@ -32,6 +32,50 @@ fn each_change_comes_once_though_the_producer_dies_inside_a_transaction() {
 }
 
 #[test]
+fn a_restart_inside_a_transaction_is_not_held_up_by_rows_of_an_older_type() {
+    let pipeline = Pipeline::postgres(
+        "CREATE TABLE t (id int PRIMARY KEY, c text); CREATE TABLE big (id int PRIMARY KEY, pad text)",
+    );
+    pipeline.set("topics.schema_wrapper = false");
+    pipeline.txtrail(PRODUCE).succeeds();
+    pipeline.source.run("INSERT INTO t VALUES (1, 'abc')");
+    pipeline.source.run("ALTER TABLE t ALTER c TYPE int USING length(c)");
+    pipeline.source.run("INSERT INTO big SELECT n, repeat('x', 10000) FROM generate_series(1, 3000) n");
+    _ = pipeline.spawn_with(PRODUCE, &[("TXTRAIL_FAILPOINT", "producer.after_commit:4")]).wait();
+    pipeline.txtrail(PRODUCE).succeeds();
+    assert_eq!(values(&pipeline, "public.big").len(), 3000);
+    assert_eq!(values(&pipeline, "public.t").iter().filter(|it| it["after"]["c"] == "abc").count(), 1);
+}
+
+#[test]
+fn a_truncate_voids_an_interrupted_first_load_of_a_table_with_no_key() {
+    let pipeline =
+        Pipeline::postgres("CREATE TABLE t AS SELECT n, repeat('x', 10000) AS pad FROM generate_series(1, 3000) n");
+    pipeline.set("topics.schema_wrapper = false");
+    _ = pipeline.spawn_with(PRODUCE, &[("TXTRAIL_FAILPOINT", "producer.after_commit:3")]).wait();
+    let early = values(&pipeline, "public.t").len();
+    assert!((1..3000).contains(&early), "the run did not end in the middle: {early}");
+    pipeline.source.run("DELETE FROM t WHERE n = 1");
+    pipeline.txtrail(PRODUCE).succeeds();
+    let events = values(&pipeline, "public.t");
+    assert_eq!(events.iter().position(|it| it["op"] == "t"), Some(early));
+    assert!(events[early + 1..].iter().map(|it| it["after"]["n"].as_i64().unwrap()).eq(2..=3000));
+}
+
+#[test]
+fn a_deferrable_key_is_no_key_of_a_topic() {
+    let pipeline = Pipeline::postgres("CREATE TABLE t (id int PRIMARY KEY DEFERRABLE); INSERT INTO t VALUES (1), (2)");
+    pipeline.set("topics.schema_wrapper = false");
+    pipeline.txtrail(PRODUCE).succeeds();
+    pipeline.source.run("UPDATE t SET id = id + 1");
+    pipeline.txtrail(PRODUCE).succeeds();
+    let events = values(&pipeline, "public.t");
+    let events: Vec<_> =
+        events.iter().map(|it| format!("{} {} {}", it["op"], it["before"]["id"], it["after"]["id"])).collect();
+    assert_eq!(events, [r#""r" null 1"#, r#""r" null 2"#, r#""u" 1 2"#, r#""u" 2 3"#]);
+}
+
+#[test]
 fn odd_names_stay_apart_and_what_a_topic_refuses_is_named() {
     let pipeline = Pipeline::postgres(
         r#"CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a'), (2, 'b');

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::harness::Pipeline;
+use crate::harness::{MySql, Pipeline, Sqlite, Way};
 
 #[test]
 fn tail_prints_transactions_as_text_and_as_json() {
@@ -37,4 +37,19 @@ fn tail_prints_transactions_as_text_and_as_json() {
     assert!(!tail.printed().contains("public.t"));
     tail.stop();
     producer.stop();
+}
+
+#[test]
+fn tail_says_when_what_it_printed_was_undone() {
+    let source = MySql::mariadb()
+        .database("CREATE TABLE t (id int PRIMARY KEY, v longtext); CREATE TABLE plain (id int) ENGINE = MyISAM");
+    let pipeline = Pipeline::between(source, Sqlite::database(""), Way::Batch).loaded();
+    pipeline.replicate(
+        "BEGIN; SAVEPOINT s; INSERT INTO t SELECT seq, repeat('x', 300000) FROM seq_1_to_5; INSERT INTO plain VALUES (1);
+         ROLLBACK TO s; INSERT INTO t VALUES (6, ''); COMMIT",
+    );
+    let json = pipeline.txtrail("tail --until-caught-up --json --table t").succeeds();
+    let lines: Vec<Value> = json.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let valid = lines.rsplit(|line| line["operation"] == "void").next().unwrap();
+    assert_eq!(valid.iter().map(|line| &line["after"]["id"]).collect::<Vec<_>>(), [6]);
 }

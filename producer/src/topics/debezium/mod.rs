@@ -33,7 +33,8 @@ impl Debezium {
 
 impl Envelope for Debezium {
     fn table(&self, topic: &str, definition: &Definition) -> Result<Box<dyn TableEnvelope>> {
-        let key = definition.key_places();
+        // Two rows may share a deferrable key for a while, and then one's tombstone would erase the other.
+        let key = if definition.has_usable_key() { definition.key_places() } else { Vec::new() };
         let (mut forms, mut fields) = (Vec::new(), Vec::new());
         for (place, column) in definition.columns.iter().enumerate() {
             let (form, schema) = types::map(self.source.connector, &column.data_type);
@@ -165,7 +166,7 @@ impl Table {
     ) -> Datum<'a> {
         let [before, after] = sides.map(|side| side.map_or(Datum::Null, Datum::List));
         let now = chrono::Utc::now().timestamp_micros();
-        let block = match event.change.kind.is_numbered() {
+        let block = match event.change.kind.is_numbered() && !event.origin.id.is_empty() {
             true => transaction::block(self.source.transaction_id(&event.origin), earlier.0 + place, earlier.1 + place),
             false => Datum::Null,
         };
@@ -191,7 +192,7 @@ fn refusal(column: &Column, value: Value) -> Error {
     let Column { name, data_type, .. } = column;
     let Some(text) = value.to_text(data_type.kind) else {
         return Error::stop(format!("the source did not send the value of column {name}"))
-            .help("leave the column out, or give its table REPLICA IDENTITY FULL and reload it");
+            .help("leave the column out to get past this change; whole rows need REPLICA IDENTITY FULL, or MySQL's binlog_row_image = FULL in every session");
     };
     let text: String = text.chars().take(MAX_CHARACTERS).collect();
     Error::stop(format!("column {name} holds {text:?}, which Debezium's type for {} cannot carry", data_type.native))
