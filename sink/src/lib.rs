@@ -17,6 +17,7 @@ mod schema;
 mod search;
 mod session;
 mod store;
+mod survey;
 mod target;
 mod truncate;
 

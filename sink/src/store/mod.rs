@@ -68,15 +68,31 @@ impl Store {
         Ok(Self { checkpoints, move_checkpoint, tables, state, events, transactions })
     }
 
+    /// As `open`, but creates nothing.
+    pub async fn find(target: &mut dyn Target, pipeline: &str, sink: &str) -> Result<Option<Self>> {
+        for name in ["checkpoints", "tables", "state", "events", "transactions"] {
+            if target.inspect(&target.own_table(name, false)).await?.is_none() {
+                return Ok(None);
+            }
+        }
+        Self::open(target, pipeline, sink).await.map(Some)
+    }
+
     /// The pipeline and the sink.
     pub fn owner(&self) -> [&str; 2] {
         self.checkpoints.owner.each_ref().map(|name| &**name)
     }
 
-    /// The checkpoint and its stored text. A sink that has none gets one before the first message.
+    /// The checkpoint and its stored text.
+    pub async fn find_checkpoint(&self, target: &mut dyn Target) -> Result<Option<(Checkpoint, String)>> {
+        let row = self.checkpoints.select(target, 2..4, None).await?.pop();
+        row.map(|row| Ok((parse(&self.checkpoints, &row)?, text_at(&row, 1)))).transpose()
+    }
+
+    /// A sink that has none gets one before the first message.
     pub async fn read_checkpoint(&self, target: &mut dyn Target) -> Result<(Checkpoint, String)> {
-        if let Some(row) = self.checkpoints.select(target, 2..4, None).await?.pop() {
-            return Ok((parse(&self.checkpoints, &row)?, text_at(&row, 1)));
+        if let Some(found) = self.find_checkpoint(target).await? {
+            return Ok(found);
         }
         let (text, mut writes) = (Checkpoint::default().text(), Vec::new());
         self.checkpoints.add(&mut writes, [Value::Integer(VERSION), Value::text(&text)]);

@@ -74,6 +74,9 @@ pub trait Target {
     /// With `defer`, constraints that allow it are checked at the commit.
     async fn begin(&mut self, defer: bool) -> Result<()>;
 
+    /// Begins a transaction that writes nothing, and whose scans all see the moment of the first. `rollback` ends it.
+    async fn begin_snapshot(&mut self) -> Result<()>;
+
     /// Unless `durable`, a crash of the target may undo it, whole.
     async fn commit(&mut self, durable: bool) -> Result<()>;
 

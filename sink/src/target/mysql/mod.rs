@@ -215,6 +215,15 @@ impl Target for MySql {
         self.run(format!("{IMPATIENT}; START TRANSACTION")).await
     }
 
+    async fn begin_snapshot(&mut self) -> Result<()> {
+        self.forget_tables();
+        self.run(
+            "SET SESSION net_write_timeout = 86400; SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;
+             START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
+        )
+        .await
+    }
+
     async fn commit(&mut self, durable: bool) -> Result<()> {
         let Transaction { notes, overlay, .. } = &self.transaction;
         let entry = notes.as_ref().map(|notes| self.journal.entry(notes, overlay));

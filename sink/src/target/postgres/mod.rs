@@ -151,6 +151,14 @@ impl Target for Postgres {
         self.run(format!("BEGIN; SET CONSTRAINTS ALL {}", if defer { "DEFERRED" } else { "IMMEDIATE" })).await
     }
 
+    async fn begin_snapshot(&mut self) -> Result<()> {
+        self.run(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+             SET LOCAL row_security = off; SET LOCAL idle_in_transaction_session_timeout = 0",
+        )
+        .await
+    }
+
     async fn commit(&mut self, durable: bool) -> Result<()> {
         self.run(if durable { "SET LOCAL synchronous_commit = on; COMMIT" } else { "COMMIT" }).await
     }

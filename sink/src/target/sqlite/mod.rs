@@ -122,6 +122,10 @@ impl Target for Sqlite {
         self.defer_foreign_keys()
     }
 
+    async fn begin_snapshot(&mut self) -> Result<()> {
+        self.run("BEGIN")
+    }
+
     async fn commit(&mut self, durable: bool) -> Result<()> {
         self.run_cached("COMMIT")?;
         if durable { self.sync_log() } else { Ok(()) }
