@@ -12,6 +12,7 @@ mod report;
 mod run;
 mod sink;
 mod tail;
+mod verify;
 
 use std::path::PathBuf;
 
@@ -56,6 +57,7 @@ enum Command {
     Sink(sink::Arguments),
     Run(run::Arguments),
     Tail(tail::Arguments),
+    Verify(verify::Arguments),
     Reload(reload::Arguments),
     Alter(alter::Arguments),
     Errors(errors::Arguments),
@@ -87,6 +89,7 @@ async fn execute(cli: Cli) -> Result<()> {
         Command::Sink(arguments) => arguments.execute(config()?).await,
         Command::Run(arguments) => arguments.execute(config()?).await,
         Command::Tail(arguments) => arguments.execute(&*config()?).await,
+        Command::Verify(arguments) => arguments.execute(config()?).await,
         Command::Reload(arguments) => arguments.execute(&*config()?).await,
         Command::Alter(arguments) => arguments.execute(config()?).await,
         Command::Errors(arguments) => arguments.execute(&*config()?).await,

@@ -10,6 +10,7 @@ mod output;
 mod session;
 mod source;
 mod topics;
+mod witness;
 mod writer;
 
 use std::sync::Arc;
@@ -27,6 +28,7 @@ pub use output::captured_tables;
 use session::Session;
 pub use source::{alter, check_source};
 pub use topics::check_registry;
+pub use witness::SourceWitness;
 
 /// What keeps the producer's messages.
 pub enum Log {

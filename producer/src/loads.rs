@@ -83,7 +83,7 @@ impl Loader {
         let mut current = self.current.take().filter(|current| current.table == table).unwrap_or_else(|| Current {
             table,
             chunk_rows: FIRST_CHUNK_ROWS,
-            progress: Progress::new(name(output, table)),
+            progress: Progress::new("loading", name(output, table)),
         });
         let (started, reread) = (Instant::now(), std::mem::take(&mut load.reread));
         let range = match &reread[..] {

@@ -14,6 +14,7 @@ mod request;
 mod retry;
 mod shutdown;
 pub mod sqlite;
+pub mod witness;
 
 pub use error::{Error, ErrorKind, Result};
 pub use failpoint::failpoint;

@@ -37,20 +37,22 @@ impl Write for AboveBars {
     }
 }
 
-/// A table's load: a bar on a terminal, a line now and then elsewhere.
+/// A pass over a table: a bar on a terminal, a line now and then elsewhere.
 pub struct Progress {
-    table: String,
+    /// Such as "loading orders".
+    task: String,
     bar: Option<ProgressBar>,
     logged: Instant,
 }
 
 impl Progress {
-    pub fn new(table: String) -> Self {
+    pub fn new(doing: &str, table: String) -> Self {
+        let task = format!("{doing} {table}");
         let bar = BARS.get().map(|bars| {
             let style = ProgressStyle::with_template("{msg} {wide_bar} {human_pos} of about {human_len} rows, {eta}");
-            bars.add(ProgressBar::new(0).with_message(table.clone()).with_style(style.expect("a valid template")))
+            bars.add(ProgressBar::new(0).with_message(task.clone()).with_style(style.expect("a valid template")))
         });
-        Self { table, bar, logged: Instant::now() }
+        Self { task, bar, logged: Instant::now() }
     }
 
     pub fn update(&mut self, rows: u64, estimate: u64) {
@@ -59,7 +61,7 @@ impl Progress {
             bar.set_position(rows);
         } else if self.logged.elapsed() > Duration::from_secs(10) {
             self.logged = Instant::now();
-            tracing::info!("loading {}: {rows} of about {} rows", self.table, estimate.max(rows));
+            tracing::info!("{}: {rows} of about {} rows", self.task, estimate.max(rows));
         }
     }
 }

@@ -57,6 +57,21 @@ impl Applier {
         })
     }
 
+    /// For a command that corrects replicas beside a running sink. Each change is judged by itself.
+    pub async fn connect_to_correct(pipeline: &str, config: &SinkConfig) -> Result<Self> {
+        Ok(Self { defers: false, ..Self::connect(pipeline, config).await? })
+    }
+
+    /// Begins with the checkpoint's lock wherever that stands, and only then reads what belongs to it.
+    pub async fn hold_checkpoint(&mut self) -> Result<()> {
+        self.target.begin(false).await?;
+        self.in_transaction = true;
+        self.target.write(&[self.store.checkpoint_lock()]).await?;
+        self.read_position().await?;
+        self.place = (self.checkpoint.0.head.clock_micros, self.checkpoint.0.head.change + 1);
+        Ok(())
+    }
+
     /// Whatever is read after the checkpoint is void if that has moved, which `begin` finds out.
     pub async fn read_position(&mut self) -> Result<()> {
         self.checkpoint = self.store.read_checkpoint(&mut *self.target).await?;

@@ -18,7 +18,7 @@ const MAX_REACHED_BYTES: usize = 32 << 20;
 const CASCADES_AT_ONCE: usize = 2000;
 
 /// A foreign key that a cascade into its parent fires.
-struct Link {
+pub struct Link {
     child: Definition,
     reference: Reference,
     /// The places of the referenced columns in the parent.
@@ -26,7 +26,7 @@ struct Link {
 }
 
 /// The places of the columns that a cascade sets; None if it deletes.
-fn set_places(cascade: &Change) -> Option<Vec<usize>> {
+pub fn set_places(cascade: &Change) -> Option<Vec<usize>> {
     let set = cascade.new.values().enumerate().filter(|(_, value)| *value != Value::Unchanged);
     (cascade.new.width() > 0).then(|| set.map(|(place, _)| place).collect())
 }
@@ -38,28 +38,43 @@ impl Link {
         let [old, new] = self.reference.cascade(&self.child, old, new.as_deref())?;
         Some(Change { table: self.child.id, kind: ChangeKind::Cascade, in_load: false, old, new })
     }
+
+    /// Likewise, given the whole row.
+    pub fn fire_from(&self, cascade: &Change, row: &Row) -> Option<Change> {
+        let old: Option<Vec<_>> = self.places.iter().map(|&place| row.values().nth(place)).collect();
+        self.fire(cascade, &old?)
+    }
+}
+
+/// The foreign keys of `tables` that fire when rows of `parent` are deleted, or have the columns at `set` changed.
+pub fn links_among<'a>(
+    tables: impl Iterator<Item = &'a Definition>,
+    parent: &Definition,
+    set: Option<&[usize]>,
+) -> Vec<Link> {
+    let mut links = Vec::new();
+    for child in tables {
+        for reference in
+            child.references.iter().filter(|it| it.parent.name == parent.name && it.parent.schema == parent.schema)
+        {
+            let place =
+                |name: &String| parent.columns.iter().position(|it| it.name.to_lowercase() == name.to_lowercase());
+            let places: Vec<_> = reference.parent_columns.iter().filter_map(place).collect();
+            let fires = set.map_or(reference.on_delete != Effect::None, |set| {
+                reference.on_update != Effect::None && places.iter().any(|place| set.contains(place))
+            });
+            links.extend(fires.then(|| Link { child: child.clone(), reference: reference.clone(), places }));
+        }
+    }
+    links.sort_by_key(|link| link.child.id);
+    links
 }
 
 impl Applier {
-    /// The foreign keys that fire when rows of `table` are deleted, or have the columns at `set` changed.
     fn links_below(&self, table: TableId, set: Option<&[usize]>) -> Vec<Link> {
         let Some(parent) = self.records.get(&table).map(|record| &record.definition) else { return Vec::new() };
-        let mut links = Vec::new();
-        for child in self.records.values().filter(|it| it.state != State::Retired).map(|it| &it.definition) {
-            for reference in
-                child.references.iter().filter(|it| it.parent.name == parent.name && it.parent.schema == parent.schema)
-            {
-                let place =
-                    |name: &String| parent.columns.iter().position(|it| it.name.to_lowercase() == name.to_lowercase());
-                let places: Vec<_> = reference.parent_columns.iter().filter_map(place).collect();
-                let fires = set.map_or(reference.on_delete != Effect::None, |set| {
-                    reference.on_update != Effect::None && places.iter().any(|place| set.contains(place))
-                });
-                links.extend(fires.then(|| Link { child: child.clone(), reference: reference.clone(), places }));
-            }
-        }
-        links.sort_by_key(|link| link.child.id);
-        links
+        let children = self.records.values().filter(|it| it.state != State::Retired).map(|it| &it.definition);
+        links_among(children, parent, set)
     }
 
     /// Whether the change must be applied by itself.

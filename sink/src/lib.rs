@@ -20,6 +20,7 @@ mod store;
 mod survey;
 mod target;
 mod truncate;
+mod verify;
 
 use std::sync::Arc;
 
@@ -32,6 +33,7 @@ use txtrail_runtime::{ErrorKind, Outage, ReloadRequest, Result, Shutdown};
 pub use check::check_target;
 pub use input::Input;
 pub use parking::{ParkedChange, ParkedChanges, Selection};
+pub use verify::{Fault, Outcome, Verdict, Verifier};
 
 use session::{Ending, Session};
 use store::Store;

@@ -75,7 +75,7 @@ impl Applier {
     }
 
     /// The inner error is about the data.
-    async fn try_write(&mut self, writes: &[Write]) -> Result<Result<()>> {
+    pub async fn try_write(&mut self, writes: &[Write]) -> Result<Result<()>> {
         if writes.is_empty() {
             return Ok(Ok(()));
         }

@@ -1,5 +1,6 @@
 //! Keeps the log and the state in Kafka.
 
+mod backlog;
 mod check;
 mod follow;
 mod pace;
@@ -18,6 +19,7 @@ use txtrail_runtime::config::Config;
 use txtrail_runtime::kafka::{Cluster, on_thread};
 use txtrail_runtime::link::{Outlet, link};
 
+pub use backlog::Backlog;
 pub use check::check_kafka;
 pub use follow::{Span, follow};
 pub use state::{read_state, submit_request};

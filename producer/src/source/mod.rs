@@ -4,6 +4,7 @@ mod backlog;
 mod check;
 mod mysql;
 mod names;
+mod onlooker;
 mod postgres;
 mod sqlite;
 mod staging;
@@ -19,6 +20,7 @@ use txtrail_schemas::TableId;
 
 pub use backlog::watch_backlog;
 pub use check::check_source;
+pub use onlooker::{Onlooker, altered, look_on};
 
 use crate::output::{Key, Output};
 

@@ -31,10 +31,7 @@ pub struct ParkedChanges(Applier);
 
 impl ParkedChanges {
     pub async fn open(pipeline: &str, config: &SinkConfig) -> Result<Self> {
-        let mut applier = Applier::connect(pipeline, config).await?;
-        // Each change is judged by itself.
-        applier.defers = false;
-        Ok(Self(applier))
+        Applier::connect_to_correct(pipeline, config).await.map(Self)
     }
 
     pub async fn list(&mut self, selection: &Selection) -> Result<Vec<ParkedChange>> {
@@ -76,7 +73,7 @@ impl ParkedChanges {
     async fn settle(&mut self, changes: &[ParkedChange], retries: bool) -> Result<Vec<ParkedChange>> {
         let mut refused = Vec::new();
         for some in changes.chunks(AT_ONCE) {
-            self.hold_checkpoint().await?;
+            self.0.hold_checkpoint().await?;
             for listed in some {
                 // The sink may have absorbed or discarded it meanwhile.
                 let found = self
@@ -94,18 +91,6 @@ impl ParkedChanges {
             self.0.end_transaction(None).await?;
         }
         Ok(refused)
-    }
-
-    /// Takes the row's lock wherever the checkpoint stands, and only then reads what belongs to it.
-    async fn hold_checkpoint(&mut self) -> Result<()> {
-        let applier = &mut self.0;
-        applier.target.begin(false).await?;
-        applier.in_transaction = true;
-        applier.target.write(&[applier.store.checkpoint_lock()]).await?;
-        applier.read_position().await?;
-        let head = &applier.checkpoint.0.head;
-        applier.place = (head.clock_micros, head.change + 1);
-        Ok(())
     }
 
     async fn apply(&mut self, change: &ParkedChange) -> Result<Result<()>> {

@@ -116,6 +116,11 @@ impl Store {
         self.tables.select(target, 3..5, None).await?.iter().map(|row| parse(&self.tables, row)).collect()
     }
 
+    pub async fn read_record(&self, target: &mut dyn Target, table: TableId) -> Result<Option<Record>> {
+        let row = self.tables.select(target, 3..5, Some((2, Value::Integer(table)))).await?.pop();
+        row.map(|row| parse(&self.tables, &row)).transpose()
+    }
+
     pub fn record_write(&self, table: TableId, record: Option<&Record>) -> Write {
         let Some(record) = record else { return self.tables.delete(2, Value::Integer(table)) };
         let text = serde_json::to_string(record).expect("plain data");

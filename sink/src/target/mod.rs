@@ -51,6 +51,9 @@ pub trait Target {
     /// Whether it can compute the source's generated columns.
     fn computes(&self) -> bool;
 
+    /// Whether a float's -0 comes back with its sign.
+    fn keeps_negative_zero(&self) -> bool;
+
     /// Makes a type usable, creating it or adding labels.
     async fn prepare_type(&mut self, _data_type: &DataType) -> Result<()> {
         Ok(())
@@ -76,6 +79,11 @@ pub trait Target {
 
     /// Begins a transaction that writes nothing, and whose scans all see the moment of the first. `rollback` ends it.
     async fn begin_snapshot(&mut self) -> Result<()>;
+
+    /// Before a snapshot's first scan: keeps the table from being emptied in a way that the snapshot would see.
+    async fn keep_in_snapshot(&mut self, _table: &TableName) -> Result<()> {
+        Ok(())
+    }
 
     /// Unless `durable`, a crash of the target may undo it, whole.
     async fn commit(&mut self, durable: bool) -> Result<()>;

@@ -7,6 +7,7 @@ mod extremes;
 mod parking;
 mod schema;
 mod types;
+mod verify;
 
 use std::sync::Arc;
 

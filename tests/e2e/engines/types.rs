@@ -46,6 +46,7 @@ fn values_arrive_exactly_or_are_refused_by_name(route: Route) {
     }
     pipeline.assert_equal(&["keyed", "keyless"]);
     assert_eq!(pipeline.events("repair"), 0);
+    assert_eq!(pipeline.differences("--table keyed --table keyless"), [""; 0]);
     assert_reloaded_and_recorded(&pipeline, &sample, &mut random);
 }
 

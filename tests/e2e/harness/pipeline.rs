@@ -178,6 +178,27 @@ impl Pipeline {
         }
     }
 
+    /// What `verify` finds with these arguments, as `orders missing 4711` or `orders unknown`.
+    #[track_caller]
+    pub fn differences(&self, arguments: &str) -> Vec<String> {
+        let (outcome, mut found) = (self.txtrail(&format!("verify --json {arguments}")), Vec::new());
+        let report: serde_json::Value = serde_json::from_str(&outcome.output).expect(&outcome.log);
+        for table in report["tables"].as_array().unwrap() {
+            let name = table["table"].as_str().unwrap().rsplit('.').next().unwrap();
+            if table["outcome"] == "unknown" {
+                eprintln!("{name}: {}", table["reason"]);
+                found.push(format!("{name} unknown"));
+            }
+            for key in table["keys"].as_array().unwrap() {
+                let values: Vec<_> =
+                    key["values"].as_array().unwrap().iter().map(|it| it.as_str().unwrap_or("NULL")).collect();
+                found.push(format!("{name} {} {}", key["fault"].as_str().unwrap(), values.join(",")));
+            }
+        }
+        assert_eq!(outcome.status.code(), Some(i32::from(!found.is_empty())), "{}", outcome.log);
+        found
+    }
+
     /// How many events of this kind the target has recorded.
     #[track_caller]
     pub fn events(&self, kind: &str) -> u64 {

@@ -9,3 +9,4 @@ mod source_safety;
 mod unready_servers;
 
 const T: &str = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'loaded')";
+mod verify;

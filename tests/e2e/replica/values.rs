@@ -29,6 +29,7 @@ fn assert_exact_when_loaded_and_streamed(pipeline: &Pipeline) {
         assert_eq!(pipeline.target.rows(&inserted), samples);
     }
     assert_eq!(pipeline.events("repair"), 0);
+    assert_eq!(pipeline.differences(""), [""; 0]);
 }
 
 test_each_way!(edge_values_arrive_exactly);

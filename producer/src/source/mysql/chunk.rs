@@ -16,6 +16,7 @@ use super::{MySql, server, start};
 use crate::output::{Key, Output, key_of};
 use crate::source::{Chunk, Range};
 
+pub const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 /// How long the application's writers may queue behind a request for a table's lock.
 const LOCK_PATIENCE: Duration = Duration::from_millis(200);
 
@@ -34,7 +35,8 @@ fn typed_columns(tracked: &Tracked, definition: &Definition) -> Vec<(String, Col
     kept.map(|column| (column.name.clone(), column.column_type())).collect()
 }
 
-fn select(tracked: &Tracked, definition: &Definition, range: &Range, flavor: Flavor) -> String {
+/// With no range, the whole table.
+fn select(tracked: &Tracked, definition: &Definition, range: Option<&Range>, flavor: Flavor) -> String {
     let columns = typed_columns(tracked, definition);
     let list: Vec<_> = columns.iter().map(|(name, it)| selected::expression(&identifier(name), it, flavor)).collect();
     let key: Vec<_> = definition.key_places().into_iter().map(|place| &columns[place]).collect();
@@ -46,18 +48,46 @@ fn select(tracked: &Tracked, definition: &Definition, range: &Range, flavor: Fla
         tests.collect::<Vec<_>>().join(" AND ")
     };
     let order = key.iter().map(|(name, _)| format!("t.{}", identifier(name))).collect::<Vec<_>>().join(", ");
-    let rest = match range {
-        _ if !tracked.has_chunk_key() => String::new(),
-        Range::After { key: None, rows } => format!("ORDER BY {order} LIMIT {rows}"),
-        Range::After { key: Some(last), rows } => {
+    let rest = match range.filter(|_| tracked.has_chunk_key()) {
+        None => String::new(),
+        Some(Range::After { key: None, rows }) => format!("ORDER BY {order} LIMIT {rows}"),
+        Some(Range::After { key: Some(last), rows }) => {
             let after: Vec<_> = (0..key.len()).map(|at| tests(last, at, ">")).collect();
             format!("WHERE {} ORDER BY {order} LIMIT {rows}", after.join(" OR "))
         }
-        Range::Keys(keys) => {
+        Some(Range::Keys(keys)) => {
             format!("WHERE {}", keys.iter().map(|it| tests(it, key.len() - 1, "=")).collect::<Vec<_>>().join(" OR "))
         }
     };
     format!("SELECT {} FROM {} t {rest}", list.join(", "), qualified(&tracked.table))
+}
+
+/// Hands each row to `each`, as `Value::put` writes it.
+pub async fn scan(
+    session: &mut Session,
+    charsets: &mut Charsets,
+    (tracked, definition): (&Tracked, &Definition),
+    range: Option<&Range<'_>>,
+    mut each: impl AsyncFnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let columns = typed_columns(tracked, definition);
+    for charset in columns.iter().filter_map(|(_, column_type)| column_type.charset()) {
+        charsets.learn(session, charset).await?;
+    }
+    let (reader, sql) = (Reader::new(&columns, charsets)?, select(tracked, definition, range, session.flavor));
+    let (mut found, mut row) = (session.backend.watch(session.connection.query_iter(sql)).await?, Vec::new());
+    let key = |row: &[u8]| definition.describe_key(&Row::from_encoded(row.into()));
+    loop {
+        let mut next = std::pin::pin!(found.next());
+        let next = match next.as_mut().now_or_never() {
+            Some(next) => next?,
+            None => session.backend.watch(next).await?,
+        };
+        let Some(next) = next else { return Ok(()) };
+        row.clear();
+        reader.put(next, &mut row).map_err(|error| error.context(format!("a row ({})", key(&row))))?;
+        each(&row).await?;
+    }
 }
 
 /// Publishes the rows, in the session's open transaction.
@@ -68,30 +98,49 @@ pub async fn copy(
     range: &Range<'_>,
     output: &mut Output,
 ) -> Result<Chunk> {
-    let definition = output.definitions()[&tracked.id].clone();
-    let columns = typed_columns(tracked, &definition);
-    for charset in columns.iter().filter_map(|(_, column_type)| column_type.charset()) {
-        charsets.learn(session, charset).await?;
-    }
-    let (reader, sql) = (Reader::new(&columns, charsets)?, select(tracked, &definition, range, session.flavor));
-    let mut found = session.backend.watch(session.connection.query_iter(sql)).await?;
-    let (mut chunk, mut row) = (Chunk::default(), Vec::new());
-    let key = |row: &[u8]| definition.describe_key(&Row::from_encoded(row.into()));
-    output.begin_chunk(tracked.id);
-    loop {
-        let mut next = std::pin::pin!(found.next());
-        let next = match next.as_mut().now_or_never() {
-            Some(next) => next?,
-            None => session.backend.watch(next).await?,
-        };
-        let Some(next) = next else { break };
-        row.clear();
-        reader.put(next, &mut row).map_err(|error| error.context(format!("a row ({})", key(&row))))?;
-        output.load_row(tracked.id, columns.len(), &row).await?;
+    let (definition, mut chunk, mut last) = (output.definitions()[&tracked.id].clone(), Chunk::default(), Vec::new());
+    // Until the chunk has begun, the table may still turn out to be in flux.
+    let publish = async |row: &[u8]| {
+        if chunk.rows == 0 {
+            output.begin_chunk(tracked.id);
+        }
         (chunk.rows, chunk.bytes) = (chunk.rows + 1, chunk.bytes + row.len() as u64);
+        row.clone_into(&mut last);
+        output.load_row(tracked.id, definition.columns.len(), row).await
+    };
+    scan(session, charsets, (tracked, &definition), Some(range), publish).await?;
+    match chunk.rows {
+        0 => output.begin_chunk(tracked.id),
+        _ => chunk.last_key = Some(key_of(&definition, &Row::from_encoded(last))),
     }
-    chunk.last_key = (chunk.rows > 0).then(|| key_of(&definition, &Row::from_encoded(row)));
     Ok(chunk)
+}
+
+/// Ends a chunk's transaction. A table in flux gives no chunk yet, and any other lasting error is a stop.
+pub async fn end(
+    session: &mut Session,
+    tracked: &Tracked,
+    outcome: Result<Option<Chunk>>,
+    output: &Output,
+) -> Result<Option<Chunk>> {
+    let chunk = match outcome {
+        Err(error) if is_in_flux(&error) && !output.in_transaction() => None,
+        Err(error) if error.kind() != ErrorKind::Transient => {
+            return Err(error.with_kind(ErrorKind::Stop).context(format!("cannot load {}", tracked.table)));
+        }
+        chunk => chunk?,
+    };
+    session.run("ROLLBACK").await.map(|_| chunk)
+}
+
+/// Of the open snapshot. It is exact on MariaDB, or for a table that is `locked`.
+pub async fn position_of_snapshot(session: &mut Session, locked: bool) -> Result<Option<Position>> {
+    if locked || session.flavor == Flavor::Oracle {
+        return Ok(Some(server::end_of_log(session).await?.1));
+    }
+    let status = session.rows("SHOW SESSION STATUS LIKE 'binlog_snapshot_%'").await?;
+    let value = |at: usize| status.get(at)?.get(1)?.as_deref();
+    Ok(value(0).and_then(|file| Position::in_file(file, value(1)?.parse().ok()?)).map(|(_, position)| position))
 }
 
 /// A connection that holds the table's read lock, so that no write of it is under way. None if that takes too long.
@@ -123,15 +172,8 @@ impl MySql {
         if self.awaits_proof || self.by_gtid_until.is_some() || self.tables.waits_for_ancestor(&tracked, output) {
             return Ok(None);
         }
-        let chunk = match self.snapshot_and_copy(&tracked, &range, output).await {
-            Err(error) if is_in_flux(&error) && !output.in_transaction() => None,
-            Err(error) if error.kind() != ErrorKind::Transient => {
-                return Err(error.with_kind(ErrorKind::Stop).context(format!("cannot load {}", tracked.table)));
-            }
-            chunk => chunk?,
-        };
-        self.session.run("ROLLBACK").await?;
-        Ok(chunk)
+        let outcome = self.snapshot_and_copy(&tracked, &range, output).await;
+        end(&mut self.session, &tracked, outcome, output).await
     }
 
     async fn snapshot_and_copy(
@@ -171,7 +213,6 @@ impl MySql {
     }
 
     /// Opens a transaction. None unless it sees all that is published: a commit is in the binlog before it is visible.
-    /// The position is exact on MariaDB, or for a table that is `locked`.
     async fn take_snapshot(&mut self, locked: bool) -> Result<Option<Position>> {
         if !locked
             && self.session.flavor == Flavor::Oracle
@@ -180,13 +221,7 @@ impl MySql {
         {
             return Ok(None);
         }
-        self.session.run("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY").await?;
-        if locked || self.session.flavor == Flavor::Oracle {
-            return Ok(Some(server::end_of_log(&mut self.session).await?.1));
-        }
-        let status = self.session.rows("SHOW SESSION STATUS LIKE 'binlog_snapshot_%'").await?;
-        let value = |at: usize| status.get(at)?.get(1)?.as_deref();
-        let position = value(0).and_then(|file| Position::in_file(file, value(1)?.parse().ok()?));
-        Ok(position.map(|(_, position)| position).filter(|position| *position >= self.bookmark.position))
+        self.session.run(BEGIN).await?;
+        Ok(position_of_snapshot(&mut self.session, locked).await?.filter(|it| *it >= self.bookmark.position))
     }
 }

@@ -8,6 +8,7 @@ mod charsets;
 mod check;
 mod chunk;
 mod held;
+mod looker;
 mod position;
 mod selected;
 mod server;
@@ -28,6 +29,7 @@ use txtrail_schemas::TableId;
 use super::{Chunk, Range, Source};
 use crate::output::{Load, Output};
 pub use check::check;
+pub use looker::Looker;
 use position::{Bookmark, Position};
 
 pub struct MySql {

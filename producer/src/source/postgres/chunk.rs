@@ -18,17 +18,18 @@ fn only(tracked: &Tracked) -> String {
     format!("{}{}", if tracked.facts.partitioned { "" } else { "ONLY " }, qualified(&tracked.facts.table_name()))
 }
 
-fn select(tracked: &Tracked, definition: &Definition, range: &Range) -> String {
+/// With no range, the whole table.
+pub fn select(tracked: &Tracked, definition: &Definition, range: Option<&Range>) -> String {
     let columns = definition.columns.iter().map(|it| identifier(&it.name)).collect::<Vec<_>>().join(", ");
     let key = definition.key_columns().map(|it| identifier(&it.name)).collect::<Vec<_>>().join(", ");
     let values = |key: &Key| key.iter().map(|value| literal(value)).collect::<Vec<_>>().join(", ");
-    let rest = match range {
-        _ if !tracked.has_chunk_key() => String::new(),
-        Range::After { key: None, rows } => format!("ORDER BY {key} LIMIT {rows}"),
-        Range::After { key: Some(last), rows } => {
+    let rest = match range.filter(|_| tracked.has_chunk_key()) {
+        None => String::new(),
+        Some(Range::After { key: None, rows }) => format!("ORDER BY {key} LIMIT {rows}"),
+        Some(Range::After { key: Some(last), rows }) => {
             format!("WHERE ({key}) > ({}) ORDER BY {key} LIMIT {rows}", values(last))
         }
-        Range::Keys(keys) => {
+        Some(Range::Keys(keys)) => {
             format!("WHERE ({key}) IN (({}))", keys.iter().map(values).collect::<Vec<_>>().join("), ("))
         }
     };
@@ -85,7 +86,7 @@ pub async fn read(
 }
 
 /// Opens a transaction that holds the table. Returns its snapshot, about how many rows the table has, and its facts.
-async fn take_snapshot(session: &mut Session, tracked: &Tracked) -> Result<Option<(String, u64, Tracked)>> {
+pub async fn take_snapshot(session: &mut Session, tracked: &Tracked) -> Result<Option<(String, u64, Tracked)>> {
     let stores = tracked.facts.filenodes.keys().map(Oid::to_string).collect::<Vec<_>>().join(",");
     let begin = format!(
         "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK TABLE {} IN ACCESS SHARE MODE;
@@ -114,9 +115,19 @@ async fn copy(session: &mut Session, tracked: &Tracked, range: &Range<'_>, outpu
         row.clone_into(&mut last);
         output.load_row(definition.id, kinds.len(), row).await
     };
-    session.scan(&select(tracked, &definition, range), &kinds, publish).await?;
+    session.scan(&select(tracked, &definition, Some(range)), &kinds, publish).await?;
     chunk.last_key = (chunk.rows > 0).then(|| key_of(&definition, &Row::from_encoded(last)));
     Ok(chunk)
+}
+
+/// The open transactions that have written to the table.
+pub async fn writers(session: &mut Session, tracked: &Tracked) -> Result<Vec<String>> {
+    let stores = tracked.facts.filenodes.keys().map(Oid::to_string).collect::<Vec<_>>().join(",");
+    let rows = session.rows(format!(
+        "SELECT virtualtransaction FROM pg_locks WHERE relation = ANY ('{{{stores}}}') AND mode = 'RowExclusiveLock' AND granted
+         AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+    ));
+    Ok(rows.await?.into_iter().flatten().flatten().collect())
 }
 
 impl Postgres {
@@ -151,12 +162,7 @@ impl Postgres {
         if earlier.is_some_and(Vec::is_empty) {
             return Ok(true);
         }
-        let stores = tracked.facts.filenodes.keys().map(Oid::to_string).collect::<Vec<_>>().join(",");
-        let rows = self.session.rows(format!(
-            "SELECT virtualtransaction FROM pg_locks WHERE relation = ANY ('{{{stores}}}') AND mode = 'RowExclusiveLock' AND granted
-             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
-        ));
-        let mut writers: Vec<_> = rows.await?.into_iter().flatten().flatten().collect();
+        let mut writers = writers(&mut self.session, tracked).await?;
         writers.retain(|writer| earlier.is_none_or(|earlier| earlier.contains(writer)));
         let done = writers.is_empty();
         self.writers.insert(tracked.facts.oid, writers);

@@ -168,16 +168,17 @@ pub async fn start(
     }
     let confirmed = ahead(&slot)?;
     let proof = from.last.map(|(commit, _)| commit).filter(|&commit| commit >= confirmed);
-    wire.query(&format!(
-        "START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names {})",
-        identifier(name),
-        proof.unwrap_or(from.position),
-        literal(&identifier(publication))
-    ))
-    .await?;
+    stream(wire, name, publication, proof.unwrap_or(from.position)).await?;
     // Only now can no one else move it, and the server skips ahead without a word.
     if ahead(&Slot::find(session, name).await?.ok_or_else(dropped)?)? != confirmed {
         return Err(Error::transient(format!("the slot {name} moved while the stream started")));
     }
     Ok(proof.is_some())
+}
+
+pub async fn stream(wire: &mut Wire, name: &str, publication: &str, from: Lsn) -> Result<()> {
+    let (name, publication) = (identifier(name), literal(&identifier(publication)));
+    let start =
+        format!("START_REPLICATION SLOT {name} LOGICAL {from} (proto_version '1', publication_names {publication})");
+    wire.query(&start).await.map(drop)
 }

@@ -14,6 +14,7 @@ use super::position::{Bookmark, Lsn, Snapshot};
 use super::replication::Replication;
 use super::slot::{self, Lineage, Slot};
 use super::tables::Tables;
+use super::wire::Wire;
 use super::{Postgres, survey};
 use crate::output::parse_entry;
 use crate::source::Start;
@@ -79,13 +80,30 @@ impl Postgres {
         Ok(Self {
             origin: Some(origin).filter(|origin| Some(origin) != stored.as_ref()),
             unclaimed: config.source.manage && config.publication_is_own() && !is_claimed(&server, &config),
-            with_generated: server.with_generated(),
             snapshot: snapshot.as_deref().and_then(Snapshot::parse).unwrap_or_default(),
+            awaits_proof,
+            ..Self::new(config, (session, wire), &server, tables, bookmark)
+        })
+    }
+
+    /// The wire is streaming from the bookmark.
+    pub(super) fn new(
+        config: Arc<Config>,
+        (session, wire): (Session, Wire),
+        server: &Server,
+        tables: Tables,
+        bookmark: Bookmark,
+    ) -> Self {
+        Self {
+            origin: None,
+            unclaimed: false,
+            with_generated: server.with_generated(),
+            snapshot: Snapshot::default(),
             replication: Replication::new(wire),
             config,
             session,
             bookmark,
-            awaits_proof,
+            awaits_proof: false,
             tables,
             open: Default::default(),
             rows: Default::default(),
@@ -98,7 +116,7 @@ impl Postgres {
             probe: Default::default(),
             unseen: Vec::new(),
             writers: Default::default(),
-        })
+        }
     }
 }
 

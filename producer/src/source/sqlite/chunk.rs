@@ -7,6 +7,7 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, params_from_iter};
 use txtrail_runtime::Result;
 use txtrail_runtime::sqlite::{as_value, identifier};
+use txtrail_runtime::witness::EachRow;
 use txtrail_schemas::{Definition, Value, cells};
 
 use super::catalog::number;
@@ -42,32 +43,49 @@ fn query(definition: &Definition, collations: &[String], resumes: bool, rows: u6
     format!("{all} {after} ORDER BY {} LIMIT {rows}", collated(&|at| key[at].clone()))
 }
 
+/// With no `collations` for the key, it takes the whole table.
+pub fn scan(
+    connection: &Connection,
+    definition: &Definition,
+    collations: &[String],
+    (after, rows): (Option<&Key>, u64),
+    each: &mut EachRow,
+) -> Result<()> {
+    // A key's text would not tell its class, so it is kept encoded.
+    let after = hex::decode(after.map(|key| key.concat()).unwrap_or_default()).unwrap_or_default();
+    let mut select = connection.prepare(&query(definition, collations, !after.is_empty(), rows))?;
+    let (mut found, mut encoded) =
+        (select.query(params_from_iter(cells(&after).map(|(value, _)| bound(value))))?, Vec::new());
+    while let Some(row) = found.next()? {
+        encoded.clear();
+        for place in 0..definition.columns.len() {
+            as_value(row.get_ref(place)?).put(&mut encoded);
+        }
+        each(&encoded)?;
+    }
+    Ok(())
+}
+
 impl Spool {
-    /// In a transaction. With no `collations` for the key, it takes the whole table.
+    /// In a transaction.
     pub fn fill(
         connection: &Connection,
         definition: &Definition,
         collations: &[String],
-        (after, rows): (Option<&Key>, u64),
+        range: (Option<&Key>, u64),
     ) -> Result<Self> {
-        let (file, mut chunk, mut encoded) = (Connection::open("")?, Chunk::default(), Vec::new());
+        let (file, mut chunk, mut last) = (Connection::open("")?, Chunk::default(), Vec::new());
         file.execute_batch("PRAGMA journal_mode = OFF; PRAGMA cache_size = -8000; BEGIN; CREATE TABLE spool (row)")?;
-        // A key's text would not tell its class, so it is kept encoded.
-        let after = hex::decode(after.map(|key| key.concat()).unwrap_or_default()).unwrap_or_default();
-        let mut select = connection.prepare(&query(definition, collations, !after.is_empty(), rows))?;
-        let mut found = select.query(params_from_iter(cells(&after).map(|(value, _)| bound(value))))?;
-        while let Some(row) = found.next()? {
-            encoded.clear();
-            for place in 0..definition.columns.len() {
-                as_value(row.get_ref(place)?).put(&mut encoded);
-            }
-            file.prepare_cached("INSERT INTO spool VALUES (?1)")?.execute([&encoded])?;
-            (chunk.rows, chunk.bytes) = (chunk.rows + 1, chunk.bytes + encoded.len() as u64);
-        }
+        scan(connection, definition, collations, range, &mut |row| {
+            file.prepare_cached("INSERT INTO spool VALUES (?1)")?.execute([row])?;
+            (chunk.rows, chunk.bytes) = (chunk.rows + 1, chunk.bytes + row.len() as u64);
+            row.clone_into(&mut last);
+            Ok(())
+        })?;
         if collations.is_empty() {
             chunk.snapshot = Some(number(connection, COUNTER)?.to_string());
         } else {
-            let key = definition.key_places().into_iter().filter_map(|place| cells(&encoded).nth(place));
+            let key = definition.key_places().into_iter().filter_map(|place| cells(&last).nth(place));
             chunk.last_key = Some(key.map(|(_, bytes)| hex::encode(bytes)).collect());
         }
         Ok(Self { file, chunk })

@@ -27,7 +27,7 @@ const NOT_HELD: &str = "NOT EXISTS (SELECT 1 FROM json_each(?2) lane WHERE lane.
     AND (lane.value ->> 1 = ToSite OR lane.value ->> 1 = '*' AND ReplicationTransferType = 'values'))";
 
 pub struct SqliteClaims {
-    connection: Connection,
+    pub connection: Connection,
     pipeline: String,
     /// As of just before the last look for rows.
     data_version: i64,
@@ -177,8 +177,8 @@ impl Claims for SqliteClaims {
         .await
     }
 
-    async fn read(&mut self, claim: &Claim, lines: &mut Lines) -> Result<()> {
-        pages::read(&self.connection, &self.pipeline, &claim.pointer().to_string(), lines).await
+    async fn read(&mut self, pointer: Option<Uuid>, lines: &mut Lines) -> Result<()> {
+        pages::read(&self.connection, &self.pipeline, pointer.map(|it| it.to_string()).as_deref(), lines).await
     }
 
     async fn delete(&mut self, mut claims: &[Claim]) -> Result<()> {

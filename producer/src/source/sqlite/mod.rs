@@ -12,6 +12,7 @@ mod check;
 mod chunk;
 mod claims;
 mod conflicts;
+mod looker;
 mod pages;
 mod script;
 mod stage;
@@ -34,6 +35,7 @@ use txtrail_schemas::{Audience, ChangeKind, Definition, Step as Retirement, Tabl
 pub use alter::alter;
 pub use check::check;
 pub use claims::SqliteClaims;
+pub use looker::Looker;
 
 use super::staging::{Capture, Encoded, Lineage, Markers, Object, Staged, Step};
 use super::{Chunk, Range, Start};
@@ -93,7 +95,18 @@ fn install(connection: &Connection, config: &Config, occasion: &Occasion) -> Res
     Survey::take(connection, config)
 }
 
+fn mention_journal_mode(connection: &Connection) -> Result<()> {
+    if connection.query_row("PRAGMA journal_mode", [], |row| row.get::<_, String>(0))? != "wal" {
+        tracing::info!("the source's writers wait while txtrail reads; PRAGMA journal_mode = WAL would spare them");
+    }
+    Ok(())
+}
+
 impl Sqlite {
+    fn new(config: Arc<Config>, connection: Connection, published: BTreeMap<TableId, Published>) -> Self {
+        Self { config, connection, version: 0, tracked: BTreeMap::new(), look: Look::Unmarked, published }
+    }
+
     pub fn open(config: Arc<Config>, path: &Path, start: Start<'_>) -> Result<Self> {
         let mut connection = connect(path)?;
         let survey = Survey::take(&*connection.transaction()?, &config)?;
@@ -105,11 +118,8 @@ impl Sqlite {
             Start::First | Start::AfterGap => BTreeMap::new(),
         };
         survey.check_names(&connection, &config)?;
-        if connection.query_row("PRAGMA journal_mode", [], |row| row.get::<_, String>(0))? != "wal" {
-            tracing::info!("the source's writers wait while txtrail reads; PRAGMA journal_mode = WAL would spare them");
-        }
-        let mut source =
-            Self { config, connection, version: 0, tracked: BTreeMap::new(), look: Look::Unmarked, published };
+        mention_journal_mode(&connection)?;
+        let mut source = Self::new(config, connection, published);
         source.reconcile(&Occasion { after_gap: matches!(start, Start::AfterGap), ..Occasion::default() })?;
         Ok(source)
     }

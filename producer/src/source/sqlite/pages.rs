@@ -12,7 +12,7 @@ use super::stage::finish_json;
 use crate::source::staging::{COLUMNS_A_LINE, Lines};
 
 const PAGE_BYTES: usize = 256 << 10;
-const CLAIMED: &str = "Pipeline = ?1 AND ProcessingPointer = ?2";
+const CLAIMED: &str = "Pipeline = ?1 AND ProcessingPointer IS ?2";
 const MICROS: &str = "CAST(round(unixepoch(TimeCreated, 'subsec') * 1000) AS INTEGER) * 1000";
 /// Numbers keep their digits.
 const ARGUMENTS: &str =
@@ -23,10 +23,11 @@ const OBJECT: usize = 5;
 const DATA: usize = 10;
 const FIRST_NAME: usize = 15;
 
-pub async fn read(connection: &Connection, pipeline: &str, pointer: &str, lines: &mut Lines) -> Result<()> {
+pub async fn read(connection: &Connection, pipeline: &str, pointer: Option<&str>, lines: &mut Lines) -> Result<()> {
     let query =
         format!("SELECT OperationNumber, {MICROS} FROM ReplicatedRows3_mst WHERE {CLAIMED} ORDER BY 1 DESC LIMIT 1");
-    let Some((last, time)) = ask(connection, &query, [pipeline, pointer], |row| <(i64, i64)>::try_from(row))?.pop()
+    let Some((last, time)) =
+        ask(connection, &query, [Some(pipeline), pointer], |row| <(i64, i64)>::try_from(row))?.pop()
     else {
         return Ok(());
     };
@@ -34,7 +35,8 @@ pub async fn read(connection: &Connection, pipeline: &str, pointer: &str, lines:
         "SELECT DISTINCT Context, ActualObjectName FROM ReplicatedRows3_mst
          WHERE {CLAIMED} AND ReplicationTransferType = 'data_lake' ORDER BY 1, 2"
     );
-    let lakes = ask(connection, &query, [pipeline, pointer], |row| <(Option<String>, Option<String>)>::try_from(row))?;
+    let lakes =
+        ask(connection, &query, [Some(pipeline), pointer], |row| <(Option<String>, Option<String>)>::try_from(row))?;
     let cells: String = (1..=COLUMNS_A_LINE).map(|at| format!(", Name{at}, Value{at}")).collect();
     let query = format!(
         "SELECT FormatVersion, staged.OperationNumber, ?6, ?7, TransactionId, ObjectType, OperationType,

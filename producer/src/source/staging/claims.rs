@@ -64,8 +64,8 @@ pub trait Claims {
     /// Rows of the `held` lanes are left, unless a definition waits. Never waits for the application's transactions.
     async fn claim(&mut self, claim: &Claim, held: &[Lane]) -> Result<Claimed>;
 
-    /// Hands a claim's rows to `lines` as they come, from one SELECT.
-    async fn read(&mut self, claim: &Claim, lines: &mut Lines) -> Result<()>;
+    /// Hands the rows of a claim, or the unclaimed ones, to `lines` as they come, from one SELECT.
+    async fn read(&mut self, pointer: Option<Uuid>, lines: &mut Lines) -> Result<()>;
 
     /// Deletes the rows of consecutive claims. The ledger counts them no later than their first row goes.
     async fn delete(&mut self, claims: &[Claim]) -> Result<()>;
@@ -154,4 +154,9 @@ pub fn start_sweeper(
             _ = deleted.send(Err(error.context("cannot delete delivered rows from the staging tables")));
         }
     })
+}
+
+/// The SQL that follows `ProcessingPointer` to find the rows of a claim, or the unclaimed ones.
+pub fn pointer_test(pointer: Option<Uuid>) -> String {
+    pointer.map_or("IS NULL".into(), |pointer| format!("= '{pointer}'"))
 }

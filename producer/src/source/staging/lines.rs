@@ -1,8 +1,6 @@
 //! Puts a claim's lines together into operations.
 
-use std::sync::Arc;
-
-use txtrail_runtime::config::{Config, EVERY_SITE};
+use txtrail_runtime::config::EVERY_SITE;
 use txtrail_runtime::link::QueueSender;
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{ChangeKind, Kind, Value, cells};
@@ -63,7 +61,8 @@ impl Staged {
 
 pub struct Lines {
     deliveries: QueueSender<Delivery>,
-    lake: Lake,
+    /// Without one, rows for lakes are passed over.
+    lake: Option<Lake>,
     /// Transactions up to this one are in the log already.
     published: u64,
     current: Option<Staged>,
@@ -76,13 +75,13 @@ fn damaged() -> Error {
 }
 
 impl Lines {
-    pub(super) fn new(config: Arc<Config>, deliveries: QueueSender<Delivery>) -> Self {
-        Self { deliveries, lake: Lake::new(config), published: 0, current: None, whole: Vec::new(), bytes: 0 }
+    pub(super) fn new(lake: Option<Lake>, deliveries: QueueSender<Delivery>) -> Self {
+        Self { deliveries, lake, published: 0, current: None, whole: Vec::new(), bytes: 0 }
     }
 
     pub(super) fn begin(&mut self, bookmark: Bookmark) {
         self.published = bookmark.last;
-        self.lake.begin(bookmark.claim);
+        self.lake.iter_mut().for_each(|lake| lake.begin(bookmark.claim));
     }
 
     /// Takes a row of `ReplicatedRows3_mst` joined to one of `ShadowValues`, or to none, as `Value::put` writes it.
@@ -99,7 +98,8 @@ impl Lines {
         let head: [Value; 14] = std::array::from_fn(|_| cells.next().map_or(Value::Unchanged, |(value, _)| value));
         let [Value::Integer(number), Value::Integer(last), .., side] = head else { return Err(damaged()) };
         if head[8] == Value::text("data_lake") {
-            return self.lake.write(&parse(head).ok_or_else(damaged)?).await;
+            let Some(lake) = &mut self.lake else { return Ok(()) };
+            return lake.write(&parse(head).ok_or_else(damaged)?).await;
         }
         if last as u64 <= self.published {
             return Ok(());
@@ -141,7 +141,9 @@ impl Lines {
     }
 
     pub(super) async fn end(&mut self) -> Result<()> {
-        self.lake.end().await?;
+        if let Some(lake) = &mut self.lake {
+            lake.end().await?;
+        }
         self.close_current().await?;
         self.deliver().await?;
         self.send(Delivery::EndOfClaim, 0).await

@@ -9,6 +9,7 @@ mod claims;
 mod lake;
 mod lines;
 mod reader;
+mod replay;
 mod sites;
 mod transaction;
 
@@ -23,8 +24,9 @@ use txtrail_runtime::link::{QueueReceiver, queue};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{ChangeKind, TableId};
 
-pub use claims::{Claim, Claimed, Claims, Ledger, spawn};
+pub use claims::{Claim, Claimed, Claims, Ledger, pointer_test, spawn};
 pub use lines::{COLUMNS_A_LINE, Lines, Object, Staged};
+pub use replay::replay;
 
 use super::{Chunk, Range, Source, Start};
 use crate::output::Output;
@@ -99,6 +101,10 @@ pub struct Markers {
 }
 
 impl Markers {
+    fn new(last: watch::Sender<u64>) -> Self {
+        Self { last, passed: Cell::new(0) }
+    }
+
     pub fn mark(&self) -> u64 {
         self.last.send_modify(|last| *last += 1);
         *self.last.borrow()
@@ -137,20 +143,40 @@ impl Staging {
         let (published, deleted) = (watch::channel(ledger.deleted), watch::channel(Ok(ledger.deleted)));
         reader::start(config.clone(), bookmark, markers.1, deliveries.0)?;
         claims::start_sweeper(config.clone(), ledger, published.1, deleted.0)?;
-        Ok(Self {
+        let sites = sites::Sites::new(if let Start::After(_, state) = start { state } else { &EMPTY })?;
+        Ok(Self::new(
             config,
             capture,
             bookmark,
-            markers: Markers { last: markers.0, passed: Cell::new(0) },
-            sites: sites::Sites::new(if let Start::After(_, state) = start { state } else { &EMPTY })?,
-            deliveries: deliveries.1,
-            claimed_micros: 0,
-            inbox: VecDeque::new(),
-            next: None,
-            open: None,
-            published: published.0,
-            deleted: deleted.1,
-        })
+            (Markers::new(markers.0), sites),
+            deliveries.1,
+            (published.0, deleted.1),
+        ))
+    }
+
+    fn new(
+        config: Arc<Config>,
+        capture: Box<dyn Capture>,
+        bookmark: Bookmark,
+        (markers, sites): (Markers, sites::Sites),
+        deliveries: QueueReceiver<Delivery>,
+        (published, deleted): (watch::Sender<u64>, watch::Receiver<Result<u64>>),
+    ) -> Self {
+        let (claimed_micros, inbox, next, open) = Default::default();
+        Self {
+            config,
+            capture,
+            bookmark,
+            markers,
+            claimed_micros,
+            sites,
+            deliveries,
+            inbox,
+            next,
+            open,
+            published,
+            deleted,
+        }
     }
 }
 

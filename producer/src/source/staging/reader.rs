@@ -9,6 +9,7 @@ use txtrail_runtime::link::QueueSender;
 use txtrail_runtime::{Error, Result, failpoint};
 
 use super::claims::{Bookmark, Claim, Claimed, spawn};
+use super::lake::Lake;
 use super::{Lines, Staged};
 use crate::source::open_claims;
 
@@ -34,7 +35,7 @@ pub fn start(
     deliveries: QueueSender<Delivery>,
 ) -> Result<()> {
     spawn(async move || {
-        let mut lines = Lines::new(config.clone(), deliveries);
+        let mut lines = Lines::new(Some(Lake::new(config.clone())), deliveries);
         if let Err(error) = read(&config, from, markers, &mut lines).await {
             _ = lines.send(Delivery::Failure(error.context("cannot read the staging tables")), 0).await;
         }
@@ -58,7 +59,7 @@ async fn read(
         if claimed != Claimed::Nothing {
             failpoint("producer.after_claim");
             lines.begin(next);
-            claims.read(&next.claim, lines).await?;
+            claims.read(Some(next.claim.pointer()), lines).await?;
             // Another producer may have delivered it meanwhile, and deleted some or all of it.
             let whole = |it: super::Ledger| it.identity == next.claim.identity && it.deleted < next.claim.number;
             if !claims.ledger().await?.is_some_and(whole) {

@@ -190,6 +190,10 @@ impl Target for MySql {
         self.place(None, "", if public { name.into() } else { format!("txtrail_{name}") })
     }
 
+    fn keeps_negative_zero(&self) -> bool {
+        self.session.flavor == Flavor::Oracle
+    }
+
     fn computes(&self) -> bool {
         false
     }

@@ -120,6 +120,10 @@ impl Target for Postgres {
         TableName::new("txtrail", self.fold(name))
     }
 
+    fn keeps_negative_zero(&self) -> bool {
+        true
+    }
+
     fn computes(&self) -> bool {
         self.types.same_engine
     }
@@ -157,6 +161,10 @@ impl Target for Postgres {
              SET LOCAL row_security = off; SET LOCAL idle_in_transaction_session_timeout = 0",
         )
         .await
+    }
+
+    async fn keep_in_snapshot(&mut self, table: &TableName) -> Result<()> {
+        self.run(format!("LOCK TABLE {} IN ACCESS SHARE MODE", qualified(table))).await
     }
 
     async fn commit(&mut self, durable: bool) -> Result<()> {

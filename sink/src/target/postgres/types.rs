@@ -83,12 +83,27 @@ impl Types {
     /// The field's column, as an expression whose text is the log's for its values.
     pub fn canonical(&self, field: &Field) -> String {
         let (name, own) = (sql::name(field), self.spell(&field.values));
-        match (field.values.kind, &*field.column.unlimited) {
-            _ if self.same_engine => name,
+        let (kind, stored) = (field.values.kind, &*field.column.native);
+        match (kind, &*field.column.unlimited) {
             // Days would be printed apart from the hours.
-            (Kind::Duration, "interval") => format!("(extract(epoch FROM {name}) || ' seconds')::interval"),
+            (Kind::Duration, "interval") if !self.same_engine => {
+                format!("(extract(epoch FROM {name}) || ' seconds')::interval")
+            }
             (_, "text" | "character varying") => name,
-            _ => format!("{name}::{own}"),
+            (_, "smallint" | "integer" | "bigint") if kind.is_integer() => name,
+            _ if stored == own
+                || self.same_engine && (field.values.enumeration.is_some() || field.values.native.is_empty()) =>
+            {
+                name
+            }
+            // A value that the source's type would round keeps its own text.
+            _ => {
+                let converted = format!("{name}::text::{own}");
+                format!(
+                    "CASE WHEN {converted}::text::{stored}::text = {name}::text THEN concat({converted})
+                     WHEN {name}::text IS NOT NULL THEN concat({name}) END"
+                )
+            }
         }
     }
 

@@ -98,6 +98,10 @@ impl Target for Sqlite {
         TableName::new("", if public { name.into() } else { format!("txtrail_{name}") })
     }
 
+    fn keeps_negative_zero(&self) -> bool {
+        false
+    }
+
     fn computes(&self) -> bool {
         false
     }

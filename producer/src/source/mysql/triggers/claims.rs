@@ -8,7 +8,7 @@ use txtrail_runtime::mysql::{Address, BUSY_CODES, Session, literal};
 use txtrail_runtime::{Error, Result};
 use uuid::Uuid;
 
-use crate::source::staging::{Claim, Claimed, Claims, Ledger, Lines};
+use crate::source::staging::{Claim, Claimed, Claims, Ledger, Lines, pointer_test};
 
 const PAGE_ROWS: usize = 2000;
 const PAUSES: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(250)];
@@ -17,7 +17,7 @@ const SETTINGS: &str = "SET SESSION lock_wait_timeout = 86400, net_write_timeout
     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
 
 pub struct MySqlClaims {
-    session: Session,
+    pub session: Session,
     /// In quotes.
     pipeline: String,
     pause: Duration,
@@ -195,8 +195,8 @@ impl Claims for MySqlClaims {
         }
     }
 
-    async fn read(&mut self, claim: &Claim, lines: &mut Lines) -> Result<()> {
-        let chosen = format!("m.Pipeline = {} AND m.ProcessingPointer = '{}'", self.pipeline, claim.pointer());
+    async fn read(&mut self, pointer: Option<Uuid>, lines: &mut Lines) -> Result<()> {
+        let chosen = format!("m.Pipeline = {} AND m.ProcessingPointer {}", self.pipeline, pointer_test(pointer));
         super::lines::read(&mut self.session, &chosen, lines).await
     }
 

@@ -1,10 +1,10 @@
 //! Reads one chunk of a table whose triggers and definition are known to be right.
 
 use txtrail_runtime::mysql::qualified;
-use txtrail_runtime::{Error, ErrorKind, Result};
+use txtrail_runtime::{Error, Result};
 use txtrail_schemas::TableId;
 
-use super::super::chunk::{copy, is_in_flux, lock_briefly};
+use super::super::chunk::{BEGIN, copy, end, lock_briefly};
 use super::super::tracked::Tracked;
 use super::inventory::Inventory;
 use super::{Triggers, attach, bodies};
@@ -26,15 +26,8 @@ impl Triggers {
         let ready =
             |it: &&Tracked| self.survey.ready.contains(&it.table) && !self.tables.waits_for_ancestor(it, output);
         let Some(tracked) = self.tables.by_id(table, output).filter(ready).cloned() else { return Ok(None) };
-        let chunk = match self.snapshot_and_copy(&tracked, &range, output).await {
-            Err(error) if is_in_flux(&error) && !output.in_transaction() => None,
-            Err(error) if error.kind() != ErrorKind::Transient => {
-                return Err(error.with_kind(ErrorKind::Stop).context(format!("cannot load {}", tracked.table)));
-            }
-            chunk => chunk?,
-        };
-        self.session.run("ROLLBACK").await?;
-        Ok(chunk)
+        let outcome = self.snapshot_and_copy(&tracked, &range, output).await;
+        end(&mut self.session, &tracked, outcome, output).await
     }
 
     async fn snapshot_and_copy(
@@ -43,7 +36,6 @@ impl Triggers {
         range: &Range<'_>,
         output: &mut Output,
     ) -> Result<Option<Chunk>> {
-        const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
         let (table, session, mut snapshot) = (&tracked.table, &mut self.session, None);
         if tracked.has_chunk_key() {
             session.run(BEGIN).await?;

@@ -30,6 +30,7 @@ use txtrail_runtime::mysql::{Address, Session};
 use txtrail_schemas::TableId;
 
 pub use alter::alter;
+pub use attach::is_unchanged;
 pub use check::check;
 pub use claims::MySqlClaims;
 
@@ -69,6 +70,10 @@ impl Triggers {
             tables.unloaded = catalog.keys().filter(|table| tables.scope.captures(table)).cloned().collect();
         }
         install::install(&mut session, &tables).await?;
+        Self::new(session, tables, state).await
+    }
+
+    pub(super) async fn new(mut session: Session, tables: Tables, state: &State) -> Result<Self> {
         let tags = entries::<String>(state, definitions::TAG_KEY)?;
         let mut triggers = Self {
             charsets: Charsets::read(&mut session).await?,

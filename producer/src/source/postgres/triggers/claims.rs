@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::install::per_column;
 use super::wake::Waker;
-use crate::source::staging::{COLUMNS_A_LINE, Claim, Claimed, Claims, Ledger, Lines};
+use crate::source::staging::{COLUMNS_A_LINE, Claim, Claimed, Claims, Ledger, Lines, pointer_test};
 
 /// The tables' sizes swing too fast for statistics, so only the plans that go by their indexes are allowed.
 /// A claim must outlast a crash, or a failover to a synchronous standby, before any of it is published.
@@ -26,7 +26,7 @@ const VACUUM_ROWS: u64 = 20_000;
 const VACUUM_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Claimer {
-    session: Session,
+    pub session: Session,
     waker: Waker,
     /// The condition for this pipeline's rows.
     own: String,
@@ -149,10 +149,10 @@ impl Claims for Claimer {
         }
     }
 
-    async fn read(&mut self, claim: &Claim, lines: &mut Lines) -> Result<()> {
+    async fn read(&mut self, pointer: Option<Uuid>, lines: &mut Lines) -> Result<()> {
         let query = include_str!("read.sql")
             .replace("/* pairs */", &per_column(|at| format!("Name{at}, Value{at}")))
-            .replace("/* claim */", &format!("{} AND ProcessingPointer = '{}'", self.own, claim.pointer()));
+            .replace("/* claim */", &format!("{} AND ProcessingPointer {}", self.own, pointer_test(pointer)));
         let mut kinds = [Kind::Text; 14 + 2 * COLUMNS_A_LINE];
         [0, 1, 2, 5, 11].into_iter().for_each(|place| kinds[place] = Kind::Int64);
         self.session.scan(&query, &kinds, async |line| lines.take(line).await).await

@@ -52,6 +52,12 @@ struct Origin {
     unloaded_up_to: Oid,
 }
 
+impl Origin {
+    fn noted(state: &State) -> Result<Option<Self>> {
+        state.get(ORIGIN_KEY).map(|it| parse_entry(ORIGIN_KEY, it)).transpose()
+    }
+}
+
 pub struct Triggers {
     config: Arc<Config>,
     session: Session,
@@ -82,22 +88,26 @@ impl Triggers {
         session.run(SETTINGS).await?;
         let installed = Installed::read(&mut session).await?;
         let state = if let Start::After(_, state) = start { state } else { &State::new() };
-        let noted = state.get(ORIGIN_KEY).map(|it| parse_entry::<Origin>(ORIGIN_KEY, it)).transpose()?;
+        let noted = Origin::noted(state)?;
         let unloaded_up_to = match start {
             Start::After(..) if noted.is_none() => return Err(Error::lost("the log was not read from staging tables")),
             Start::After(..) if installed.origin.is_none() => return Err(dropped()),
             Start::First => Server::read(&mut session, &config).await?.newest_table,
             _ => 0,
         };
-        let origin = noted.unwrap_or(Origin { staging: None, unloaded_up_to });
-        let tables = Tables::new(config.clone(), state, origin.unloaded_up_to)?;
+        let tables = Tables::new(config.clone(), state, noted.map_or(unloaded_up_to, |it| it.unloaded_up_to))?;
         check_names(&mut session, &config, &tables).await?;
         survey::install(&mut session, &config, &installed).await?;
         enrol(&mut session, &config).await?;
+        Self::new(config, session, tables, state)
+    }
+
+    pub(super) fn new(config: Arc<Config>, session: Session, tables: Tables, state: &State) -> Result<Self> {
+        let noted = Origin::noted(state)?;
         Ok(Self {
             config,
             session,
-            origin,
+            origin: noted.unwrap_or(Origin { staging: None, unloaded_up_to: tables.unloaded_up_to }),
             noted,
             tables,
             layouts: HashMap::default(),

@@ -1,0 +1,155 @@
+//! Compares one table with its replica.
+//!
+//! The replica's snapshot comes first, and stands at the checkpoint that it holds. The source's is later by some
+//! changes. The replica's rows, shifted by just those, must be the source's.
+
+use std::cell::RefCell;
+
+use foldhash::HashMap;
+use txtrail_runtime::logging::Progress;
+use txtrail_runtime::witness::{Since, Witness};
+use txtrail_runtime::{Error, Result};
+use txtrail_schemas::{Change, ChangeKind, Definition, Row, TableName, Value};
+
+use super::digest::{Differences, Digest, Hasher};
+use super::flight::{Search, shift};
+use crate::replica::Layout;
+use crate::schema::Record;
+use crate::store::{Checkpoint, Store};
+use crate::target::{Field, Query, Target, select};
+
+/// A smaller table is first read as if at rest, which spares the source a reader of its log.
+const SMALL_ROWS: u64 = 100_000;
+const PROGRESS_ROWS: u64 = 1 << 12;
+
+/// A live replica's record, then those of the tables that cascades come to it through.
+pub struct Subject {
+    pub records: Vec<Record>,
+    pub replica: TableName,
+}
+
+pub struct Comparison {
+    /// In the source.
+    pub rows: u64,
+    pub differences: Differences,
+    pub hasher: Hasher,
+}
+
+pub struct Sides<'a> {
+    pub sink: &'a str,
+    pub source: &'a mut dyn Witness,
+    pub target: &'a mut dyn Target,
+    pub store: &'a Store,
+}
+
+impl Subject {
+    pub fn table(&self) -> &Definition {
+        &self.records[0].definition
+    }
+
+    pub fn tables(&self) -> Vec<Definition> {
+        self.records.iter().map(|record| record.definition.clone()).collect()
+    }
+
+    /// In the target's open transaction.
+    pub async fn checkpoint(&self, target: &mut dyn Target, store: &Store) -> Result<Checkpoint> {
+        let moved = || Error::transient("the replica keeps being altered or loaded");
+        let (checkpoint, _) = store.find_checkpoint(target).await?.ok_or_else(moved)?;
+        for record in &self.records {
+            store.read_record(target, record.definition.id).await?.filter(|now| now == record).ok_or_else(moved)?;
+        }
+        Ok(checkpoint)
+    }
+
+    /// Those after the checkpoint that the source's snapshot holds.
+    pub async fn changes(&self, source: &mut dyn Witness, sink: &str, checkpoint: &Checkpoint) -> Result<Vec<Change>> {
+        let (bookmark, offset) = (&*checkpoint.head.bookmark, checkpoint.offset);
+        source.changes(&Since { sink, bookmark, offset, tables: &self.tables() }).await
+    }
+}
+
+/// The replica's name, and its column for each of the source's.
+pub async fn fields(target: &mut dyn Target, record: &Record) -> Result<(TableName, Vec<Field>)> {
+    let missing = || {
+        let table = record.definition.table_name();
+        Error::stop(format!("the replica of {table} is missing from the target"))
+            .help(format!("run `txtrail reload {table}`"))
+    };
+    let name = record.replica.as_ref().ok_or_else(missing)?.name.clone();
+    let structure = target.inspect(&name).await?.ok_or_else(missing)?;
+    let layout = Layout::new(&name, &record.definition, &structure, None, false)?;
+    Ok((name, (0..record.definition.columns.len()).map(|place| layout.field(place).clone()).collect()))
+}
+
+/// The query for the rows that have the values of `like`, where it has any.
+pub fn query_like<'a>((name, fields): &'a (TableName, Vec<Field>), like: &'a Row, folded: bool) -> Query<'a> {
+    let tests = fields.iter().zip(like.values()).filter(|(_, value)| *value != Value::Unchanged);
+    Query { tests: tests.map(|(field, value)| (field, "=", value)).collect(), folded, ..Query::new(name, fields) }
+}
+
+impl Sides<'_> {
+    /// Lists up to `limit` differences.
+    pub async fn compare(&mut self, subject: &Subject, limit: usize) -> Result<Comparison> {
+        if self.source.hold(subject.table(), false).await? > SMALL_ROWS {
+            self.source.release().await?;
+        } else {
+            self.hold_replica(subject).await?;
+            let comparison = self.read_both(subject, Vec::new(), 0, 0).await?;
+            if comparison.differences.counts == [0; 3] {
+                return Ok(comparison);
+            }
+        }
+        self.source.pin().await?;
+        let checkpoint = self.hold_replica(subject).await?;
+        let estimate = self.source.hold(subject.table(), true).await?;
+        let changes = subject.changes(self.source, self.sink, &checkpoint).await?;
+        tracing::debug!("{} changes are in flight to {}", changes.len(), subject.replica);
+        self.read_both(subject, changes, estimate, limit).await
+    }
+
+    async fn hold_replica(&mut self, subject: &Subject) -> Result<Checkpoint> {
+        self.target.begin_snapshot().await?;
+        self.target.keep_in_snapshot(&subject.replica).await?;
+        subject.checkpoint(self.target, self.store).await
+    }
+
+    /// Ends both snapshots.
+    async fn read_both(
+        &mut self,
+        subject: &Subject,
+        changes: Vec<Change>,
+        estimate: u64,
+        limit: usize,
+    ) -> Result<Comparison> {
+        let (table, (name, wanted)) = (subject.table(), fields(self.target, &subject.records[0]).await?);
+        let hasher = Hasher::new(table, self.target.keeps_negative_zero());
+        let (digest, mut rows) = (RefCell::new(Digest::new(hasher.clone())), 0);
+        let mut progress = Progress::new("comparing", table.table_name().to_string());
+        let emptied = changes.iter().any(|change| change.table == table.id && change.kind == ChangeKind::Truncate);
+        let mut from_source = |row: &[u8]| {
+            rows += 1;
+            if rows % PROGRESS_ROWS == 0 {
+                progress.update(rows, estimate);
+            }
+            digest.borrow_mut().add(row, false)
+        };
+        let mut from_replica = |row: &[u8]| digest.borrow_mut().add(row, true);
+        let query = Query { limit: emptied.then_some(0), ..Query::new(&name, &wanted) };
+        tokio::try_join!(self.source.scan(table, None, &mut from_source), self.target.scan(&query, &mut from_replica))?;
+
+        let (mut digest, mut opened) = (digest.into_inner(), HashMap::default());
+        let read = async |search: &Search| {
+            for record in subject.records.iter().filter(|it| it.definition.id == search.table.id) {
+                if !opened.contains_key(&search.table.id) {
+                    opened.insert(search.table.id, fields(self.target, record).await?);
+                }
+            }
+            select(self.target, &query_like(&opened[&search.table.id], search.like, search.folded)).await
+        };
+        for (row, copies) in shift(&subject.tables(), changes, read).await?.rows() {
+            (0..copies.abs()).try_for_each(|_| digest.add(row.encoded(), *copies > 0))?;
+        }
+        self.target.rollback().await?;
+        Ok(Comparison { rows, differences: digest.differences(limit)?, hasher })
+    }
+}

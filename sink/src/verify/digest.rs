@@ -1,0 +1,253 @@
+//! Finds the rows that two tables do not share, from one pass over each in any order, in bounded memory.
+//!
+//! A row's hash is added to the sum of its key's bucket, or taken from it, so equal tables leave every sum at zero.
+//! Hashes and keys also go to a temporary file, which is read again only for buckets that do not.
+
+use std::hash::BuildHasher;
+use std::io::{BufRead, BufReader, BufWriter, Read, Seek, Write};
+
+use foldhash::HashMap;
+use foldhash::quality::RandomState;
+use serde::Serialize;
+use tempfile::SpooledTempFile;
+use txtrail_runtime::{Error, Result};
+use txtrail_schemas::{Definition, Kind, Row, Value, cells};
+
+const BUCKETS: usize = 1 << 16;
+const SPOOL_MEMORY: usize = 8 << 20;
+const BUFFER_BYTES: usize = 256 << 10;
+const ENTRIES_AT_ONCE: u64 = 800_000;
+/// A row with no key is named by its first values.
+const NAME_BYTES: usize = 64;
+const MAX_LISTED_BYTES: usize = 16 << 20;
+
+/// Of a row, as the replica has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fault {
+    Missing,
+    Extra,
+    Different,
+}
+
+pub struct Difference {
+    pub fault: Fault,
+    pub identity: u64,
+    /// Its key, or its first values.
+    pub name: Row,
+    pub copies: u64,
+}
+
+#[derive(Default)]
+pub struct Differences {
+    /// Of rows, for each `Fault`.
+    pub counts: [u64; 3],
+    /// Some or all of them.
+    pub listed: Vec<Difference>,
+}
+
+/// Hashes rows, with a seed that is new each time, so that no miss can repeat.
+#[derive(Clone)]
+pub struct Hasher {
+    seed: RandomState,
+    /// Empty if it has none.
+    key: Vec<usize>,
+    /// The target stores a float's -0 as 0, and the table has floats.
+    drops_signs: bool,
+    room: [Vec<u8>; 2],
+}
+
+impl Hasher {
+    pub fn new(table: &Definition, keeps_negative_zero: bool) -> Self {
+        let has_floats = table.columns.iter().any(|it| matches!(it.data_type.kind, Kind::Float32 | Kind::Float64));
+        let key = if table.has_usable_key() { table.key_places() } else { Vec::new() };
+        Self {
+            seed: RandomState::default(),
+            key,
+            drops_signs: has_floats && !keeps_negative_zero,
+            room: Default::default(),
+        }
+    }
+
+    /// The hash of the row, and the bytes that name it.
+    fn read<'a>(&'a mut self, mut row: &'a [u8]) -> (u64, &'a [u8]) {
+        let [unsigned, key] = &mut self.room;
+        if self.drops_signs {
+            unsigned.clear();
+            cells(row).for_each(|(value, bytes)| match value {
+                Value::Float(number) => Value::Float(number + 0.0).put(unsigned),
+                _ => unsigned.extend_from_slice(bytes),
+            });
+            row = unsigned;
+        }
+        let cell = |place: usize| cells(row).nth(place).map_or(&[][..], |(_, bytes)| bytes);
+        let name = match self.key[..] {
+            [] => {
+                let ends = cells(row).scan(0, |end, (_, bytes)| Some(*end + bytes.len()).inspect(|next| *end = *next));
+                &row[..ends.take_while(|&end| end <= NAME_BYTES).last().unwrap_or(0)]
+            }
+            [only] => cell(only),
+            _ => {
+                key.clear();
+                self.key.iter().for_each(|&place| key.extend_from_slice(cell(place)));
+                key
+            }
+        };
+        (self.seed.hash_one(row), name)
+    }
+
+    /// Stands for the key, or for the whole row if there is none.
+    pub fn identity(&mut self, row: &[u8]) -> u64 {
+        let (seed, keyed) = (self.seed.clone(), !self.key.is_empty());
+        let (hash, name) = self.read(row);
+        if keyed { seed.hash_one(name) } else { hash }
+    }
+}
+
+pub struct Digest {
+    hasher: Hasher,
+    /// Each has a sum, and its number of entries.
+    buckets: Vec<(u64, u64)>,
+    /// An entry is a row's hash, twice the length of its name plus 1 if it counts against, and the name.
+    spool: BufWriter<SpooledTempFile>,
+}
+
+fn spool_failed(error: std::io::Error) -> Error {
+    Error::stop(format!("cannot use a temporary file: {error}")).help("set TMPDIR to a folder that has room")
+}
+
+fn bucket_of(identity: u64) -> usize {
+    identity as usize % BUCKETS
+}
+
+impl Digest {
+    pub fn new(hasher: Hasher) -> Self {
+        let spool = BufWriter::with_capacity(BUFFER_BYTES, SpooledTempFile::new(SPOOL_MEMORY));
+        Self { hasher, buckets: vec![(0, 0); BUCKETS], spool }
+    }
+
+    /// A row that the replica should have, or with `present` one that it has.
+    pub fn add(&mut self, row: &[u8], present: bool) -> Result<()> {
+        let (seed, keyed) = (self.hasher.seed.clone(), !self.hasher.key.is_empty());
+        let (hash, name) = self.hasher.read(row);
+        let (sum, entries) = &mut self.buckets[bucket_of(if keyed { seed.hash_one(name) } else { hash })];
+        (*sum, *entries) = (if present { sum.wrapping_sub(hash) } else { sum.wrapping_add(hash) }, *entries + 1);
+        let head = u128::from(hash) | (name.len() as u128) << 65 | u128::from(present) << 64;
+        self.spool.write_all(&head.to_le_bytes()[..12]).and_then(|()| self.spool.write_all(name)).map_err(spool_failed)
+    }
+
+    /// Hands `each` the identity, hash, sign and name of every entry.
+    fn replay(&mut self, mut each: impl FnMut(u64, u64, i64, &[u8])) -> std::io::Result<()> {
+        self.spool.rewind()?;
+        let (mut file, mut head, mut name) =
+            (BufReader::with_capacity(BUFFER_BYTES, self.spool.get_mut()), [0; 16], Vec::new());
+        while !file.fill_buf()?.is_empty() {
+            file.read_exact(&mut head[..12])?;
+            let head = u128::from_le_bytes(head);
+            name.resize((head >> 65) as usize, 0);
+            file.read_exact(&mut name)?;
+            let identity = if self.hasher.key.is_empty() { head as u64 } else { self.hasher.seed.hash_one(&name[..]) };
+            each(identity, head as u64, if head >> 64 & 1 == 1 { -1 } else { 1 }, &name);
+        }
+        Ok(())
+    }
+
+    /// Counts all, and lists up to `limit`.
+    pub fn differences(mut self, limit: usize) -> Result<Differences> {
+        let (mut found, mut listed, mut start) = (Differences::default(), HashMap::default(), 0);
+        let uneven: Vec<_> = self.buckets.iter().map(|&(sum, entries)| if sum == 0 { 0 } else { entries }).collect();
+        while let Some(skipped) = uneven[start..].iter().position(|&entries| entries > 0) {
+            start += skipped;
+            let totals =
+                uneven[start..].iter().scan(0, |total, entries| Some(*total + entries).inspect(|it| *total = *it));
+            let some = start..start + totals.take_while(|&total| total <= ENTRIES_AT_ONCE).count().max(1);
+            for (identity, fault, copies) in self.faults(|bucket| some.contains(&bucket) && uneven[bucket] > 0)? {
+                found.counts[fault as usize] += copies;
+                if listed.len() < limit {
+                    listed.insert(identity, (fault, copies));
+                }
+            }
+            start = some.end;
+        }
+        let mut bytes = 0;
+        if !listed.is_empty() {
+            let name = |identity, _, _, name: &[u8]| {
+                if let Some((fault, copies)) = listed.remove(&identity).filter(|_| bytes < MAX_LISTED_BYTES) {
+                    bytes += name.len();
+                    found.listed.push(Difference { fault, identity, name: Row::from_encoded(name.into()), copies });
+                }
+            };
+            self.replay(name).map_err(spool_failed)?;
+        }
+        Ok(found)
+    }
+
+    fn faults(&mut self, is_wanted: impl Fn(usize) -> bool) -> Result<Vec<(u64, Fault, u64)>> {
+        let mut balances = HashMap::<(u64, u64), i64>::default();
+        let count = |identity, hash, sign, _: &[u8]| {
+            if is_wanted(bucket_of(identity)) {
+                *balances.entry((identity, hash)).or_default() += sign;
+            }
+        };
+        self.replay(count).map_err(spool_failed)?;
+        let mut uneven: Vec<_> =
+            balances.into_iter().filter(|(_, balance)| *balance != 0).map(|(it, balance)| (it.0, balance)).collect();
+        uneven.sort_unstable();
+        let judge = |versions: &[(u64, i64)]| {
+            let total = |sign: i64| versions.iter().map(|(_, balance)| (balance * sign).max(0) as u64).sum::<u64>();
+            match (total(1), total(-1)) {
+                (lacking, 0) => (versions[0].0, Fault::Missing, lacking),
+                (0, surplus) => (versions[0].0, Fault::Extra, surplus),
+                _ => (versions[0].0, Fault::Different, 1),
+            }
+        };
+        Ok(uneven.chunk_by(|one, next| one.0 == next.0).map(judge).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::verify::flight::tests::{pair, table};
+
+    fn compare(table: &Definition, sides: [Vec<Row>; 2]) -> BTreeMap<Vec<u8>, (Fault, u64)> {
+        let mut digest = Digest::new(Hasher::new(table, true));
+        for (rows, present) in sides.iter().zip([false, true]) {
+            rows.iter().for_each(|row| digest.add(row.encoded(), present).unwrap());
+        }
+        let Differences { counts, listed } = digest.differences(usize::MAX).unwrap();
+        assert_eq!(counts.iter().sum::<u64>(), listed.iter().map(|it| it.copies).sum::<u64>());
+        listed.into_iter().map(|it| (it.name.encoded().into(), (it.fault, it.copies))).collect()
+    }
+
+    proptest! {
+        #![proptest_config(crate::fixtures::seeded(100))]
+
+        #[test]
+        fn keys_that_differ_are_found(sides in prop::array::uniform2(prop::collection::btree_map(0..9i64, 0..2i64, 0..9))) {
+            let fault = |key| match (sides[0].get(&key), sides[1].get(&key)) {
+                (Some(_), None) => Some(Fault::Missing),
+                (None, Some(_)) => Some(Fault::Extra),
+                (one, other) => (one != other).then_some(Fault::Different),
+            };
+            let expected = (0..9).filter_map(|key| Some((Row::new([Value::Integer(key)]).encoded().into(), (fault(key)?, 1))));
+            let rows = sides.each_ref().map(|side| side.iter().map(|(&key, &value)| pair(key, value)).collect());
+            prop_assert_eq!(compare(&table(1, true), rows), expected.collect::<BTreeMap<_, _>>());
+        }
+
+        #[test]
+        fn rows_with_no_key_are_counted(sides in prop::array::uniform2(prop::collection::vec(0..3i64, 0..9))) {
+            let expected = (0..3).filter_map(|value| {
+                let [wanted, present] = sides.each_ref().map(|side| side.iter().filter(|it| **it == value).count() as u64);
+                let fault = if wanted > present { Fault::Missing } else { Fault::Extra };
+                (wanted != present).then(|| (pair(0, value).encoded().into(), (fault, wanted.abs_diff(present))))
+            });
+            let rows = sides.each_ref().map(|side| side.iter().map(|&value| pair(0, value)).collect());
+            prop_assert_eq!(compare(&table(1, false), rows), expected.collect::<BTreeMap<_, _>>());
+        }
+    }
+}

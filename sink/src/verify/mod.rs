@@ -1,0 +1,233 @@
+//! Proves that replicas equal their source while both are in use, and mends those that do not.
+
+mod compare;
+mod digest;
+mod flight;
+mod mend;
+mod verdict;
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use txtrail_runtime::config::{Output, Pattern, SinkConfig};
+use txtrail_runtime::witness::Witness;
+use txtrail_runtime::{Error, ErrorKind, Result};
+use txtrail_schemas::TableName;
+
+pub use digest::Fault;
+pub use verdict::{Outcome, Verdict};
+
+use crate::applier::Applier;
+use crate::schema::{Record, State};
+use crate::survey::Survey;
+use compare::{Comparison, Sides, Subject};
+
+/// A running pipeline moves the checkpoint sooner than this, by a heartbeat if need be.
+const STANDSTILL: Duration = Duration::from_secs(8);
+/// How long a pipeline that moves is waited for, from the last table that could be compared.
+const PATIENCE: Duration = Duration::from_secs(120);
+const REPAIRS_AT_ONCE: usize = 2000;
+const REPAIRS_A_ROUND: usize = 100_000;
+/// Each round reads the table again, so past this a reload is quicker.
+const MAX_REPAIRS: u64 = 500_000;
+
+pub struct Verifier<'a> {
+    pipeline: &'a str,
+    config: &'a SinkConfig,
+    source: &'a mut dyn Witness,
+    /// None after an error.
+    survey: Option<Survey>,
+    applier: Option<Applier>,
+    records: Vec<Record>,
+    /// The checkpoint's sequence number, and when it was first seen.
+    moved: (u64, Instant),
+    succeeded: Instant,
+}
+
+impl<'a> Verifier<'a> {
+    pub async fn open(pipeline: &'a str, config: &'a SinkConfig, source: &'a mut dyn Witness) -> Result<Self> {
+        if !config.writes(Output::Replica) {
+            return Err(Error::config(format!("the sink {} writes no replica", &*config.name))
+                .help("name another sink, or add \"replica\" to its `write`"));
+        }
+        let (moved, succeeded, records) = ((0, Instant::now()), Instant::now(), Vec::new());
+        let mut verifier = Self { pipeline, config, source, survey: None, applier: None, records, moved, succeeded };
+        verifier.connect().await.map(|()| verifier)
+    }
+
+    async fn connect(&mut self) -> Result<()> {
+        let unstarted = || {
+            Error::stop(format!("the sink {} has applied nothing yet", &*self.config.name))
+                .help("start it with `txtrail run`")
+        };
+        let mut survey = Survey::open(self.pipeline, self.config).await?.ok_or_else(unstarted)?;
+        let stored = survey.snapshot().await?.ok_or_else(unstarted)?;
+        let state = survey.store.read_state(&mut *survey.target, false).await?;
+        survey.target.rollback().await?;
+        if self.moved.0 != stored.checkpoint.head.sequence {
+            self.moved = (stored.checkpoint.head.sequence, Instant::now());
+        }
+        self.source.connect(state).await?;
+        self.records = stored.records.into_iter().filter(|record| record.state != State::Retired).collect();
+        self.survey = Some(survey);
+        Ok(())
+    }
+
+    /// Those of the sink's tables that match, or all. `captured` are the source's, which the sink may not know yet.
+    pub fn tables(&self, captured: Vec<TableName>, patterns: &[Pattern]) -> Result<Vec<TableName>> {
+        let known = self.records.iter().map(|record| record.definition.table_name());
+        let all: BTreeSet<_> = known.chain(captured).filter(|table| self.config.takes(table)).collect();
+        if let Some(unknown) = patterns.iter().find(|pattern| !all.iter().any(|table| pattern.matches(table))) {
+            let names: Vec<_> = all.iter().flat_map(|table| [table.to_string(), table.name.clone()]).collect();
+            let names: Vec<_> = names.iter().map(|it| &**it).collect();
+            let error = Error::config(format!("{unknown} is no table of the sink {}", &*self.config.name));
+            return Err(if names.is_empty() {
+                error
+            } else {
+                error.help(txtrail_runtime::config::suggest(&unknown.to_string(), &names))
+            });
+        }
+        Ok(all.into_iter().filter(|table| patterns.is_empty() || patterns.iter().any(|it| it.matches(table))).collect())
+    }
+
+    /// Lists up to `limit` keys.
+    pub async fn verify(&mut self, table: &TableName, limit: usize) -> Result<Verdict> {
+        Ok(match self.compare(table, limit).await? {
+            Ok((subject, comparison)) => Verdict::of(subject.table(), &comparison, limit),
+            Err(error) => {
+                let mut verdict = Verdict::unknown(table);
+                verdict.explain(Some(&error));
+                verdict
+            }
+        })
+    }
+
+    /// Mends the tables that differ, in rounds, since one may wait for another's rows. Only a comparison ends one's turn.
+    pub async fn repair(&mut self, tables: &[TableName], verdicts: &mut [Verdict]) -> Result<()> {
+        let mut fewest = vec![u64::MAX; tables.len()];
+        loop {
+            let mut advanced = false;
+            for ((table, verdict), fewest) in tables.iter().zip(&mut *verdicts).zip(&mut fewest) {
+                if verdict.outcome == Outcome::Different {
+                    let left = self.repair_once(table, verdict).await?;
+                    advanced |= left < *fewest;
+                    *fewest = left.min(*fewest);
+                }
+            }
+            if !advanced {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns how many rows differed before it.
+    async fn repair_once(&mut self, table: &TableName, verdict: &mut Verdict) -> Result<u64> {
+        let reload = format!("run `txtrail reload {table} --sink {}`", &*self.config.name);
+        let (subject, Comparison { differences, hasher, .. }) = match self.compare(table, REPAIRS_A_ROUND).await? {
+            Ok(compared) => compared,
+            Err(error) => {
+                verdict.explain(Some(&error));
+                return Ok(u64::MAX);
+            }
+        };
+        let (left, mut why) = (differences.counts.iter().sum(), None);
+        if left > MAX_REPAIRS {
+            verdict.explain(Some(&Error::stop("too many rows differ to mend them one by one").help(reload)));
+            return Ok(u64::MAX);
+        }
+        for some in differences.listed.chunks(REPAIRS_AT_ONCE) {
+            let mend = async |this: &mut Self| {
+                let mut applier = match this.applier.take() {
+                    Some(applier) => applier,
+                    None => Applier::connect_to_correct(this.pipeline, this.config).await?,
+                };
+                let mended = applier.mend(this.source, &subject, &hasher, some).await?;
+                this.applier = Some(applier);
+                Ok(mended)
+            };
+            match self.patiently(mend).await? {
+                Ok(mended) => (verdict.repaired, why) = (verdict.repaired + mended.rows, why.or(mended.refusal)),
+                Err(error) => {
+                    why = Some(error);
+                    break;
+                }
+            }
+        }
+        let lasting = || Error::stop(format!("{left} rows still differ after they were written")).help(reload);
+        verdict.explain((left > 0).then(|| why.unwrap_or_else(lasting)).as_ref());
+        if left == 0 {
+            verdict.outcome = Outcome::Repaired;
+        }
+        Ok(left)
+    }
+
+    async fn compare(&mut self, table: &TableName, limit: usize) -> Result<Result<(Subject, Comparison)>> {
+        let compare = async |this: &mut Self| {
+            let subject = this.subject(table)?;
+            let Some(Survey { target, store }) = &mut this.survey else {
+                return Err(Error::transient("not connected"));
+            };
+            let mut sides = Sides { sink: &this.config.name, source: this.source, target: &mut **target, store };
+            sides.compare(&subject, limit).await.map(|comparison| (subject, comparison))
+        };
+        self.patiently(compare).await
+    }
+
+    /// Tries again for as long as that may help. The outer error is a server that cannot be reached.
+    async fn patiently<T>(&mut self, mut attempt: impl AsyncFnMut(&mut Self) -> Result<T>) -> Result<Result<T>> {
+        for tries in 1u32.. {
+            if self.survey.is_none() {
+                self.connect().await?;
+            }
+            let (stood_still, outcome) = (self.moved.1.elapsed() > STANDSTILL, attempt(self).await);
+            let Err(error) = &outcome else {
+                self.succeeded = Instant::now();
+                return Ok(outcome);
+            };
+            self.survey = None;
+            // The first try may have gone by what was read long before.
+            let waits = error.kind() == ErrorKind::Transient && !stood_still && self.succeeded.elapsed() < PATIENCE;
+            if tries > 1 && !waits {
+                return Ok(outcome);
+            } else if tries == 10 {
+                tracing::info!("waiting, because {}", error.summary());
+            }
+            tokio::time::sleep(Duration::from_millis(20) * (tries - 1).min(50)).await;
+        }
+        unreachable!("patience ends first")
+    }
+
+    fn subject(&self, table: &TableName) -> Result<Subject> {
+        let (mut names, mut records) = (vec![table.clone()], Vec::new());
+        while let Some(name) = names.get(records.len()) {
+            let record = self.records.iter().find(|record| record.definition.table_name() == *name);
+            let reload = || format!("run `txtrail reload {name} --sink {}`", &*self.config.name);
+            let record = match record.map(|record| (record, record.state)) {
+                Some((record, State::Live)) => record,
+                Some((_, State::Suspended)) => {
+                    return Err(Error::stop(format!("the replica of {name} is suspended")).help(reload()));
+                }
+                Some(_) => return Err(Error::transient(format!("{name} is being loaded")).help("let the load end")),
+                None => {
+                    return Err(
+                        Error::transient(format!("the sink does not have {name}")).help("let the pipeline catch up")
+                    );
+                }
+            };
+            // A parent counts only if cascades pass through it: the source logs those that begin there.
+            for parent in record.definition.references.iter().map(|reference| &reference.parent) {
+                let passes =
+                    |it: &Record| it.definition.table_name() == *parent && !it.definition.references.is_empty();
+                if !names.contains(parent) && self.records.iter().any(passes) {
+                    names.push(parent.clone());
+                }
+            }
+            records.push(record.clone());
+        }
+        let replica = records[0].replica.as_ref().map(|replica| replica.name.clone());
+        let replica = replica.ok_or_else(|| {
+            Error::stop(format!("{table} has no replica")).help(format!("run `txtrail reload {table}`"))
+        })?;
+        Ok(Subject { records, replica })
+    }
+}

@@ -1,0 +1,102 @@
+use std::sync::Arc;
+
+use txtrail_producer::{SourceWitness, check_source};
+use txtrail_runtime::config::{Config, Pattern};
+use txtrail_runtime::{Error, Findings, Result};
+use txtrail_sink::{Fault, Outcome, Verdict, Verifier};
+
+use crate::process::cluster;
+use crate::report;
+
+/// Compare source and replica while both are in use, and list the keys that differ
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  txtrail verify\n  txtrail verify warehouse --table public.orders --repair")]
+pub struct Arguments {
+    /// The sink's name; optional with one sink
+    name: Option<String>,
+    /// Only these tables, named as in source.tables; may be repeated
+    #[arg(long = "table", value_name = "TABLE")]
+    tables: Vec<Pattern>,
+    /// Mend the rows that differ, then compare again
+    #[arg(long)]
+    repair: bool,
+    /// How many keys to list for a table; all are counted
+    #[arg(long, default_value_t = 100, value_name = "KEYS", value_parser = clap::value_parser!(u32).range(..=100_000))]
+    limit: u32,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Arguments {
+    pub async fn execute(self, config: Arc<Config>) -> Result<()> {
+        let sink = config.sink(self.name.as_deref())?;
+        let mut source =
+            SourceWitness::new(config.clone(), config.kafka.as_ref().map(|_| cluster(&config)).transpose()?);
+        let mut verifier = Verifier::open(config.pipeline(), sink, &mut source).await?;
+        let captured = check_source(&config, &mut Findings::default()).await?;
+        let tables = verifier.tables(captured.iter().map(|table| table.table_name()).collect(), &self.tables)?;
+        let mut verdicts = Vec::new();
+        for (done, table) in tables.iter().enumerate() {
+            tracing::info!("comparing {table}, table {} of {}", done + 1, tables.len());
+            verdicts.push(verifier.verify(table, self.limit as usize).await?);
+        }
+        // What was found is reported even if a server goes away in the middle of the repair.
+        let repaired = if self.repair { verifier.repair(&tables, &mut verdicts).await } else { Ok(()) };
+        let count = |outcome| verdicts.iter().filter(|verdict| verdict.outcome == outcome).count();
+        let (different, unknown) = (count(Outcome::Different), count(Outcome::Unknown));
+        if self.json {
+            report::json(&serde_json::json!({"ok": different + unknown == 0, "sink": &*sink.name, "tables": verdicts}));
+        } else {
+            print(&verdicts);
+        }
+        repaired?;
+        let of = |some: usize| format!("{some} of {} tables", verdicts.len());
+        match (different, unknown) {
+            (0, 0) => Ok(()),
+            (0, _) => Err(Error::stop(format!("could not compare {}", of(unknown)))),
+            _ if self.repair => Err(Error::stop(format!("differences remain in {}", of(different)))),
+            _ => Err(Error::stop(format!("found differences in {}", of(different)))
+                .help("`txtrail verify --repair` mends them")),
+        }
+    }
+}
+
+fn print(verdicts: &[Verdict]) {
+    let row = |it: &Verdict| {
+        let outcome = match it.outcome {
+            Outcome::Equal => "equal",
+            Outcome::Repaired => "repaired",
+            Outcome::Different => "DIFFERENT",
+            Outcome::Unknown => "UNKNOWN",
+        };
+        let [rows, missing, extra, different] = [it.rows.unwrap_or(0), it.missing, it.extra, it.different]
+            .map(|count| if it.rows.is_some() { count.to_string() } else { "-".into() });
+        [it.table.clone(), rows, missing, extra, different, outcome.into()]
+    };
+    report::table(["table", "rows", "missing", "extra", "different", "replica"], verdicts.iter().map(row));
+    for verdict in verdicts.iter().filter(|verdict| verdict.outcome != Outcome::Equal) {
+        report::line(format!("\n{}:", report::harmless(&verdict.table)));
+        for found in &verdict.keys {
+            let fault = match found.fault {
+                Fault::Missing => "missing",
+                Fault::Extra => "extra",
+                Fault::Different => "different",
+            };
+            let pairs = verdict
+                .columns
+                .iter()
+                .zip(&found.values)
+                .map(|(name, text)| format!("{name} = {}", text.as_deref().unwrap_or("NULL")));
+            let key = if found.values.is_empty() { "a row".into() } else { pairs.collect::<Vec<_>>().join(", ") };
+            let copies = if found.copies > 1 { format!(" ({} times)", found.copies) } else { String::new() };
+            report::line(format!("  {fault:9}  {}{copies}", report::harmless(&key)));
+        }
+        let listed: u64 = verdict.keys.iter().map(|it| it.copies).sum();
+        if let more @ 1.. = verdict.missing + verdict.extra + verdict.different - listed {
+            report::line(format!("  and {more} more; see --limit"));
+        }
+        verdict.reason.iter().for_each(|reason| report::line(format!("  {}", report::harmless(reason))));
+        verdict.help.iter().for_each(|help| report::line(format!("  help: {}", report::harmless(help))));
+    }
+}

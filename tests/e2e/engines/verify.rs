@@ -1,0 +1,163 @@
+//! `verify` finds what was planted and nothing else, whatever is in flight, and `--repair` mends it.
+
+use super::{Route, test_routes};
+use crate::harness::{Background, Dialect, Pipeline, Random, Way, wait_until};
+
+/// The workload touches only the rows with an `id` below this, and never the column `cold`.
+const HOT: u64 = 20;
+const PLANTED: [&str; 7] = [
+    "keyed different 3",
+    "keyed missing 101",
+    "keyed different 102",
+    "keyed extra 900",
+    "keyless missing 101,0,c",
+    "keyless extra 101,0,C",
+    "keyless extra 102,0,c",
+];
+
+fn loaded(route: Route, way: Way, triggers: bool) -> Pipeline {
+    let rows: Vec<_> = (0..HOT).chain(100..140).map(|id| format!("({id}, 0, 'c')")).collect();
+    let source = route.source.database(&format!(
+        "CREATE TABLE keyed (id int PRIMARY KEY, n int, cold varchar(9)); INSERT INTO keyed VALUES {0};
+         CREATE TABLE keyless (id int, n int, cold varchar(9)); INSERT INTO keyless VALUES {0}, (1, 0, 'c')",
+        rows.join(", ")
+    ));
+    if source.dialect() == Dialect::Sqlite {
+        source.run("PRAGMA journal_mode = WAL");
+    }
+    let pipeline = route.between(source, route.target.database(""), way);
+    pipeline.set(r#"sink.write = ["replica"]"#);
+    // A repair that is ahead of the sink, or behind it, would be a stop.
+    pipeline.set_text("sink.on_conflict", "error");
+    if triggers {
+        pipeline.set_text("source.capture", "triggers");
+    }
+    pipeline.loaded()
+}
+
+/// Row 3 of `keyed` is always updated, and never deleted.
+fn transactions(random: &mut Random, count: usize) -> String {
+    let transaction = |_| {
+        let (id, table) = (4 + random.below(HOT - 4), random.pick(&["keyed", "keyless"]));
+        let more = match random.below(4) {
+            0 => format!("DELETE FROM {table} WHERE id = {id}; INSERT INTO {table} VALUES ({id}, 7, 'new');"),
+            1 => format!("DELETE FROM {table} WHERE id = -{id}; UPDATE {table} SET id = -id WHERE id = {id};"),
+            2 => format!("INSERT INTO keyless VALUES ({id}, 0, 'c');"),
+            _ => "UPDATE keyless SET n = 1 - n WHERE id = 1;".into(),
+        };
+        format!("BEGIN; UPDATE keyed SET n = n + 1 WHERE id = 3; {more} COMMIT;")
+    };
+    (0..count).map(transaction).collect()
+}
+
+fn plant(pipeline: &Pipeline, in_hot_row: bool) {
+    let statements = format!(
+        "UPDATE keyed SET cold = 'c ' WHERE id = 102 OR id = 3 AND {in_hot_row}; DELETE FROM keyed WHERE id = 101;
+         INSERT INTO keyed VALUES (900, NULL, NULL);
+         UPDATE keyless SET cold = 'C' WHERE id = 101; INSERT INTO keyless VALUES (102, 0, 'c')"
+    );
+    // On MySQL, one may lose a deadlock with the sink.
+    statements.split(';').for_each(|sql| wait_until(sql, || pipeline.target.try_rows(sql).is_ok()));
+}
+
+#[track_caller]
+fn assert_finds(pipeline: &Pipeline, planted: &[&str]) {
+    let (mut found, mut planted) = (pipeline.differences(""), planted.to_vec());
+    found.sort();
+    planted.sort();
+    assert_eq!(found, planted);
+}
+
+fn assert_exact_while_stopped(pipeline: &Pipeline, publish: impl Fn()) {
+    let mut random = Random::seeded();
+    pipeline.source.run(&transactions(&mut random, 20));
+    publish();
+    pipeline.source.run(&transactions(&mut random, 20));
+    assert_finds(pipeline, &[]);
+
+    plant(pipeline, true);
+    pipeline.txtrail("verify").fails(&["differences in 2 of 2 tables", "--repair"]);
+    if pipeline.source.dialect() == Dialect::Postgres && !pipeline.configuration().contains("triggers") {
+        // The log has no old row, and its new one will overwrite all of row 3.
+        assert_finds(pipeline, &PLANTED[1..]);
+        pipeline.target.run("DELETE FROM keyed WHERE id = 3");
+        assert_finds(pipeline, &[&["keyed missing 3"], &PLANTED[1..]].concat());
+    } else {
+        assert_finds(pipeline, &PLANTED);
+    }
+    assert!(pipeline.txtrail("verify --repair").succeeds().contains("repaired"));
+    assert_eq!(pipeline.events("repair"), 7);
+    pipeline.catch_up();
+    pipeline.assert_equal(&["keyed", "keyless"]);
+}
+
+fn assert_exact_under_load(pipeline: &Pipeline) {
+    let (source, mut random) = (pipeline.source.clone(), Random::seeded());
+    let running = pipeline.spawn_stages();
+    let load = Background::repeat(move || source.run(&transactions(&mut random, 150)));
+    pipeline.target.await_value("SELECT count(*) FROM keyed WHERE id = 3 AND n > 50", "1");
+    assert_finds(pipeline, &[]);
+    plant(pipeline, false);
+    assert_finds(pipeline, &PLANTED[1..]);
+    pipeline.txtrail("verify --repair").succeeds();
+    drop(load);
+    pipeline.await_equal(&["keyed", "keyless"]);
+    running.into_iter().for_each(|process| process.stop());
+    assert_eq!(pipeline.events("repair"), 7 + 6);
+}
+
+test_routes!(from_the_log {
+    postgres_to_postgres: Postgres => Postgres, "batch";
+    mariadb_to_sqlite: MariaDb => Sqlite, "batch";
+    oracle_to_mariadb: Oracle => MariaDb, "batch";
+});
+fn from_the_log(route: Route) {
+    let pipeline = loaded(route, Way::Direct, false);
+    assert_exact_while_stopped(&pipeline, || ());
+    assert_exact_under_load(&pipeline);
+}
+
+test_routes!(from_triggers {
+    postgres_to_oracle: Postgres => Oracle, "batch";
+    mariadb_to_postgres: MariaDb => Postgres, "batch";
+    sqlite_to_sqlite: Sqlite => Sqlite, "batch";
+});
+fn from_triggers(route: Route) {
+    let pipeline = loaded(route, Way::Direct, true);
+    assert_exact_while_stopped(&pipeline, || ());
+    assert_exact_under_load(&pipeline);
+}
+
+test_routes!(when_only_kafka_has_some_changes {
+    postgres_to_sqlite: Postgres => Sqlite, "batch";
+    sqlite_to_postgres: Sqlite => Postgres, "transactional";
+});
+fn when_only_kafka_has_some_changes(route: Route) {
+    let pipeline = loaded(route, Way::Batch, false);
+    assert_exact_while_stopped(&pipeline, || drop(pipeline.txtrail("produce --until-caught-up").succeeds()));
+    assert_exact_under_load(&pipeline);
+}
+
+test_routes!(cascades_in_flight_raise_no_alarm {
+    mariadb_to_postgres: MariaDb => Postgres, "batch";
+});
+fn cascades_in_flight_raise_no_alarm(route: Route) {
+    let follows = "ON DELETE CASCADE ON UPDATE CASCADE";
+    let pipeline = route.pipeline(&format!(
+        "CREATE TABLE a (id varchar(5) PRIMARY KEY);
+         CREATE TABLE b (a varchar(5), id int, PRIMARY KEY (a, id), FOREIGN KEY (a) REFERENCES a (id) {follows});
+         CREATE TABLE c (a varchar(5), b int, n int, FOREIGN KEY (a, b) REFERENCES b (a, id) {follows});
+         CREATE TABLE tree (id int PRIMARY KEY, up int, FOREIGN KEY (up) REFERENCES tree (id) ON DELETE CASCADE);
+         INSERT INTO a VALUES ('x'), ('y'), ('z'); INSERT INTO b VALUES ('X', 1), ('x', 2), ('y', 1), ('z', 1);
+         INSERT INTO c VALUES ('x', 1, 0), ('x', 1, 0), ('y', 1, 0), ('z', 1, 0);
+         INSERT INTO tree VALUES (1, NULL), (2, 1), (3, 2), (4, 3), (5, NULL)"
+    ));
+    pipeline.catch_up();
+    pipeline.source.run(
+        "INSERT INTO b VALUES ('y', 2); INSERT INTO c VALUES ('y', 2, 0), ('x', 2, 0); DELETE FROM a WHERE id = 'y';
+         UPDATE a SET id = 'y' WHERE id = 'x'; UPDATE c SET n = 1 WHERE b = 2; DELETE FROM tree WHERE id = 1",
+    );
+    assert_finds(&pipeline, &[]);
+    pipeline.target.run("UPDATE c SET n = 5 WHERE a = 'z'");
+    assert_finds(&pipeline, &["c missing z,1,0", "c extra z,1,5"]);
+}

@@ -1,0 +1,80 @@
+//! What `verify` compares, and what it says when it cannot. `engines/verify.rs` has the changes in flight.
+
+use crate::harness::{Pipeline, Way};
+
+#[test]
+fn filters_names_and_other_types_are_honoured_and_hide_no_digit() {
+    let pipeline = Pipeline::going(
+        Way::Direct,
+        "CREATE TABLE t (id int, part text, secret text, price numeric(6,2), at timestamp, f float8, PRIMARY KEY (part, id));
+         INSERT INTO t SELECT n, E'a\\n', 'x', 1.5, '2026-03-02', 0 FROM generate_series(1, 5) n;
+         CREATE TABLE left_out (id int PRIMARY KEY); INSERT INTO left_out VALUES (1)",
+    );
+    pipeline.target.run(
+        "CREATE TABLE u (own int DEFAULT 1, f float8, at timestamptz, price numeric(9,4), part text, id bigint, PRIMARY KEY (part, id))",
+    );
+    pipeline.set(r#"source.table = [{ name = "t", exclude_columns = ["secret"] }]"#);
+    pipeline.set(r#"sink.rename = { "public.t" = "u" }"#);
+    pipeline.set(r#"sink.tables = ["t"]"#);
+    pipeline.txtrail("verify").fails(&["applied nothing yet"]);
+    pipeline.catch_up();
+    assert!(pipeline.txtrail("verify").succeeds().contains("public.t  5     0        0      0          equal"));
+
+    pipeline.target.run(
+        "UPDATE u SET price = 1.5001 WHERE id = 1; UPDATE u SET f = '-0' WHERE id = 2; UPDATE u SET at = NULL WHERE id = 3;
+         UPDATE u SET own = 2",
+    );
+    assert_eq!(pipeline.differences("--table t"), ["t different a\n,1", "t different a\n,2", "t different a\n,3"]);
+    let listed = pipeline.txtrail("verify --limit 1").output;
+    assert!(listed.contains("different  part = a\\n, id = ") && listed.contains("and 2 more"), "{listed}");
+    pipeline.txtrail("verify --table left_out").refuses(&["no table of the sink"]);
+    pipeline.txtrail("verify nobody").refuses(&["nobody"]);
+    pipeline.txtrail("verify --repair").succeeds();
+    assert_eq!(pipeline.target.rows("SELECT DISTINCT own, price, f FROM u"), ["2|1.5000|0"]);
+    assert_eq!(pipeline.target.count("u__ct"), 0);
+    assert_eq!(
+        pipeline.source.count(&format!("pg_replication_slots WHERE database = '{}'", pipeline.source.name())),
+        1
+    );
+}
+
+#[test]
+fn what_cannot_be_compared_is_never_called_equal() {
+    let tables = ["altered", "dropped", "emptied", "toasted"]
+        .map(|it| format!("CREATE TABLE {it} (id int PRIMARY KEY, n int, body text);"));
+    let pipeline = Pipeline::going(Way::Direct, &tables.concat());
+    pipeline.set(r#"sink.write = ["replica"]"#);
+    pipeline.source.run(
+        "INSERT INTO emptied VALUES (1); INSERT INTO toasted SELECT n, 0, string_agg(md5(m::text), '')
+         FROM generate_series(1, 2) n, generate_series(1, 500) m GROUP BY n",
+    );
+    pipeline.catch_up();
+    pipeline.source.run(
+        "ALTER TABLE altered ADD more int; CREATE TABLE created (id int PRIMARY KEY);
+         TRUNCATE emptied; INSERT INTO emptied VALUES (2); UPDATE toasted SET n = 1, id = id + 10",
+    );
+    pipeline.target.run("DROP TABLE dropped; UPDATE toasted SET body = body || '!' WHERE id = 2");
+    let found = pipeline.differences("");
+    assert_eq!(found, ["altered unknown", "created unknown", "dropped unknown", "toasted different 12"]);
+
+    pipeline.txtrail("reload dropped").succeeds();
+    pipeline.catch_up();
+    pipeline.txtrail("verify --repair").succeeds();
+    pipeline.assert_equal(&["altered", "created", "dropped", "emptied", "toasted"]);
+}
+
+#[test]
+fn a_repair_finds_the_order_that_foreign_keys_need_and_names_what_is_refused() {
+    let schema = "CREATE TABLE z (id int PRIMARY KEY); CREATE TABLE a (id int PRIMARY KEY, z int REFERENCES z);";
+    let pipeline = Pipeline::going(
+        Way::Direct,
+        &format!("{schema} INSERT INTO z SELECT generate_series(1, 2500); INSERT INTO a SELECT id, id FROM z"),
+    );
+    pipeline.target.run(schema);
+    pipeline.catch_up();
+    pipeline.target.run("TRUNCATE a, z; ALTER TABLE a ADD CONSTRAINT unlucky CHECK (id <> 13)");
+    let outcome = pipeline.txtrail("verify --repair");
+    assert!(outcome.output.contains("id = 13") && outcome.output.contains("unlucky"), "{}", outcome.output);
+    outcome.fails(&["differences remain in 1 of 2 tables"]);
+    assert_eq!(pipeline.differences(""), ["a missing 13"]);
+}
