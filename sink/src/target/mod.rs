@@ -24,6 +24,15 @@ pub async fn open(pipeline: &str, config: &SinkConfig) -> Result<Box<dyn Target>
     }
 }
 
+/// What a target does not keep of the values that it takes.
+#[derive(Clone, Copy, Default)]
+pub struct Losses {
+    /// A float's -0 becomes 0.
+    pub sign_of_zero: bool,
+    /// A value of `Kind::Any` becomes its text.
+    pub classes: bool,
+}
+
 #[async_trait(?Send)]
 pub trait Target {
     /// The source's engine, from its definitions. Within one engine, a column keeps its type.
@@ -51,8 +60,7 @@ pub trait Target {
     /// Whether it can compute the source's generated columns.
     fn computes(&self) -> bool;
 
-    /// Whether a float's -0 comes back with its sign.
-    fn keeps_negative_zero(&self) -> bool;
+    fn losses(&self) -> Losses;
 
     /// Makes a type usable, creating it or adding labels.
     async fn prepare_type(&mut self, _data_type: &DataType) -> Result<()> {

@@ -11,8 +11,9 @@ use txtrail_runtime::witness::{Since, Witness};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Change, ChangeKind, Definition, Row, TableName, Value};
 
-use super::digest::{Differences, Digest, Hasher};
+use super::digest::{Differences, Digest};
 use super::flight::{Search, shift};
+use super::hasher::Hasher;
 use crate::replica::Layout;
 use crate::schema::Record;
 use crate::store::{Checkpoint, Store};
@@ -122,7 +123,7 @@ impl Sides<'_> {
         limit: usize,
     ) -> Result<Comparison> {
         let (table, (name, wanted)) = (subject.table(), fields(self.target, &subject.records[0]).await?);
-        let hasher = Hasher::new(table, self.target.keeps_negative_zero());
+        let hasher = Hasher::new(table, self.target.losses());
         let (digest, mut rows) = (RefCell::new(Digest::new(hasher.clone())), 0);
         let mut progress = Progress::new("comparing", table.table_name().to_string());
         let emptied = changes.iter().any(|change| change.table == table.id && change.kind == ChangeKind::Truncate);

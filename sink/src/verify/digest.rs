@@ -3,22 +3,20 @@
 //! A row's hash is added to the sum of its key's bucket, or taken from it, so equal tables leave every sum at zero.
 //! Hashes and keys also go to a temporary file, which is read again only for buckets that do not.
 
-use std::hash::BuildHasher;
 use std::io::{BufRead, BufReader, BufWriter, Read, Seek, Write};
 
 use foldhash::HashMap;
-use foldhash::quality::RandomState;
 use serde::Serialize;
 use tempfile::SpooledTempFile;
 use txtrail_runtime::{Error, Result};
-use txtrail_schemas::{Definition, Kind, Row, Value, cells};
+use txtrail_schemas::Row;
+
+use super::hasher::{Hashed, Hasher};
 
 const BUCKETS: usize = 1 << 16;
 const SPOOL_MEMORY: usize = 8 << 20;
 const BUFFER_BYTES: usize = 256 << 10;
 const ENTRIES_AT_ONCE: u64 = 800_000;
-/// A row with no key is named by its first values.
-const NAME_BYTES: usize = 64;
 const MAX_LISTED_BYTES: usize = 16 << 20;
 
 /// Of a row, as the replica has it.
@@ -46,64 +44,6 @@ pub struct Differences {
     pub listed: Vec<Difference>,
 }
 
-/// Hashes rows, with a seed that is new each time, so that no miss can repeat.
-#[derive(Clone)]
-pub struct Hasher {
-    seed: RandomState,
-    /// Empty if it has none.
-    key: Vec<usize>,
-    /// The target stores a float's -0 as 0, and the table has floats.
-    drops_signs: bool,
-    room: [Vec<u8>; 2],
-}
-
-impl Hasher {
-    pub fn new(table: &Definition, keeps_negative_zero: bool) -> Self {
-        let has_floats = table.columns.iter().any(|it| matches!(it.data_type.kind, Kind::Float32 | Kind::Float64));
-        let key = if table.has_usable_key() { table.key_places() } else { Vec::new() };
-        Self {
-            seed: RandomState::default(),
-            key,
-            drops_signs: has_floats && !keeps_negative_zero,
-            room: Default::default(),
-        }
-    }
-
-    /// The hash of the row, and the bytes that name it.
-    fn read<'a>(&'a mut self, mut row: &'a [u8]) -> (u64, &'a [u8]) {
-        let [unsigned, key] = &mut self.room;
-        if self.drops_signs {
-            unsigned.clear();
-            cells(row).for_each(|(value, bytes)| match value {
-                Value::Float(number) => Value::Float(number + 0.0).put(unsigned),
-                _ => unsigned.extend_from_slice(bytes),
-            });
-            row = unsigned;
-        }
-        let cell = |place: usize| cells(row).nth(place).map_or(&[][..], |(_, bytes)| bytes);
-        let name = match self.key[..] {
-            [] => {
-                let ends = cells(row).scan(0, |end, (_, bytes)| Some(*end + bytes.len()).inspect(|next| *end = *next));
-                &row[..ends.take_while(|&end| end <= NAME_BYTES).last().unwrap_or(0)]
-            }
-            [only] => cell(only),
-            _ => {
-                key.clear();
-                self.key.iter().for_each(|&place| key.extend_from_slice(cell(place)));
-                key
-            }
-        };
-        (self.seed.hash_one(row), name)
-    }
-
-    /// Stands for the key, or for the whole row if there is none.
-    pub fn identity(&mut self, row: &[u8]) -> u64 {
-        let (seed, keyed) = (self.seed.clone(), !self.key.is_empty());
-        let (hash, name) = self.read(row);
-        if keyed { seed.hash_one(name) } else { hash }
-    }
-}
-
 pub struct Digest {
     hasher: Hasher,
     /// Each has a sum, and its number of entries.
@@ -128,9 +68,8 @@ impl Digest {
 
     /// A row that the replica should have, or with `present` one that it has.
     pub fn add(&mut self, row: &[u8], present: bool) -> Result<()> {
-        let (seed, keyed) = (self.hasher.seed.clone(), !self.hasher.key.is_empty());
-        let (hash, name) = self.hasher.read(row);
-        let (sum, entries) = &mut self.buckets[bucket_of(if keyed { seed.hash_one(name) } else { hash })];
+        let Hashed { hash, identity, name } = self.hasher.read(row);
+        let (sum, entries) = &mut self.buckets[bucket_of(identity)];
         (*sum, *entries) = (if present { sum.wrapping_sub(hash) } else { sum.wrapping_add(hash) }, *entries + 1);
         let head = u128::from(hash) | (name.len() as u128) << 65 | u128::from(present) << 64;
         self.spool.write_all(&head.to_le_bytes()[..12]).and_then(|()| self.spool.write_all(name)).map_err(spool_failed)
@@ -146,7 +85,7 @@ impl Digest {
             let head = u128::from_le_bytes(head);
             name.resize((head >> 65) as usize, 0);
             file.read_exact(&mut name)?;
-            let identity = if self.hasher.key.is_empty() { head as u64 } else { self.hasher.seed.hash_one(&name[..]) };
+            let identity = self.hasher.identity_of(head as u64, &name);
             each(identity, head as u64, if head >> 64 & 1 == 1 { -1 } else { 1 }, &name);
         }
         Ok(())
@@ -210,12 +149,13 @@ mod tests {
     use std::collections::BTreeMap;
 
     use proptest::prelude::*;
+    use txtrail_schemas::{Definition, Value};
 
     use super::*;
     use crate::verify::flight::tests::{pair, table};
 
     fn compare(table: &Definition, sides: [Vec<Row>; 2]) -> BTreeMap<Vec<u8>, (Fault, u64)> {
-        let mut digest = Digest::new(Hasher::new(table, true));
+        let mut digest = Digest::new(Hasher::new(table, Default::default()));
         for (rows, present) in sides.iter().zip([false, true]) {
             rows.iter().for_each(|row| digest.add(row.encoded(), present).unwrap());
         }

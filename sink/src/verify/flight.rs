@@ -155,7 +155,7 @@ pub mod tests {
     use txtrail_schemas::{Column, DataType, Kind};
 
     use super::*;
-    use crate::verify::digest::Hasher;
+    use crate::verify::hasher::Hasher;
 
     pub fn table(id: TableId, keyed: bool) -> Definition {
         let data_type = DataType { kind: Kind::Int64, ..DataType::default() };
@@ -216,7 +216,7 @@ pub mod tests {
             let shifted = before.iter().map(|row| (row, 1)).chain(shift.rows().map(|(row, copies)| (row, *copies)));
             prop_assert_eq!(counted(shifted), counted(after.iter().map(|row| (row, 1))));
 
-            let (mut hasher, mut filed) = (Hasher::new(&tables[0], true), HashMap::<u64, Vec<Row>>::default());
+            let (mut hasher, mut filed) = (Hasher::new(&tables[0], Default::default()), HashMap::<u64, Vec<Row>>::default());
             after.iter().for_each(|row| filed.entry(hasher.identity(row.encoded())).or_default().push(row.clone()));
             rewind(&mut filed, &changes, |row| hasher.identity(row));
             let key = |row: &Row| if whole { row.clone() } else { Row::new(row.values().take(1)) };

@@ -11,8 +11,9 @@ use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Change, ChangeKind, Definition, Row, Value};
 
 use super::compare::{Subject, fields, query_like};
-use super::digest::{Difference, Hasher};
+use super::digest::Difference;
 use super::flight::rewind;
+use super::hasher::Hasher;
 use crate::applier::Applier;
 use crate::replica::Planner;
 use crate::target::{Query, Write};

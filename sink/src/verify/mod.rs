@@ -3,6 +3,7 @@
 mod compare;
 mod digest;
 mod flight;
+mod hasher;
 mod mend;
 mod verdict;
 

@@ -30,7 +30,7 @@ use txtrail_runtime::mysql::{Address, ENGINE, Flavor, Session, qualified};
 use txtrail_runtime::{ErrorKind, Result, own_table_comment};
 use txtrail_schemas::{Call, TableName, Value};
 
-use super::{Ddl, Field, Query, Replacement, Statement, Structure, Target, Write};
+use super::{Ddl, Field, Losses, Query, Replacement, Statement, Structure, Target, Write};
 use catalog::Table;
 use journal::Journal;
 use overlay::Overlay;
@@ -190,8 +190,8 @@ impl Target for MySql {
         self.place(None, "", if public { name.into() } else { format!("txtrail_{name}") })
     }
 
-    fn keeps_negative_zero(&self) -> bool {
-        self.session.flavor == Flavor::Oracle
+    fn losses(&self) -> Losses {
+        Losses { sign_of_zero: self.session.flavor == Flavor::MariaDb, classes: true }
     }
 
     fn computes(&self) -> bool {

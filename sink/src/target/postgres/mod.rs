@@ -18,7 +18,7 @@ use txtrail_runtime::postgres::{Address, ENGINE, Session, identifier, qualified}
 use txtrail_runtime::{Error, Result, own_table_comment};
 use txtrail_schemas::{Call, DataType, TableName, Value};
 
-use super::{Ddl, Field, Query, Replacement, Structure, Target, Write};
+use super::{Ddl, Field, Losses, Query, Replacement, Structure, Target, Write};
 use program::Program;
 
 /// Commits are asynchronous: the checkpoint shares each one, so what a crash undoes is read again.
@@ -120,8 +120,8 @@ impl Target for Postgres {
         TableName::new("txtrail", self.fold(name))
     }
 
-    fn keeps_negative_zero(&self) -> bool {
-        true
+    fn losses(&self) -> Losses {
+        Losses { sign_of_zero: false, classes: true }
     }
 
     fn computes(&self) -> bool {

@@ -22,7 +22,7 @@ use txtrail_runtime::sqlite::{ENGINE, identifier};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Call, TableName, Value};
 
-use super::{Ddl, Field, Query, Replacement, Statement, Structure, Target, Write};
+use super::{Ddl, Field, Losses, Query, Replacement, Statement, Structure, Target, Write};
 
 /// A cache of 32 MiB. The WAL is moved into the file at 16 MiB, and cut back to 64 MiB after a large transaction.
 const SETTINGS: &str = "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32768;
@@ -98,8 +98,8 @@ impl Target for Sqlite {
         TableName::new("", if public { name.into() } else { format!("txtrail_{name}") })
     }
 
-    fn keeps_negative_zero(&self) -> bool {
-        false
+    fn losses(&self) -> Losses {
+        Losses { sign_of_zero: true, classes: false }
     }
 
     fn computes(&self) -> bool {
