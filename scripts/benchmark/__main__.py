@@ -8,14 +8,15 @@ import argparse
 import signal
 from pathlib import Path
 
-from . import from_mariadb, from_postgres, triggers
+from . import from_mariadb, from_postgres, triggers, verify
 from .report import Figure, chart, summarise, table
 from .servers import start_servers
 from .workloads import WORKLOADS
 
 
 def parse_arguments() -> argparse.Namespace:
-    known = {name: make.__doc__ for name, make in WORKLOADS.items()} | {triggers.NAME: triggers.__doc__}
+    known = {name: make.__doc__ for name, make in WORKLOADS.items()}
+    known |= {module.NAME: module.__doc__ for module in (triggers, verify)}
     workloads = "\n".join(f"  {name:9} {description}" for name, description in known.items())
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
@@ -43,19 +44,23 @@ def main() -> None:
     # As an exception, so that the servers are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     figures: list[Figure] = []
-    staged: list[triggers.Run] = []
+    tables: list[str] = []
     with start_servers() as servers:
         for name in dict.fromkeys(arguments.workloads):
             if name == triggers.NAME:
                 staged = [triggers.run_once(servers, f"{name}_{n + 1}", arguments.scale) for n in range(arguments.runs)]
+                tables.append(triggers.table(staged))
+                continue
+            if name == verify.NAME:
+                tables.append(verify.table(verify.measure(servers, arguments.runs, arguments.scale)))
                 continue
             workload = WORKLOADS[name](arguments.scale)
             run_once = from_mariadb.run_once if workload.in_mariadb else from_postgres.run_once
             runs = [run_once(servers, f"{name}_{n + 1}", workload, arguments.only) for n in range(arguments.runs)]
             figures += summarise(name, workload.changes, runs)
-    if not figures and not staged:
+    if not figures and not tables:
         raise SystemExit("error: none of these contenders runs these workloads")
-    print("\n\n".join(([table(figures)] if figures else []) + ([triggers.table(staged)] if staged else [])))
+    print("\n\n".join(([table(figures)] if figures else []) + tables))
     if arguments.svg and figures:
         arguments.svg.write_text(chart(figures))
 

@@ -42,10 +42,10 @@ class Txtrail:
             raise self.failure()
         return True
 
-    def await_exit(self) -> float:
+    def await_exit(self, expected: int = 0) -> float:
         """Of the one process that was started. Returns its peak memory."""
         _, status, usage = os.wait4(self.processes[0].pid, 0)
-        if status != 0:
+        if os.waitstatus_to_exitcode(status) != expected:
             raise self.failure()
         return usage.ru_maxrss / 1024
 
