@@ -1,0 +1,191 @@
+//! The SQL that reverses a transaction in the source.
+
+use std::collections::BTreeSet;
+
+use txtrail_runtime::config::{Ddl, Url};
+use txtrail_runtime::{Error, Result};
+use txtrail_schemas::{Kind, Row, Value};
+
+use super::Trail;
+use super::changes::{Change, Operation};
+use super::dialect::{By, Dialect, Pair};
+use super::life::lacks_values;
+use super::place::utc;
+use super::show::{Cell, Extent, Story, plain_id};
+use super::spool::{Spool, sort_key};
+use super::table::{Table, project};
+
+const MAX_NAMED_ROWS: usize = 20;
+const MAX_JOINED_INSERTS: usize = 1000;
+const MAX_JOINED_BYTES: usize = 4 << 20;
+
+pub struct Script {
+    pub committed_micros: i64,
+    pub warnings: Vec<String>,
+    dialect: Dialect,
+    /// Each after its table's place, in the order of the changes that they reverse.
+    statements: Spool,
+}
+
+impl Script {
+    /// In the order to run them, as one transaction.
+    pub fn each(&self, mut each: impl FnMut(&str) -> Result<()>) -> Result<()> {
+        self.dialect.opening().iter().try_for_each(|it| each(it))?;
+        let (mut inserts, mut bytes) = (Vec::new(), 0);
+        self.statements.in_order_added(true, |record| {
+            let Some((table, sql)) = record.split_first_chunk() else { return Ok(()) };
+            let sql = String::from_utf8_lossy(sql);
+            let waits = self.dialect == Dialect::Postgres && sql.starts_with("INSERT");
+            if !waits || inserts.len() == MAX_JOINED_INSERTS || bytes > MAX_JOINED_BYTES {
+                bytes = 0;
+                together(std::mem::take(&mut inserts), &mut each)?;
+            }
+            if !waits {
+                return each(&format!("{sql};"));
+            }
+            bytes += sql.len();
+            inserts.push((usize::from_le_bytes(*table), sql.into_owned()));
+            Ok(())
+        })?;
+        together(inserts, &mut each)?;
+        each("COMMIT;")
+    }
+}
+
+/// PostgreSQL logs a cascade's children after their parent, so in reverse they come before it. Foreign keys are
+/// checked at the end of a statement, so inserts into several tables share one.
+fn together(inserts: Vec<(usize, String)>, each: &mut impl FnMut(&str) -> Result<()>) -> Result<()> {
+    if inserts.iter().all(|(table, _)| *table == inserts[0].0) {
+        return inserts.iter().try_for_each(|(_, sql)| each(&format!("{sql};")));
+    }
+    let parts: Vec<_> = inserts.iter().zip(1..).map(|((_, sql), at)| format!("  row{at} AS ({sql})")).collect();
+    each(&format!("WITH\n{}\nSELECT;", parts.join(",\n")))
+}
+
+impl Trail {
+    pub async fn undo(mut self, id: &str) -> Result<Script> {
+        let (story, extent) = self.read_transaction(id).await?;
+        let script = self.script(story, extent).await;
+        script.map_err(|error| error.context(format!("cannot know how to undo transaction {id}")))
+    }
+
+    async fn script(&mut self, story: Story, extent: Extent) -> Result<Script> {
+        if let Some(doubt) = extent.doubts.first() {
+            return Err(Error::stop(format!("this may not be one whole transaction: {doubt}")));
+        }
+        let dialect = Dialect::of(story.tables.first().map_or("", |it| &it.record.definition.engine));
+        let (statements, keys, mut lost) = (Spool::new()?, Spool::new()?, BTreeSet::new());
+        story.changes(|place, change| {
+            let table = &story.tables[place];
+            let dropped = change.cells(table).filter(|(at, cell)| table.columns[*at].dropped && cell.changed);
+            lost.extend(
+                dropped.map(|(_, cell)| format!("The column {} of {} is gone, and left out.", cell.name, table.name)),
+            );
+            if let Some(sql) = reverse(dialect, table, &change)? {
+                statements.add(&[], &[&place.to_le_bytes()[..], sql.as_bytes()].concat())?;
+            }
+            identities(table, &change).try_for_each(|row| keys.add(&identity_key(table, &row), &[]))
+        })?;
+        keys.index()?;
+        let mut warnings: Vec<_> = story.notes.iter().cloned().chain(lost).collect();
+        let keeps_classes = matches!(self.settings.url()?, Url::Sqlite(_));
+        for table in &story.tables {
+            warnings.extend(self.later_changes(table, &extent, &keys).await?);
+            let unseen =
+                table.breaks().filter(|it| it.seq > extent.first).map(|it| it.describe()).chain(table.cascades());
+            warnings.extend(unseen.map(|why| format!("Rows of {} may have changed later, unseen: {why}.", table.name)));
+            let untyped = table.columns.iter().filter(|it| it.column.data_type.kind == Kind::Any && !keeps_classes);
+            warnings.extend(untyped.map(|it| {
+                format!("The history has {} of {} as text, whatever its values were.", it.column.name, table.name)
+            }));
+        }
+        if self.settings.ct.ddl == Ddl::Ignore {
+            warnings.push("With ddl = \"ignore\", truncates and new columns are not in the history.".into());
+        }
+        Ok(Script { committed_micros: extent.committed_micros, warnings, dialect, statements })
+    }
+
+    async fn later_changes(&mut self, table: &Table, extent: &Extent, keys: &Spool) -> Result<Vec<String>> {
+        let (mut warnings, mut more, places) = (Vec::new(), 0, identity(table));
+        self.read_changes(table, extent.last.next(), |change| {
+            let mut met = None;
+            for row in identities(table, &change) {
+                let mut same = false;
+                keys.find(&identity_key(table, &row), |_| {
+                    same = true;
+                    Ok(())
+                })?;
+                met = met.or(same.then(|| format!("the row ({})", table.name_row(&places, &row))));
+                met = met.or(row.is_partial().then(|| "a row that may be one of these".into()));
+            }
+            let Some(what) = met.or((change.operation == Operation::Truncate).then(|| "all rows".into())) else {
+                return Ok(());
+            };
+            let (word, id, time) =
+                (change.operation.word(), plain_id(&change.transaction), utc(change.committed_micros));
+            if warnings.len() < MAX_NAMED_ROWS {
+                warnings.push(format!(
+                    "Changed later: {what} of {}; {word} in transaction {id} at {time} UTC.",
+                    table.name
+                ));
+            } else {
+                more += 1;
+            }
+            Ok(())
+        })
+        .await?;
+        warnings.extend((more > 0).then(|| format!("Rows of {} have {more} more later changes.", table.name)));
+        Ok(warnings)
+    }
+}
+
+/// The places of the values that tell rows apart.
+fn identity(table: &Table) -> Vec<usize> {
+    let key = table.key();
+    if key.is_empty() {
+        table.current().into_iter().filter(|&at| table.columns[at].added.is_none()).collect()
+    } else {
+        key
+    }
+}
+
+fn identities(table: &Table, change: &Change) -> impl Iterator<Item = Row> {
+    let places = identity(table);
+    change.old.iter().chain(&change.new).map(move |row| project(row, &places))
+}
+
+fn identity_key(table: &Table, row: &Row) -> Vec<u8> {
+    sort_key([Value::Integer(table.record.definition.id)].into_iter().chain(row.values()))
+}
+
+/// None if it changed only columns that are gone.
+fn reverse(dialect: Dialect, table: &Table, change: &Change) -> Result<Option<String>> {
+    let cells: Vec<_> = change.cells(table).filter(|(place, _)| !table.columns[*place].dropped).collect();
+    let pairs = |old: bool, wanted: &dyn Fn(&Cell) -> bool| -> Result<Vec<Pair>> {
+        let pair = |(place, cell): &(usize, _)| {
+            let (kept, Cell { old: before, new: after, .. }) = (&table.columns[*place], cell);
+            let what = format!("the history lacks a value of {} in {}", kept.column.name, table.name);
+            match (if old { *before } else { *after }, &kept.replaced) {
+                (None | Some(Value::Unchanged), Some(event)) => Err(Error::stop(what).detail(event.describe())),
+                (None | Some(Value::Unchanged), None) => Err(lacks_values(&what)),
+                (Some(value), _) => Ok((&kept.column, value)),
+            }
+        };
+        cells.iter().filter(|(_, cell)| wanted(cell)).map(pair).collect()
+    };
+    let by = || {
+        let whole_key = table.is_keyed() && table.key().iter().all(|&at| table.columns[at].exists_at(change.seq));
+        if whole_key { pairs(false, &|cell| cell.is_key).map(By::Key) } else { pairs(false, &|_| true).map(By::Values) }
+    };
+    Ok(match change.operation {
+        Operation::Insert => Some(dialect.delete(&table.name, &by()?)),
+        Operation::Delete => Some(dialect.insert(&table.name, &pairs(true, &|_| true)?)),
+        Operation::Update => {
+            let set = pairs(true, &|cell| cell.changed || cell.old == Some(Value::Unchanged))?;
+            if set.is_empty() { None } else { Some(dialect.update(&table.name, &set, &by()?)) }
+        }
+        Operation::Truncate => {
+            return Err(Error::stop(format!("it truncated {}, whose rows are not in the history", table.name)));
+        }
+    })
+}

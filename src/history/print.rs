@@ -1,0 +1,145 @@
+//! What each answer looks like.
+
+use serde_json::json;
+use txtrail_runtime::Result;
+use txtrail_schemas::{Kind, Row, Value};
+use txtrail_sink::trail::{Cell, Operation, Position, Purged, Rows, Script, Shown, Story, utc};
+
+use super::output::{Output, csv_cell, json_row, readable};
+use super::time::{Time, rfc3339};
+use crate::report::harmless;
+
+#[derive(Clone, Copy)]
+pub enum Format {
+    Table,
+    Csv,
+    Json,
+}
+
+pub fn story(out: &mut Output, story: &Story, json: bool) -> Result<()> {
+    if json {
+        return out.json(json!({ "notes": story.notes }), "changes", |item| story.each(|it| item(change_as_json(it))));
+    }
+    let line = |it: &Shown| {
+        let (user, word) = (it.user.clone().unwrap_or("?".into()), it.operation.word().into());
+        vec![utc(it.committed_micros), it.transaction.clone(), user, it.table.clone(), word, what_changed(it)]
+    };
+    let headings = ["committed (UTC)", "transaction", "user", "table", "operation", "values"];
+    if out.table(&headings, &|each| story.each(|it| each(line(it))))? == 0 {
+        out.line("The history has no change of this row.")?;
+    }
+    out.notes(&story.notes)
+}
+
+fn what_changed(change: &Shown) -> String {
+    let has_key = change.cells.iter().any(|cell| cell.is_key);
+    let describe = |cell: &Cell| {
+        let [old, new] = [cell.old, cell.new].map(|value| value.map(|value| readable(value, cell.kind)));
+        match (old, new) {
+            (Some(old), Some(new)) if cell.changed => Some(format!("{}: {old} → {new}", cell.name)),
+            _ if change.operation == Operation::Update && has_key && !cell.is_key => None,
+            (old, new) => Some(format!("{} = {}", cell.name, new.or(old)?)),
+        }
+    };
+    change.cells.iter().filter_map(describe).collect::<Vec<_>>().join(", ")
+}
+
+fn change_as_json(change: &Shown) -> String {
+    let row = |old: bool| {
+        let cells = change.cells.iter().filter_map(|it| Some((it.name, it.kind, if old { it.old } else { it.new }?)));
+        if cells.clone().next().is_some() { json_row(cells) } else { "null".into() }
+    };
+    let head = json!({
+        "change_seq": change.change_seq, "transaction_id": change.transaction, "user": change.user,
+        "committed_at": rfc3339(change.committed_micros), "table": change.table, "operation": change.operation.word(),
+        "changed": change.cells.iter().filter(|it| it.changed).map(|it| it.name).collect::<Vec<_>>(),
+    });
+    let head = head.to_string();
+    format!(r#"{},"before":{},"after":{}}}"#, &head[..head.len() - 1], row(true), row(false))
+}
+
+fn cells<'a>(rows: &'a Rows, row: &'a Row) -> impl Iterator<Item = (&'a str, Kind, Value<'a>)> {
+    rows.columns.iter().zip(row.values()).map(|((name, kind), value)| (&**name, *kind, value))
+}
+
+pub fn as_of(out: &mut Output, rows: &Rows, time: &Time, format: Format) -> Result<()> {
+    let Format::Json = format else { return plain(out, rows, &format!("{} as of {time}", rows.table), format) };
+    let mut head = head(rows);
+    head["as_of"] = json!(rfc3339(time.micros));
+    out.json(head, "rows", |item| rows.each(|row| item(json_row(cells(rows, row)))))
+}
+
+pub fn net(out: &mut Output, rows: &Rows, since: Position, format: Format) -> Result<()> {
+    let Format::Json = format else { return plain(out, rows, &format!("Net changes of {}", rows.table), format) };
+    let mut head = head(rows);
+    head["since"] = json!(since.to_string());
+    let change = |row: &Row| {
+        let operation = json!(row.values().next().and_then(|it| it.to_text(Kind::Text)));
+        format!(r#"{{"operation":{operation},"row":{}}}"#, json_row(cells(rows, row).skip(1)))
+    };
+    out.json(head, "changes", |item| rows.each(|row| item(change(row))))
+}
+
+fn head(rows: &Rows) -> serde_json::Value {
+    json!({ "table": rows.table, "position": rows.position.map(|it| it.to_string()), "notes": rows.notes })
+}
+
+/// Beside CSV, all that is no row goes to standard error.
+fn plain(out: &mut Output, rows: &Rows, title: &str, format: Format) -> Result<()> {
+    let names: Vec<_> = rows.columns.iter().map(|(name, _)| &**name).collect();
+    let texts = |row: &Row, text: fn(Value, Kind) -> String| -> Vec<_> {
+        cells(rows, row).map(|(_, kind, value)| text(value, kind)).collect()
+    };
+    let (title, position) = (harmless(title), rows.position.map(|it| format!("position: {it}")));
+    if let Format::Csv = format {
+        out.line(names.iter().map(|it| csv_cell(Value::text(it), Kind::Text)).collect::<Vec<_>>().join(","))?;
+        rows.each(|row| out.line(texts(row, csv_cell).join(",")))?;
+        let notes = rows.notes.iter().map(|note| format!("note: {}", harmless(note)));
+        [title].into_iter().chain(notes).chain(position).for_each(|line| eprintln!("{line}"));
+        return Ok(());
+    }
+    out.line(format_args!("{title}\n"))?;
+    let count = out.table(&names, &|each| rows.each(|row| each(texts(row, readable))))?;
+    out.line(format_args!("\n{count} {}", if count == 1 { "row" } else { "rows" }))?;
+    out.notes(&rows.notes)?;
+    position.map_or(Ok(()), |it| out.line(it))
+}
+
+pub fn script(out: &mut Output, script: &Script, id: &str, json: bool) -> Result<()> {
+    if json {
+        let committed = rfc3339(script.committed_micros);
+        let head = json!({ "transaction_id": id, "committed_at": committed, "warnings": script.warnings });
+        return out.json(head, "statements", |item| script.each(|sql| item(json!(sql).to_string())));
+    }
+    // A comment ends at a line's end, and `harmless` leaves none.
+    out.line(format_args!(
+        "-- Reverses transaction {}, committed {} UTC.",
+        harmless(id),
+        utc(script.committed_micros)
+    ))?;
+    out.line("-- Read it first, and run it on the source with a client that stops at an error.")?;
+    out.line("-- The source's triggers will fire. Tables and columns that are not in the history are not restored.")?;
+    for warning in script.warnings.iter().map(|it| harmless(it)) {
+        eprintln!("warning: {warning}");
+        out.line(format_args!("-- WARNING: {warning}"))?;
+    }
+    script.each(|sql| out.line(sql))
+}
+
+pub fn purged(out: &mut Output, purged: &Purged, before: &Time, dry_run: bool, json: bool) -> Result<()> {
+    let Purged { change_tables, acd_transactions } = purged;
+    if json {
+        let head =
+            json!({ "before": rfc3339(before.micros), "dry_run": dry_run, "acd_transactions": acd_transactions });
+        let item = |(table, rows): &(String, u64)| json!({ "table": table, "rows": rows }).to_string();
+        return out.json(head, "change_tables", |each| change_tables.iter().map(item).try_for_each(each));
+    }
+    if change_tables.is_empty() && *acd_transactions == 0 {
+        return out.line(format_args!("The history has nothing from before {before}."));
+    }
+    out.line(format_args!("{} from before {before}:\n", if dry_run { "Would delete" } else { "Deleted" }))?;
+    let acd = (*acd_transactions > 0).then(|| ("transactions, with their ACD rows".into(), *acd_transactions));
+    let lines: Vec<_> =
+        change_tables.iter().cloned().chain(acd).map(|(table, rows)| vec![table, rows.to_string()]).collect();
+    out.table(&["table", "rows"], &|each| lines.iter().cloned().try_for_each(each)).map(drop)
+}
