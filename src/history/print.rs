@@ -26,7 +26,7 @@ pub fn story(out: &mut Output, story: &Story, json: bool) -> Result<()> {
     };
     let headings = ["committed (UTC)", "transaction", "user", "table", "operation", "values"];
     if out.table(&headings, &|each| story.each(|it| each(line(it))))? == 0 {
-        out.line("The history has no change of this row.")?;
+        out.line("The history has no change with this key. Is it spelled as the source prints it?")?;
     }
     out.notes(&story.notes)
 }

@@ -79,6 +79,13 @@ impl Trail {
         })?;
 
         notes.extend(self.lag_note(micros).into_iter().chain(self.claims_note(table)).chain(table.blindness_note()));
+        // Readers may delete what they have processed, oldest first, and that leaves no event.
+        if self.head.clock_micros > micros
+            && self.first(table, Seq::default(), None).await?.is_none_or(|it| it >= cut.seq)
+            && table.purge().is_none()
+        {
+            notes.push(format!("{} has nothing older; this holds only if no reader has deleted from it.", table.ct));
+        }
         let position = self.position_at(table, cut).await?;
         Ok(Rows { table: table.name.to_string(), columns: table.headings(&places), position, notes, spool })
     }
@@ -188,6 +195,8 @@ impl Trail {
                 _ => places.push(place),
             }
         }
+        let computed = table.record.definition.computed.iter();
+        notes.extend(computed.map(|it| format!("The column {} is left out: it is generated.", it.name)));
         for event in table.events.iter().filter(|it| it.what == What::Schema) {
             if !event.detail.ends_with(" added") || event.detail.contains("; ") {
                 let past = self.is_past(table, event, cut).await?;

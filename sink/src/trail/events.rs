@@ -110,6 +110,11 @@ impl Event {
         matches!(self.what, What::Load | What::Gap | What::Schema)
     }
 
+    /// Whether one table's changes up to here are missing, while others have theirs.
+    pub fn is_own_gap(&self) -> bool {
+        self.what == What::Gap && self.table.is_some()
+    }
+
     /// Whether rows may have changed here, and left no history. Only a sink with a replica records the load that
     /// follows a rewrite, so any other must take each change of a type for one.
     pub fn is_break(&self, sees_loads: bool) -> bool {

@@ -11,9 +11,11 @@ mod life;
 mod net;
 mod place;
 mod purge;
-mod show;
+mod row;
 mod spool;
+mod story;
 mod table;
+mod transaction;
 mod undo;
 mod users;
 
@@ -24,7 +26,7 @@ use txtrail_schemas::{Kind, Row};
 pub use changes::Operation;
 pub use place::{Position, utc};
 pub use purge::{Purged, purge};
-pub use show::{Cell, Shown, Story};
+pub use story::{Cell, Shown, Story};
 pub use undo::Script;
 
 use crate::schema::{Record, State};

@@ -28,7 +28,16 @@ impl Trail {
         let mut notes = expect_whole(table, since)?;
         let places = table.current();
         let lives = table.lives(&places)?;
-        self.read_changes(table, since.seq.next(), |change| {
+        let mut begun = None;
+        self.read_changes(table, since.seq, |change| {
+            if change.seq == since.seq {
+                begun = Some(change.transaction);
+                return Ok(());
+            }
+            if begun.take().is_some_and(|it| it == change.transaction) {
+                return Err(Error::stop("that is in the middle of a transaction")
+                    .help("give a position that `net` or `as-of` printed, or a transaction's last change_seq"));
+            }
             if change.operation == Operation::Truncate {
                 return Err(broken(table, format!("it was truncated at {} UTC", utc(change.committed_micros))));
             }
@@ -78,6 +87,9 @@ fn broken(table: &Table, why: String) -> Error {
 fn expect_whole(table: &Table, since: Position) -> Result<Vec<String>> {
     if let Some(why) = table.cascades() {
         return Err(Error::stop(why));
+    }
+    if table.record.state == State::Retired {
+        return Err(Error::stop("it was dropped at the source, or is no longer captured"));
     }
     if let Some(purge) = table.purge().filter(|it| it.seq.previous() > since.seq) {
         return Err(broken(table, purge.describe()));

@@ -11,9 +11,10 @@ use super::changes::{Change, Operation};
 use super::dialect::{By, Dialect, Pair};
 use super::life::lacks_values;
 use super::place::utc;
-use super::show::{Cell, Extent, Story, plain_id};
 use super::spool::{Spool, sort_key};
+use super::story::{Cell, Story, plain_id};
 use super::table::{Table, project};
+use super::transaction::Extent;
 
 const MAX_NAMED_ROWS: usize = 20;
 const MAX_JOINED_INSERTS: usize = 1000;
@@ -72,6 +73,12 @@ impl Trail {
     async fn script(&mut self, story: Story, extent: Extent) -> Result<Script> {
         if let Some(doubt) = extent.doubts.first() {
             return Err(Error::stop(format!("this may not be one whole transaction: {doubt}")));
+        }
+        if let Some(table) = story.tables.iter().find(|it| it.record.displaced) {
+            return Err(Error::stop(format!(
+                "the {} that it changed is gone, and another table has the name",
+                table.name
+            )));
         }
         let dialect = Dialect::of(story.tables.first().map_or("", |it| &it.record.definition.engine));
         let (statements, keys, mut lost) = (Spool::new()?, Spool::new()?, BTreeSet::new());

@@ -1,7 +1,7 @@
 //! What `as-of` and `net` still know when the history is not the whole story, and what they refuse.
 
 use super::{BOOK, ask, csv, now, position};
-use crate::harness::{MySql, Pipeline, Sqlite, Way};
+use crate::harness::{MySql, Pipeline, Sqlite, Way, wait_until};
 
 #[track_caller]
 fn refused(pipeline: &Pipeline, question: &str, why: &str) {
@@ -19,6 +19,9 @@ fn truncates_reloads_and_gaps() {
     refused(&pipeline, &format!("as-of book {loaded}"), "truncated");
     refused(&pipeline, &format!("net book --since {start}"), "truncated");
     assert_eq!(csv(&pipeline, &format!("as-of book {between}")), ["2,Ulysses,1", "3,Ivanhoe,2"]);
+
+    let inside = pipeline.target.value("SELECT min(header__change_seq) FROM book__ct WHERE id = 2");
+    refused(&pipeline, &format!("net book --since {inside}"), "middle of a transaction");
 
     let before_reload = position(&pipeline, "book");
     pipeline.txtrail("reload book").succeeds();
@@ -62,7 +65,12 @@ fn columns_and_names_that_changed() {
     assert_eq!(csv(&pipeline, "as-of title now"), ["1,Emma,x,9"]);
     let first = ask(&pipeline, &format!("as-of title {loaded}"));
     assert_eq!(first["rows"].to_string(), r#"[{"id":1,"title":"Emma"}]"#);
-    assert!(["code is left out", "copies dropped"].iter().all(|it| first["notes"].to_string().contains(it)), "{first}");
+    assert!(
+        ["code is left out", "copies dropped", "no reader has deleted"]
+            .iter()
+            .all(|it| first["notes"].to_string().contains(it)),
+        "{first}"
+    );
     let life = pipeline.txtrail("history show title 2").succeeds();
     assert!(life.contains("id = 2, title = Ulysses, copies = 1\n"), "{life}");
     assert!(life.contains("id = 2, title = Ulysses, code = NULL, shelf = 9\n"), "{life}");
@@ -111,6 +119,28 @@ fn no_before_images_and_no_replica() {
     refused(&pipeline, "as-of book now", "no replica");
     pipeline.replicate("TRUNCATE book; INSERT INTO book VALUES (3, 'Ivanhoe', 2)");
     assert_eq!(csv(&pipeline, "as-of book now"), ["3,Ivanhoe,2"]);
+}
+
+#[test]
+fn partial_rows_and_a_lost_position() {
+    let pipeline = Pipeline::going(Way::Direct, BOOK).loaded();
+    let (loaded, start) = (now(), position(&pipeline, "book"));
+    pipeline.replicate("BEGIN; SET LOCAL session_replication_role = replica; ALTER TABLE book REPLICA IDENTITY DEFAULT; DELETE FROM book; COMMIT");
+    refused(&pipeline, &format!("as-of book {loaded}"), "partial rows");
+    let id = pipeline.target.value("SELECT header__transaction_id FROM book__ct");
+    refused(&pipeline, &format!("undo {id}"), "partial rows");
+    assert_eq!(csv(&pipeline, "as-of book now"), [""; 0]);
+
+    let lose = format!("SELECT pg_drop_replication_slot('{}')", pipeline.slot());
+    wait_until("the slot is dropped", || pipeline.source.try_rows(&lose).is_ok());
+    pipeline.source.run("INSERT INTO book VALUES (2, 'Unseen', 1)");
+    let in_gap = now();
+    pipeline.txtrail("reload --all --accept-gap").succeeds();
+    pipeline.catch_up();
+    refused(&pipeline, &format!("as-of book {in_gap}"), "loaded");
+    refused(&pipeline, &format!("net book --since {start}"), "gap");
+    assert_eq!(csv(&pipeline, "as-of book now"), ["2,Unseen,1"]);
+    assert_eq!(csv(&pipeline, &format!("net book --since {}", position(&pipeline, "book"))), [""; 0]);
 }
 
 #[test]
