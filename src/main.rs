@@ -4,6 +4,7 @@ mod alter;
 mod check;
 mod demo;
 mod errors;
+mod history;
 mod listen;
 mod process;
 mod produce;
@@ -61,6 +62,7 @@ enum Command {
     Reload(reload::Arguments),
     Alter(alter::Arguments),
     Errors(errors::Arguments),
+    History(history::Arguments),
 }
 
 fn main() {
@@ -92,6 +94,7 @@ async fn execute(cli: Cli) -> Result<()> {
         Command::Verify(arguments) => arguments.execute(config()?).await,
         Command::Reload(arguments) => arguments.execute(&*config()?).await,
         Command::Alter(arguments) => arguments.execute(config()?).await,
+        Command::History(arguments) => arguments.execute(&*config()?).await,
         Command::Errors(arguments) => arguments.execute(&*config()?).await,
     }
 }

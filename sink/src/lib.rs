@@ -19,6 +19,7 @@ mod session;
 mod store;
 mod survey;
 mod target;
+pub mod trail;
 mod truncate;
 mod verify;
 

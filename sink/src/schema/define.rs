@@ -38,6 +38,7 @@ impl Applier {
             shadow: None,
             displaced: false,
             loaded: false,
+            unrecorded: false,
         };
         let mut record = Record { definition, displaced: false, ..known.unwrap_or(fresh) };
         self.follow_names(&mut record).await?;

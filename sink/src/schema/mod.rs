@@ -28,6 +28,9 @@ pub struct Record {
     pub displaced: bool,
     /// A load has reached the replica.
     pub loaded: bool,
+    /// Its changes have been going by with no change table.
+    #[serde(default)]
+    pub unrecorded: bool,
 }
 
 /// Of the replica. History is written in every state.

@@ -81,6 +81,9 @@ impl Applier {
         if let Some(layout) = self.open_history(&mut record, Output::Ct).await? {
             opened.ct = Some(ChangeTable::new(layout, &record.definition, &self.config.ct));
         }
+        if std::mem::replace(&mut record.unrecorded, opened.ct.is_none()) && opened.ct.is_some() {
+            self.event("gap", &record.definition, "its change table was not written up to here");
+        }
         if let Some(layout) = self.open_history(&mut record, Output::Acd).await? {
             opened.acd = Some(AcdTable::new(layout, &record.definition, &self.config.acd));
         }

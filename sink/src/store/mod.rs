@@ -28,8 +28,8 @@ pub struct Store {
     move_checkpoint: Rc<Statement>,
     tables: OwnTable,
     state: OwnTable,
-    events: OwnTable,
-    transactions: OwnTable,
+    pub events: OwnTable,
+    pub transactions: OwnTable,
 }
 
 impl Store {

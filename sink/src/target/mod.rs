@@ -6,6 +6,7 @@ mod postgres;
 mod sqlite;
 mod statement;
 mod structure;
+mod trim;
 
 use async_trait::async_trait;
 use txtrail_runtime::config::{SinkConfig, Url};
@@ -15,6 +16,7 @@ use txtrail_schemas::{Call, DataType, Row, TableName, Value};
 pub use check::{Examined, examine, is_textual};
 pub use statement::{Action, Expect, Field, Query, Replacement, Statement, Write, folds};
 pub use structure::{Ddl, Existing, Structure, own_column};
+pub use trim::Trim;
 
 pub async fn open(pipeline: &str, config: &SinkConfig) -> Result<Box<dyn Target>> {
     match config.url()? {
@@ -109,6 +111,9 @@ pub trait Target {
 
     /// Empties tables together, within the transaction. With `row_by_row`, constraints and triggers may be at work.
     async fn truncate(&mut self, tables: &[TableName], row_by_row: bool) -> Result<()>;
+
+    /// Inside a transaction.
+    async fn trim(&mut self, trim: &Trim<'_>) -> Result<()>;
 
     /// Inserts a row into `to` for each of `from`: the `constants`, and the columns paired as (to, from).
     async fn copy_rows(

@@ -26,11 +26,11 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use foldhash::{HashMap, HashSet};
 use txtrail_runtime::config::{Constraints, SinkConfig};
-use txtrail_runtime::mysql::{Address, ENGINE, Flavor, Session, qualified};
+use txtrail_runtime::mysql::{Address, ENGINE, Flavor, Session, identifier, literal, qualified};
 use txtrail_runtime::{ErrorKind, Result, own_table_comment};
 use txtrail_schemas::{Call, TableName, Value};
 
-use super::{Ddl, Field, Query, Replacement, Statement, Structure, Target, Write};
+use super::{Ddl, Field, Query, Replacement, Statement, Structure, Target, Trim, Write};
 use catalog::Table;
 use journal::Journal;
 use overlay::Overlay;
@@ -310,6 +310,10 @@ impl Target for MySql {
 
     async fn truncate(&mut self, tables: &[TableName], _row_by_row: bool) -> Result<()> {
         self.empty(tables).await
+    }
+
+    async fn trim(&mut self, trim: &Trim<'_>) -> Result<()> {
+        self.run(trim.sql(&qualified(trim.table), identifier, literal)).await
     }
 
     async fn copy_rows(

@@ -14,11 +14,11 @@ mod types;
 
 use async_trait::async_trait;
 use txtrail_runtime::config::{Constraints, SinkConfig};
-use txtrail_runtime::postgres::{Address, ENGINE, Session, identifier, qualified};
+use txtrail_runtime::postgres::{Address, ENGINE, Session, identifier, literal, qualified};
 use txtrail_runtime::{Error, Result, own_table_comment};
 use txtrail_schemas::{Call, DataType, TableName, Value};
 
-use super::{Ddl, Field, Query, Replacement, Structure, Target, Write};
+use super::{Ddl, Field, Query, Replacement, Structure, Target, Trim, Write};
 use program::Program;
 
 /// Commits are asynchronous: the checkpoint shares each one, so what a crash undoes is read again.
@@ -224,6 +224,10 @@ impl Target for Postgres {
         let deletes =
             tables.iter().enumerate().map(|(place, table)| format!("d{place} AS (DELETE FROM {})", qualified(table)));
         self.run(format!("WITH {} SELECT", deletes.collect::<Vec<_>>().join(", "))).await
+    }
+
+    async fn trim(&mut self, trim: &Trim<'_>) -> Result<()> {
+        self.run(trim.sql(&qualified(trim.table), identifier, literal)).await
     }
 
     async fn copy_rows(

@@ -18,11 +18,11 @@ use foldhash::HashMap;
 use rusqlite::Connection;
 use rusqlite::config::DbConfig;
 use txtrail_runtime::config::{Constraints, SinkConfig};
-use txtrail_runtime::sqlite::{ENGINE, identifier};
+use txtrail_runtime::sqlite::{ENGINE, identifier, literal};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Call, TableName, Value};
 
-use super::{Ddl, Field, Query, Replacement, Statement, Structure, Target, Write};
+use super::{Ddl, Field, Query, Replacement, Statement, Structure, Target, Trim, Write};
 
 /// A cache of 32 MiB. The WAL is moved into the file at 16 MiB, and cut back to 64 MiB after a large transaction.
 const SETTINGS: &str = "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32768;
@@ -178,6 +178,10 @@ impl Target for Sqlite {
 
     async fn truncate(&mut self, tables: &[TableName], _row_by_row: bool) -> Result<()> {
         self.judge(tables.iter().try_for_each(|table| self.run(&format!("DELETE FROM {}", identifier(&table.name)))))
+    }
+
+    async fn trim(&mut self, trim: &Trim<'_>) -> Result<()> {
+        self.run(&trim.sql(&identifier(&trim.table.name), identifier, literal))
     }
 
     async fn copy_rows(
