@@ -22,6 +22,7 @@ pub use scalar::{Deferred, Period, Rate, Text};
 use scalar::{OneOrMany, choice};
 pub use sink::*;
 pub use topics::{Encoding, Envelope, TopicsConfig};
+pub use validate::is_name;
 
 use crate::{Error, Result};
 
@@ -97,7 +98,7 @@ pub enum Url {
 }
 
 impl Url {
-    fn parse(url: &str) -> Result<Self> {
+    pub fn parse(url: &str) -> Result<Self> {
         match url.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase()).as_deref() {
             Some("postgres" | "postgresql") => crate::postgres::Address::parse(url).map(Self::Postgres),
             Some("mysql" | "mariadb") => crate::mysql::Address::parse(url).map(Self::MySql),

@@ -15,6 +15,12 @@ use crate::{Error, Result};
 #[serde(transparent)]
 pub struct Deferred(String);
 
+impl From<&str> for Deferred {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}
+
 impl Deferred {
     pub fn resolve(&self) -> Result<String> {
         let (mut resolved, mut rest) = (String::new(), self.0.as_str());

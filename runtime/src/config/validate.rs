@@ -14,7 +14,7 @@ fn require<T>(holds: bool, at: &Spanned<T>, message: &str) -> Checked {
     if holds { Ok(()) } else { Err((at.span(), Error::config(message))) }
 }
 
-fn is_name(name: &str, longest: usize) -> bool {
+pub fn is_name(name: &str, longest: usize) -> bool {
     (1..=longest).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
 }
 
