@@ -1,0 +1,163 @@
+//! Finds the log's end, and what a sink has yet to read of it.
+//!
+//! Unlike recovery it fences no producer and waits for no open transaction, so its state may be a moment old.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use bytes::Bytes;
+use rdkafka::Message as _;
+use txtrail_runtime::kafka::{Cluster, Reader, close_apart};
+use txtrail_runtime::link::State;
+use txtrail_runtime::{Error, Result};
+use txtrail_schemas::{Head, Header, Message};
+
+use super::topics::Topics;
+use super::{recovery, state};
+use crate::source::{Backlog, COUNTING_TIME};
+
+#[derive(Default)]
+pub struct LogStatus {
+    /// After the last whole transaction. None before the first.
+    pub head: Option<Head>,
+    pub state: State,
+    pub offsets: Range<i64>,
+    /// When the last message was written, unless it has expired.
+    pub written_micros: Option<i64>,
+    /// Why the producer cannot go on from here.
+    pub lost: Option<Error>,
+}
+
+/// What a sink has before it.
+#[derive(Default)]
+pub struct Unread {
+    pub backlog: Backlog,
+    /// When the first such message was written, be it only a heartbeat.
+    pub written_micros: Option<i64>,
+    /// The log does not go on from the sink's checkpoint.
+    pub has_hole: bool,
+}
+
+/// Blocks.
+pub fn log_status(cluster: &Cluster) -> Result<LogStatus> {
+    let topics = Topics::new(cluster)?;
+    let exists = |topic| topics.replicas(topic).map(|found| found.is_some());
+    let found = exists(&cluster.state_topic).and_then(|state| Ok((state, exists(&cluster.log_topic)?)));
+    close_apart(topics);
+    let (has_state, has_log) = found?;
+    with_reader(cluster, |reader| {
+        let mut log = LogStatus::default();
+        if has_state {
+            log.state = read_state(cluster, reader)?;
+        }
+        let stored = log.state.get(recovery::HEAD_KEY).and_then(|it| serde_json::from_str(it).ok());
+        log.head = stored.and_then(|mut it: serde_json::Value| serde_json::from_value(it.get_mut("head")?.take()).ok());
+        if has_log {
+            let (low, high) = cluster.bounds(reader, &cluster.log_topic)?;
+            log.offsets = low..high;
+        }
+        if log.head.is_some() && recovery::stored_offset(&log.state) >= log.offsets.end {
+            log.lost = Some(Error::lost(format!("topic {} was deleted", cluster.log_topic)));
+        } else {
+            find_end(cluster, reader, &mut log)?;
+        }
+        Ok(log)
+    })
+}
+
+/// Blocks. `applied` and `offset` are the sink's checkpoint, and `end` is the log's.
+pub fn unread(cluster: &Cluster, applied: &Head, offset: Option<i64>, end: &Head, log: Range<i64>) -> Result<Unread> {
+    if applied.stream == end.stream && applied.sequence >= end.sequence {
+        return Ok(Unread { backlog: Backlog::EMPTY, ..Unread::default() });
+    }
+    let changes = end.change.saturating_sub(applied.change);
+    let mut unread = Unread {
+        backlog: Backlog { changes, oldest_micros: None, counted: true },
+        written_micros: None,
+        has_hole: true,
+    };
+    let from = offset.filter(|offset| log.contains(offset)).unwrap_or(log.start);
+    let started = Instant::now();
+    with_reader(cluster, |reader| {
+        read_headers(cluster, reader, from..log.end, |header, written_micros| {
+            if applied.has_seen(header) {
+                return true;
+            }
+            if unread.written_micros.is_none() {
+                unread.has_hole = !applied.is_followed_by(header) && header.sequence != 1;
+                unread.written_micros = Some(written_micros);
+            }
+            // Heartbeats and loads have the time up to which the source was read, so the change is no older.
+            unread.backlog.oldest_micros = Some(header.committed_micros).filter(|_| changes > 0);
+            changes > 0 && header.changes == 0 && started.elapsed() < COUNTING_TIME
+        })
+    })?;
+    if unread.has_hole {
+        (unread.backlog.oldest_micros, unread.backlog.counted) = (None, false);
+    }
+    Ok(unread)
+}
+
+fn with_reader<T>(cluster: &Cluster, read: impl FnOnce(&Reader) -> Result<T>) -> Result<T> {
+    let reader = cluster.reader("tail")?;
+    let outcome = read(&reader);
+    close_apart(reader);
+    outcome
+}
+
+fn read_state(cluster: &Cluster, reader: &Reader) -> Result<State> {
+    let (mut entries, (low, high)) = (State::new(), cluster.bounds(reader, &cluster.state_topic)?);
+    state::read_to_end(cluster, reader, &cluster.state_topic, low..high, |message| {
+        match state::entry(message) {
+            Some((key, Some(value))) => _ = entries.insert(key, value),
+            Some((key, None)) => _ = entries.remove(&key),
+            None => {}
+        }
+        message.offset() + 1 < high
+    })?;
+    Ok(entries)
+}
+
+/// Moves the state's head on to the log's. It never reads through a transaction's parts, which may be gigabytes.
+fn find_end(cluster: &Cluster, reader: &Reader, log: &mut LogStatus) -> Result<()> {
+    let (first, end) = (recovery::stored_offset(&log.state).max(log.offsets.start), log.offsets.end);
+    // The sequence number of an unfinished transaction's first part.
+    let (mut window, mut unfinished) = (end..end, None);
+    while log.written_micros.is_none() && window.start > first {
+        // Commit markers and aborted messages take offsets too.
+        window = (window.start - 2 * (end - window.start).max(1)).max(first)..window.start;
+        read_headers(cluster, reader, window.clone(), |header, written_micros| {
+            log.written_micros = Some(written_micros);
+            unfinished = (!header.last).then(|| header.sequence.saturating_sub(header.part));
+            if header.last {
+                log.head.get_or_insert_default().advance(header);
+            }
+            true
+        })?;
+    }
+    let Some(unfinished) = unfinished else { return Ok(()) };
+    read_headers(cluster, reader, first..end, |header, _| {
+        if header.last {
+            log.head.get_or_insert_default().advance(header);
+        }
+        header.sequence != unfinished
+    })
+}
+
+/// Hands `each` a header and the time of its writing, until that returns false.
+fn read_headers(
+    cluster: &Cluster,
+    reader: &Reader,
+    offsets: Range<i64>,
+    mut each: impl FnMut(&Header, i64) -> bool,
+) -> Result<()> {
+    if offsets.is_empty() {
+        return Ok(());
+    }
+    let end = offsets.end;
+    state::read_to_end(cluster, reader, &cluster.log_topic, offsets, |record| {
+        let bytes = Bytes::copy_from_slice(record.payload().unwrap_or_default());
+        let written_micros = record.timestamp().to_millis().unwrap_or_default().saturating_mul(1000);
+        record.offset() < end && Message::open(&bytes).map_or(true, |message| each(&message.header, written_micros))
+    })
+}

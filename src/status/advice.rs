@@ -1,0 +1,128 @@
+//! What is wrong, and what to do about it.
+
+use txtrail_runtime::config::Config;
+use txtrail_runtime::{Error, Findings};
+use txtrail_sink::TableState;
+
+use super::look::{Sights, SinkSight};
+use super::summary::{Log, Sink, StageState, seconds_between};
+use super::text::{count, duration, size};
+
+/// A few heartbeats.
+const SILENCE_SECONDS: f64 = 15.0;
+const HIGH_LAG_SECONDS: f64 = 60.0;
+const MUCH_WAL_BYTES: u64 = 1 << 30;
+const IF_IT_RUNS: &str = "if it runs or will not start, see its log and `txtrail check`";
+
+impl Sights {
+    /// Why the producer cannot go on.
+    pub fn lost(&self) -> Option<&Error> {
+        let stored = self.log.as_ref().ok().and_then(|(log, plans)| plans.stop.as_ref().or(log.lost.as_ref()));
+        stored.or(self.source.as_ref().ok().and_then(|source| source.lost.as_ref()))
+    }
+}
+
+impl SinkSight {
+    /// Why this sink cannot go on.
+    pub fn stop(&self, name: &str) -> Option<Error> {
+        let hole = self.unread.as_ref().is_ok_and(|unread| unread.has_hole).then(|| {
+            Error::stop("the log no longer has the next message that this sink needs").help(format!(
+                "run `txtrail reload --all --sink {name}` unless you have, let the producer serve it, and start the sink"
+            ))
+        });
+        self.target.as_ref().ok().and_then(|target| target.stop.clone()).or(hole)
+    }
+}
+
+pub fn advise(config: &Config, sights: &Sights, log: Option<&Log>, sinks: &[Sink], now: i64) -> Findings {
+    let mut findings = Findings::default();
+    findings.passes(sights.source.as_ref().map_err(Error::clone));
+    // Without Kafka the log is the target, whose absence is the sink's to tell.
+    if log.is_some() || sights.sinks.iter().all(|sink| sink.target.is_ok()) {
+        findings.passes(sights.log.as_ref().map_err(Error::clone));
+    }
+    // Rows may wait for their rule's interval.
+    let interval = config.intervals().iter().map(|(_, length)| length.as_secs_f64()).fold(0.0, f64::max);
+    let high_lag = HIGH_LAG_SECONDS + interval;
+    on_producer(sights, log, sinks, high_lag, &mut findings);
+    for (sink, sight) in sinks.iter().zip(&sights.sinks) {
+        on_sink(sink, sight, &mut findings);
+        if log.is_some() {
+            on_reading(sink, sight, now, &mut findings);
+        }
+    }
+    findings
+}
+
+fn on_producer(sights: &Sights, log: Option<&Log>, sinks: &[Sink], high_lag: f64, findings: &mut Findings) {
+    let requests = sights.log.as_ref().map_or(&[][..], |(_, plans)| &plans.requests);
+    let source = sights.source.as_ref().ok();
+    let (who, command) =
+        if log.is_some() { ("producer", "`txtrail produce` or `txtrail run`") } else { ("pipeline", "`txtrail run`") };
+    let start = format!("start {command}; {IF_IT_RUNS}");
+    let Some(stage) = log.map(|log| &log.stage).or(sinks.first().map(|sink| &sink.stage)) else { return };
+    if let Some(lost) = sights.lost() {
+        let lost = lost.clone().context(format!("the {who} cannot go on"));
+        let accepted = requests.iter().any(|request| request.accept_gap);
+        findings.problem(if accepted { lost.help(format!("the gap is accepted: start {command}")) } else { lost });
+    } else if stage.state == StageState::NotStarted {
+        findings.warn(format!("the {who} has not started yet"), format!("run `txtrail check`, then {command}"));
+    } else if source.is_some_and(|source| source.slot_in_use == Some(false)) {
+        findings.warn(format!("the {who} is not reading the source, which keeps WAL for it meanwhile"), &start);
+    } else if let Some(silence) = log.and_then(|log| log.silent_seconds).filter(|&it| it > SILENCE_SECONDS) {
+        findings.warn(format!("the producer has written nothing for {}", duration(silence)), &start);
+    } else if let Some(lag) = stage.lag_seconds.filter(|&lag| lag > high_lag && stage.stop.is_none()) {
+        findings.warn(format!("the {who} is {} behind the source", duration(lag)), &start);
+    }
+    if let Some(held) = source.and_then(|source| source.wal_held_bytes).filter(|&held| held > MUCH_WAL_BYTES) {
+        findings.warn(
+            format!("the slot holds {} of WAL", size(held)),
+            format!(
+                "watch the source's disk; if the {who} is caught up, look for a long transaction in pg_stat_activity"
+            ),
+        );
+    }
+    if !requests.is_empty() {
+        let message = format!("the {who} has yet to begin {}", count(requests.len() as u64, "reload"));
+        findings.warn(message, "it does so within seconds while it runs, or at its next start");
+    }
+}
+
+fn on_sink(sink: &Sink, sight: &SinkSight, findings: &mut Findings) {
+    let name = &sink.name;
+    for error in [sight.target.as_ref().err(), sight.unread.as_ref().err()].into_iter().flatten() {
+        findings.problem(error.clone().context(format!("sink {name}")));
+    }
+    if let Some(stop) = sight.stop(name) {
+        let help = stop.advice().unwrap_or("remove the cause, and start it again").to_owned();
+        findings.problem(stop.context(format!("sink {name} cannot go on")).help(help));
+    }
+    if let Some(parked) = sink.parked_changes.filter(|&parked| parked > 0) {
+        findings.warn(
+            format!("sink {name} has {}, which its target lacks", count(parked, "parked change")),
+            format!(
+                "see why with `txtrail errors list --sink {name}`, mend that, and run `txtrail errors retry --all --sink {name}`"
+            ),
+        );
+    }
+    for table in sink.tables.iter().filter(|table| table.state == TableState::Suspended) {
+        let reason = table.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        findings.warn(
+            format!("sink {name} has suspended the replica of {}{reason}", table.name),
+            format!("remove the cause, then run `txtrail reload {} --sink {name}`", table.name),
+        );
+    }
+}
+
+/// Of a sink that reads Kafka.
+fn on_reading(sink: &Sink, sight: &SinkSight, now: i64, findings: &mut Findings) {
+    let (name, start) = (&sink.name, format!("start `txtrail sink {}` or `txtrail run`; {IF_IT_RUNS}", sink.name));
+    let waited = sight.unread.as_ref().ok().and_then(|it| it.written_micros).map(|since| seconds_between(since, now));
+    match (sink.stage.state, waited) {
+        (StageState::NotStarted, Some(_)) => findings.warn(format!("sink {name} has not started yet"), start),
+        (state, Some(waited)) if state != StageState::Stopped && waited > SILENCE_SECONDS => {
+            findings.warn(format!("sink {name} has yet to read what the log got {} ago", duration(waited)), start)
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,203 @@
+//! What `status` reports. These types are its JSON, in which null means unknown, or not of this kind of pipeline.
+
+use serde::Serialize;
+use txtrail_producer::{Backlog, LoadProgress, Plans, SourceStatus, position_of};
+use txtrail_runtime::config::{Config, SinkConfig};
+use txtrail_runtime::{Error, Finding};
+use txtrail_schemas::Head;
+use txtrail_sink::{TableState, TargetStatus};
+
+use super::advice::advise;
+use super::look::{Sights, SinkSight};
+
+#[derive(Serialize)]
+pub struct Summary<'a> {
+    pub pipeline: &'a str,
+    pub at: String,
+    pub ok: bool,
+    /// None if it is away.
+    pub source: Option<&'a SourceStatus>,
+    /// None without Kafka.
+    pub log: Option<Log>,
+    pub sinks: Vec<Sink>,
+    /// A server is away, or the pipeline cannot go on.
+    pub problems: Vec<Finding>,
+    pub warnings: Vec<Finding>,
+    #[serde(skip)]
+    pub misconfigured: bool,
+}
+
+#[derive(Serialize)]
+pub struct Log {
+    #[serde(flatten)]
+    pub stage: Stage,
+    /// Since the producer last wrote, be it only a heartbeat.
+    pub silent_seconds: Option<f64>,
+    pub tables: Vec<Table>,
+}
+
+#[derive(Serialize)]
+pub struct Sink {
+    pub name: String,
+    #[serde(flatten)]
+    pub stage: Stage,
+    pub parked_changes: Option<u64>,
+    pub tables: Vec<Table>,
+}
+
+/// How far the log or a target is.
+#[derive(Serialize)]
+pub struct Stage {
+    pub state: StageState,
+    /// The source's, up to which it has everything.
+    pub position: Option<String>,
+    /// The sequence number of its last message.
+    pub message: Option<u64>,
+    /// The age of the oldest change that the source has committed and this stage lacks.
+    pub lag_seconds: Option<f64>,
+    pub lag_changes: Option<u64>,
+    /// Otherwise `lag_changes` is only the least that there are.
+    pub lag_is_counted: bool,
+    pub stop: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StageState {
+    Unreachable,
+    NotStarted,
+    Stopped,
+    Loading,
+    Behind,
+    CaughtUp,
+    /// What comes before it is away, or could not be measured.
+    Unknown,
+}
+
+#[derive(Serialize)]
+pub struct Table {
+    pub name: String,
+    pub state: TableState,
+    pub load: Option<LoadProgress>,
+    pub parked_changes: u64,
+    pub reason: Option<String>,
+}
+
+impl<'a> Summary<'a> {
+    pub fn new(config: &'a Config, sights: &'a Sights, now: i64) -> Self {
+        let (log, none) = (sights.log.as_ref().ok(), Plans::default());
+        let plans = log.map_or(&none, |(_, plans)| plans);
+        let in_source = sights.source.as_ref().map_or(Backlog::default(), |source| source.backlog);
+        let lost = sights.lost();
+        let sinks = config.sinks.iter().zip(&sights.sinks).map(|(settings, sight)| {
+            Sink::new(settings, sight, plans, in_source, lost.filter(|_| config.kafka.is_none()), now)
+        });
+        let log = config.kafka.as_ref().map(|_| {
+            let head = log.map(|(log, _)| log.head.clone().unwrap_or_default());
+            let tables = sorted(plans.tables.values().map(|(name, load)| {
+                let state = if load.is_some() { TableState::Loading } else { TableState::Live };
+                Table { name: name.to_string(), state, load: *load, parked_changes: 0, reason: None }
+            }));
+            Log {
+                stage: Stage::new(head.as_ref(), in_source, lost, &tables, now),
+                silent_seconds: log
+                    .and_then(|(log, _)| log.written_micros)
+                    .map(|written| seconds_between(written, now)),
+                tables,
+            }
+        });
+        let sinks: Vec<_> = sinks.collect();
+        let findings = advise(config, sights, log.as_ref(), &sinks, now);
+        let time = chrono::DateTime::from_timestamp_micros(now).unwrap_or_default();
+        Self {
+            pipeline: config.pipeline(),
+            at: time.to_rfc3339_opts(chrono::SecondsFormat::Secs, true),
+            ok: findings.problems.is_empty(),
+            source: sights.source.as_ref().ok(),
+            log,
+            sinks,
+            problems: findings.problems,
+            warnings: findings.warnings,
+            misconfigured: findings.misconfigured,
+        }
+    }
+}
+
+impl Sink {
+    fn new(
+        settings: &SinkConfig,
+        sight: &SinkSight,
+        plans: &Plans,
+        in_source: Backlog,
+        lost: Option<&Error>,
+        now: i64,
+    ) -> Self {
+        let target = sight.target.as_ref().ok();
+        let backlog = sight.unread.as_ref().map_or(Backlog::default(), |it| it.backlog).followed_by(in_source);
+        let tables = target.map(|target| tables_of(settings, target, plans)).unwrap_or_default();
+        let stop = sight.stop(&settings.name);
+        Self {
+            name: settings.name.to_string(),
+            stage: Stage::new(target.map(|it| &it.head), backlog, stop.as_ref().or(lost), &tables, now),
+            parked_changes: target.map(|target| target.parked_changes),
+            tables,
+        }
+    }
+}
+
+/// Those that the target has, and those that are on their way to it.
+fn tables_of(settings: &SinkConfig, target: &TargetStatus, plans: &Plans) -> Vec<Table> {
+    let known = target.tables.iter().map(|(id, table)| Table {
+        name: table.name.to_string(),
+        state: table.state,
+        load: plans.tables.get(id).and_then(|(_, load)| *load).filter(|_| table.state == TableState::Loading),
+        parked_changes: table.parked_changes,
+        reason: table.reason.clone(),
+    });
+    let coming = plans.tables.iter().filter(|(id, (name, _))| settings.takes(name) && !target.tables.contains_key(id));
+    sorted(known.chain(coming.map(|(_, (name, _))| Table {
+        name: name.to_string(),
+        state: TableState::Waiting,
+        load: None,
+        parked_changes: 0,
+        reason: None,
+    })))
+}
+
+fn sorted(tables: impl Iterator<Item = Table>) -> Vec<Table> {
+    let mut tables: Vec<_> = tables.collect();
+    tables.sort_by(|one, other| one.name.cmp(&other.name));
+    tables
+}
+
+impl Stage {
+    /// `head` is None if its server is away.
+    fn new(head: Option<&Head>, backlog: Backlog, stop: Option<&Error>, tables: &[Table], now: i64) -> Self {
+        let loads = |it: &Table| matches!(it.state, TableState::Waiting | TableState::Loading | TableState::Loaded);
+        let state = match head {
+            None => StageState::Unreachable,
+            _ if stop.is_some() => StageState::Stopped,
+            Some(head) if head.sequence == 0 => StageState::NotStarted,
+            _ if tables.iter().any(loads) => StageState::Loading,
+            _ if backlog.changes > 0 => StageState::Behind,
+            _ if backlog.seconds(now).is_some() => StageState::CaughtUp,
+            _ => StageState::Unknown,
+        };
+        // Without its load it lacks more than changes.
+        let started = head.filter(|head| head.sequence > 0);
+        let backlog = started.map_or(Backlog::default(), |_| backlog);
+        Self {
+            state,
+            position: started.and_then(|head| position_of(&head.bookmark)),
+            message: started.map(|head| head.sequence),
+            lag_seconds: backlog.seconds(now),
+            lag_changes: Some(backlog.changes).filter(|&changes| backlog.counted || changes > 0),
+            lag_is_counted: backlog.counted,
+            stop: stop.map(Error::summary),
+        }
+    }
+}
+
+pub fn seconds_between(earlier_micros: i64, later_micros: i64) -> f64 {
+    (later_micros.saturating_sub(earlier_micros).max(0) / 1000) as f64 / 1e3
+}
