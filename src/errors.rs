@@ -21,12 +21,16 @@ pub struct Arguments {
 #[derive(clap::Subcommand)]
 enum Action {
     /// List the parked changes
+    #[command(after_help = "Example:\n  txtrail errors list --sink warehouse")]
     List,
     /// Show parked changes with their values
+    #[command(after_help = "Example:\n  txtrail errors show 4711")]
     Show(Numbers),
     /// Apply parked changes, with the values that the error tables have now
+    #[command(after_help = "Example:\n  txtrail errors retry 4711 4712")]
     Retry(Numbers),
     /// Give up parked changes; the replica then lacks them
+    #[command(after_help = "Example:\n  txtrail errors discard 4711")]
     Discard(Numbers),
 }
 
