@@ -34,7 +34,7 @@ impl SinkSight {
     }
 }
 
-pub fn advise(config: &Config, sights: &Sights, log: Option<&Log>, sinks: &[Sink], now: i64) -> Findings {
+pub fn advise(config: &Config, sights: &Sights, log: Option<&Log>, sinks: &[Sink]) -> Findings {
     let mut findings = Findings::default();
     findings.passes(sights.source.as_ref().map_err(Error::clone));
     // Without Kafka the log is the target, whose absence is the sink's to tell.
@@ -48,7 +48,7 @@ pub fn advise(config: &Config, sights: &Sights, log: Option<&Log>, sinks: &[Sink
     for (sink, sight) in sinks.iter().zip(&sights.sinks) {
         on_sink(sink, sight, &mut findings);
         if log.is_some() {
-            on_reading(sink, sight, now, &mut findings);
+            on_reading(sink, sight, sights.micros, &mut findings);
         }
     }
     findings
@@ -65,6 +65,11 @@ fn on_producer(sights: &Sights, log: Option<&Log>, sinks: &[Sink], high_lag: f64
         let lost = lost.clone().context(format!("the {who} cannot go on"));
         let accepted = requests.iter().any(|request| request.accept_gap);
         findings.problem(if accepted { lost.help(format!("the gap is accepted: start {command}")) } else { lost });
+    } else if stage.state == StageState::NotStarted && sinks.iter().any(|sink| sink.stage.message.is_some()) {
+        findings.warn(
+            "the log is empty, though a sink has applied some of it",
+            "check kafka.brokers; if the topics were deleted, run `txtrail reload --all --accept-gap`",
+        );
     } else if stage.state == StageState::NotStarted {
         findings.warn(format!("the {who} has not started yet"), format!("run `txtrail check`, then {command}"));
     } else if source.is_some_and(|source| source.slot_in_use == Some(false)) {

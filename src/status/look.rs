@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use txtrail_producer::{Backlog, LogStatus, Plans, SourceStatus, Unread, log_status, source_status, unread};
 use txtrail_runtime::config::{Config, SinkConfig};
-use txtrail_runtime::{Error, Result};
-use txtrail_schemas::Head;
+use txtrail_runtime::{Error, Result, now_micros};
 use txtrail_sink::{TargetStatus, target_status};
 
 use crate::process::{block_on, cluster};
@@ -15,6 +14,8 @@ use crate::process::{block_on, cluster};
 const PATIENCE: Duration = Duration::from_secs(7);
 
 pub struct Sights {
+    /// When the asking began, so that a slow server adds to nobody's lag.
+    pub micros: i64,
     pub source: Result<SourceStatus>,
     /// Without Kafka, it is what the one target has.
     pub log: Result<(LogStatus, Plans)>,
@@ -29,7 +30,7 @@ pub struct SinkSight {
 }
 
 pub fn everywhere(config: &Arc<Config>) -> Sights {
-    let once = OnceLock::new();
+    let (once, micros) = (OnceLock::new(), now_micros());
     let log = || once.get_or_init(|| ask_log(config)).as_ref().ok().map(|(log, _)| log);
     let (source, sinks) = std::thread::scope(|scope| {
         scope.spawn(log);
@@ -40,7 +41,7 @@ pub fn everywhere(config: &Arc<Config>) -> Sights {
             sinks.into_iter().map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect(),
         )
     });
-    Sights { source, sinks, log: once.into_inner().expect("a thread has asked for it") }
+    Sights { micros, source, sinks, log: once.into_inner().expect("a thread has asked for it") }
 }
 
 fn look_at_source<'a>(config: &Arc<Config>, log: impl Fn() -> Option<&'a LogStatus>) -> Result<SourceStatus> {
@@ -85,7 +86,7 @@ fn ask_log(config: &Arc<Config>) -> Result<(LogStatus, Plans)> {
         ask("Kafka", async move || log_status(&cluster(&config)?))?
     } else {
         let TargetStatus { head, state, .. } = ask_target(config, config.sink(None)?)?;
-        LogStatus { head: Some(head).filter(|head: &Head| head.sequence > 0), state, ..LogStatus::default() }
+        LogStatus { head: Some(head).filter(|head| head.sequence > 0), state, ..LogStatus::default() }
     };
     Plans::read(&log.state).map(|plans| (log, plans))
 }

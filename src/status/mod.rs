@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use txtrail_runtime::config::Config;
 use txtrail_runtime::kafka::on_thread;
-use txtrail_runtime::{Error, ErrorKind, Result, now_micros};
+use txtrail_runtime::{Error, ErrorKind, Result};
 
 use crate::process::signalled;
 use crate::report;
@@ -42,7 +42,7 @@ impl Arguments {
             };
         }
         let sights = look(&config).await?;
-        let summary = Summary::new(&config, &sights, now_micros());
+        let summary = Summary::new(&config, &sights);
         if self.json {
             report::json(&summary)
         } else {
@@ -56,7 +56,7 @@ impl Arguments {
         let mut out = std::io::stdout();
         loop {
             let sights = look(config).await?;
-            let summary = Summary::new(config, &sights, now_micros());
+            let summary = Summary::new(config, &sights);
             let written = if self.json {
                 writeln!(out, "{}", serde_json::to_string(&summary).expect("plain data"))
             } else {

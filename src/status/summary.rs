@@ -84,8 +84,8 @@ pub struct Table {
 }
 
 impl<'a> Summary<'a> {
-    pub fn new(config: &'a Config, sights: &'a Sights, now: i64) -> Self {
-        let (log, none) = (sights.log.as_ref().ok(), Plans::default());
+    pub fn new(config: &'a Config, sights: &'a Sights) -> Self {
+        let (log, none, now) = (sights.log.as_ref().ok(), Plans::default(), sights.micros);
         let plans = log.map_or(&none, |(_, plans)| plans);
         let in_source = sights.source.as_ref().map_or(Backlog::default(), |source| source.backlog);
         let lost = sights.lost();
@@ -95,7 +95,11 @@ impl<'a> Summary<'a> {
         let log = config.kafka.as_ref().map(|_| {
             let head = log.map(|(log, _)| log.head.clone().unwrap_or_default());
             let tables = sorted(plans.tables.values().map(|(name, load)| {
-                let state = if load.is_some() { TableState::Loading } else { TableState::Live };
+                let state = match load {
+                    None => TableState::Live,
+                    Some(LoadProgress { rows: 0, .. }) => TableState::Waiting,
+                    Some(_) => TableState::Loading,
+                };
                 Table { name: name.to_string(), state, load: *load, parked_changes: 0, reason: None }
             }));
             Log {
@@ -107,7 +111,7 @@ impl<'a> Summary<'a> {
             }
         });
         let sinks: Vec<_> = sinks.collect();
-        let findings = advise(config, sights, log.as_ref(), &sinks, now);
+        let findings = advise(config, sights, log.as_ref(), &sinks);
         let time = chrono::DateTime::from_timestamp_micros(now).unwrap_or_default();
         Self {
             pipeline: config.pipeline(),

@@ -68,7 +68,8 @@ fn print_tables(summary: &Summary) {
     let mut tables: Vec<_> = of_sinks.collect();
     // The producer's side is news only where it loads, or where no sink tells.
     let alone = tables.is_empty();
-    let of_log = summary.log.iter().flat_map(|log| &log.tables).filter(|table| alone || table.load.is_some());
+    let of_log =
+        summary.log.iter().flat_map(|log| &log.tables).filter(|table| alone || table.state == TableState::Loading);
     tables.splice(..0, of_log.map(|table| ("log".into(), table)));
     let all = tables.len();
     tables.retain(|(_, table)| all <= MAX_TABLES || table.state != TableState::Live || table.parked_changes > 0);

@@ -10,7 +10,7 @@ use rdkafka::Message as _;
 use txtrail_runtime::kafka::{Cluster, Reader, close_apart};
 use txtrail_runtime::link::State;
 use txtrail_runtime::{Error, Result};
-use txtrail_schemas::{Head, Header, Message};
+use txtrail_schemas::{Head, Message, Operation, Reassembly};
 
 use super::topics::Topics;
 use super::{recovery, state};
@@ -71,35 +71,51 @@ pub fn unread(cluster: &Cluster, applied: &Head, offset: Option<i64>, end: &Head
         return Ok(Unread { backlog: Backlog::EMPTY, ..Unread::default() });
     }
     let changes = end.change.saturating_sub(applied.change);
-    let mut unread = Unread {
-        backlog: Backlog { changes, oldest_micros: None, counted: true },
-        written_micros: None,
-        has_hole: true,
-    };
+    let counted = applied.stream == end.stream || applied.sequence == 0;
+    let mut unread = Unread { backlog: Backlog { changes, oldest_micros: None, counted }, ..Unread::default() };
     let from = offset.filter(|offset| log.contains(offset)).unwrap_or(log.start);
-    let started = Instant::now();
+    let (started, mut goes_on) = (Instant::now(), false);
     with_reader(cluster, |reader| {
-        read_headers(cluster, reader, from..log.end, |header, written_micros| {
+        read_messages(cluster, reader, from..log.end, |message, written_micros| {
+            let header = &message.header;
             if applied.has_seen(header) {
                 return true;
             }
             if unread.written_micros.is_none() {
-                unread.has_hole = !applied.is_followed_by(header) && header.sequence != 1;
+                goes_on = applied.is_followed_by(header)
+                    || header.sequence == 1 && (applied.sequence == 0 || begins_reload(message));
                 unread.written_micros = Some(written_micros);
             }
             // Heartbeats and loads have the time up to which the source was read, so the change is no older.
             unread.backlog.oldest_micros = Some(header.committed_micros).filter(|_| changes > 0);
-            changes > 0 && header.changes == 0 && started.elapsed() < COUNTING_TIME
+            goes_on && changes > 0 && header.changes == 0 && started.elapsed() < COUNTING_TIME
         })
     })?;
-    if unread.has_hole {
-        (unread.backlog.oldest_micros, unread.backlog.counted) = (None, false);
+    if !goes_on {
+        (unread.has_hole, unread.backlog.oldest_micros, unread.backlog.counted) = (true, None, false);
     }
     Ok(unread)
 }
 
+fn begins_reload(message: &Message) -> bool {
+    let mut operations = Vec::new();
+    _ = Reassembly::default().read(message, &mut operations);
+    matches!(operations.first(), Some(Operation::Resync(_)))
+}
+
 fn with_reader<T>(cluster: &Cluster, read: impl FnOnce(&Reader) -> Result<T>) -> Result<T> {
-    let reader = cluster.reader("tail")?;
+    let settings = [
+        ("group.id", &*format!("{}.tail", cluster.pipeline)),
+        ("isolation.level", "read_committed"),
+        ("auto.offset.reset", "error"),
+        ("enable.auto.commit", "false"),
+        ("enable.partition.eof", "true"),
+        ("queued.max.messages.kbytes", "4096"),
+        ("fetch.queue.backoff.ms", "10"),
+        // Each seek waits for the fetch before it, which at a topic's end waits this long.
+        ("fetch.wait.max.ms", "10"),
+    ];
+    let reader = cluster.client(&settings, cluster.complaints.clone())?;
     let outcome = read(&reader);
     close_apart(reader);
     outcome
@@ -126,7 +142,7 @@ fn find_end(cluster: &Cluster, reader: &Reader, log: &mut LogStatus) -> Result<(
     while log.written_micros.is_none() && window.start > first {
         // Commit markers and aborted messages take offsets too.
         window = (window.start - 2 * (end - window.start).max(1)).max(first)..window.start;
-        read_headers(cluster, reader, window.clone(), |header, written_micros| {
+        read_messages(cluster, reader, window.clone(), |Message { header, .. }, written_micros| {
             log.written_micros = Some(written_micros);
             unfinished = (!header.last).then(|| header.sequence.saturating_sub(header.part));
             if header.last {
@@ -136,7 +152,7 @@ fn find_end(cluster: &Cluster, reader: &Reader, log: &mut LogStatus) -> Result<(
         })?;
     }
     let Some(unfinished) = unfinished else { return Ok(()) };
-    read_headers(cluster, reader, first..end, |header, _| {
+    read_messages(cluster, reader, first..end, |Message { header, .. }, _| {
         if header.last {
             log.head.get_or_insert_default().advance(header);
         }
@@ -144,12 +160,12 @@ fn find_end(cluster: &Cluster, reader: &Reader, log: &mut LogStatus) -> Result<(
     })
 }
 
-/// Hands `each` a header and the time of its writing, until that returns false.
-fn read_headers(
+/// Hands `each` a message and the time of its writing, until that returns false.
+fn read_messages(
     cluster: &Cluster,
     reader: &Reader,
     offsets: Range<i64>,
-    mut each: impl FnMut(&Header, i64) -> bool,
+    mut each: impl FnMut(&Message, i64) -> bool,
 ) -> Result<()> {
     if offsets.is_empty() {
         return Ok(());
@@ -158,6 +174,6 @@ fn read_headers(
     state::read_to_end(cluster, reader, &cluster.log_topic, offsets, |record| {
         let bytes = Bytes::copy_from_slice(record.payload().unwrap_or_default());
         let written_micros = record.timestamp().to_millis().unwrap_or_default().saturating_mul(1000);
-        record.offset() < end && Message::open(&bytes).map_or(true, |message| each(&message.header, written_micros))
+        record.offset() < end && Message::open(&bytes).map_or(true, |message| each(&message, written_micros))
     })
 }
