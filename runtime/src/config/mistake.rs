@@ -13,6 +13,23 @@ pub(super) fn locate(error: Error, span: Option<Range<usize>>, text: &str, file:
     }
 }
 
+/// Text from a web page or a word processor has characters that only look like TOML's.
+pub(super) fn name_lookalike(error: Error, span: Option<Range<usize>>, text: &str) -> Error {
+    let Some((before, after)) = span.and_then(|span| text.split_at_checked(span.start)) else { return error };
+    let line = before.rsplit('\n').take(1).chain(after.split('\n').take(1)).flat_map(str::chars);
+    let lookalike = line.filter(|it| !it.is_ascii()).find_map(|it| match it {
+        '‘' | '’' | '“' | '”' | '„' => Some("this line has typographic quotes; write \" in their place"),
+        _ if it.is_whitespace() || it == '\u{200b}' => {
+            Some("this line has a no-break or invisible space; type it again")
+        }
+        _ => None,
+    });
+    match lookalike {
+        Some(help) if error.advice().is_none() => error.help(help),
+        _ => error,
+    }
+}
+
 pub(super) fn explain(message: &str) -> Error {
     let words: Vec<_> = message.split('`').skip(1).step_by(2).collect();
     match words.split_first() {

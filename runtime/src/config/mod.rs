@@ -120,8 +120,10 @@ impl Config {
 
     pub fn parse(text: &str, file: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}');
-        let mut config: Self = toml::from_str(text)
-            .map_err(|error| mistake::locate(mistake::explain(error.message()), error.span(), text, file))?;
+        let mut config: Self = toml::from_str(text).map_err(|error| {
+            let explained = mistake::name_lookalike(mistake::explain(error.message()), error.span(), text);
+            mistake::locate(explained, error.span(), text, file)
+        })?;
         config.validate().map_err(|(span, error)| mistake::locate(error, Some(span), text, file))?;
         let rules = config.rules().to_vec();
         config.sinks.0.iter_mut().for_each(|sink| sink.rules.clone_from(&rules));

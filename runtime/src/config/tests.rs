@@ -25,6 +25,14 @@ fn a_mistake_gets_its_line_and_the_nearest_spelling() {
 }
 
 #[test]
+fn a_character_that_only_looks_right_is_named() {
+    for (line, words) in [("mode =\u{a0}\"batch\"", "no-break"), ("mode = “batch”", "typographic quotes")] {
+        let message = mistake(&format!("{LEAST}{line}"));
+        assert!(message.contains("line 6") && message.contains(words), "{message}");
+    }
+}
+
+#[test]
 fn no_mistake_shows_a_password() {
     for line in ["ct = \"postgres://a:hunter2@b\"", "mode = \"postgres://a:hunter2@b\"", "x = postgres://a:hunter2@b"] {
         assert!(!mistake(&format!("{LEAST}{line}")).contains("hunter2"));
