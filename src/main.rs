@@ -2,8 +2,10 @@
 
 mod alter;
 mod check;
+mod completions;
 mod demo;
 mod errors;
+mod init;
 mod listen;
 mod process;
 mod produce;
@@ -11,6 +13,7 @@ mod reload;
 mod report;
 mod run;
 mod sink;
+mod status;
 mod tail;
 mod verify;
 
@@ -18,13 +21,13 @@ use std::path::PathBuf;
 
 use std::sync::Arc;
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use txtrail_runtime::config::Config;
 use txtrail_runtime::{ErrorKind, Result, logging};
 
 /// Change data capture through Kafka: whole transactions, exactly once, with every row's history.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = init::FIRST_STEPS)]
 struct Cli {
     /// The configuration file
     #[arg(short, long, global = true, env = "TXTRAIL_CONFIG", default_value = "txtrail.toml", value_name = "FILE")]
@@ -52,15 +55,18 @@ enum LogFormat {
 #[derive(Subcommand)]
 enum Command {
     Demo(demo::Arguments),
+    Init(init::Arguments),
     Check(check::Arguments),
     Produce(produce::Arguments),
     Sink(sink::Arguments),
     Run(run::Arguments),
+    Status(status::Arguments),
     Tail(tail::Arguments),
     Verify(verify::Arguments),
     Reload(reload::Arguments),
     Alter(alter::Arguments),
     Errors(errors::Arguments),
+    Completions(completions::Arguments),
 }
 
 fn main() {
@@ -84,14 +90,17 @@ async fn execute(cli: Cli) -> Result<()> {
     let config = || Config::read(&cli.config).map(Arc::new);
     match cli.command {
         Command::Demo(arguments) => arguments.execute().await,
+        Command::Init(arguments) => arguments.execute(&cli.config),
         Command::Check(arguments) => arguments.execute(&config()?),
         Command::Produce(arguments) => arguments.execute(config()?).await,
         Command::Sink(arguments) => arguments.execute(config()?).await,
         Command::Run(arguments) => arguments.execute(config()?).await,
+        Command::Status(arguments) => arguments.execute(config()?).await,
         Command::Tail(arguments) => arguments.execute(&*config()?).await,
         Command::Verify(arguments) => arguments.execute(config()?).await,
         Command::Reload(arguments) => arguments.execute(&*config()?).await,
         Command::Alter(arguments) => arguments.execute(config()?).await,
         Command::Errors(arguments) => arguments.execute(&*config()?).await,
+        Command::Completions(arguments) => arguments.execute(Cli::command()),
     }
 }

@@ -9,6 +9,7 @@ mod loads;
 mod output;
 mod session;
 mod source;
+mod status;
 mod topics;
 mod witness;
 mod writer;
@@ -23,10 +24,11 @@ use txtrail_runtime::metrics::{self, Stage};
 use txtrail_runtime::{Error, ErrorKind, Outage, Result, Shutdown};
 
 pub use events::{ChangeEvent, Event, Origin};
-pub use kafka::{Span, check_kafka, follow, read_state, submit_request};
+pub use kafka::{LogStatus, Span, Unread, check_kafka, follow, log_status, read_state, submit_request, unread};
 pub use output::captured_tables;
 use session::Session;
-pub use source::{alter, check_source};
+pub use source::{Backlog, SourceStatus, alter, check_source, position_of, source_status};
+pub use status::{LoadProgress, Plans};
 pub use topics::check_registry;
 pub use witness::SourceWitness;
 

@@ -97,6 +97,7 @@ impl Loader {
         };
         if reread.is_empty() {
             load.rows += chunk.rows;
+            load.estimated_rows = chunk.estimated_rows;
             load.read = chunk.snapshot.is_some() || chunk.rows < current.chunk_rows;
             current.progress.update(load.rows, chunk.estimated_rows);
             let (label, expected) = ([name(output, table)], if load.read { 0 } else { chunk.estimated_rows });

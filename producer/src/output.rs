@@ -46,6 +46,8 @@ pub struct Load {
     /// The last key that was read.
     pub after: Option<Key>,
     pub rows: u64,
+    #[serde(default)]
+    pub estimated_rows: u64,
     /// Every chunk is out; the load ends once the stream has passed them.
     pub read: bool,
     /// Rows that changed their key while some of their values were not sent.

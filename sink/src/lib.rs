@@ -16,6 +16,8 @@ mod replica;
 mod schema;
 mod search;
 mod session;
+mod status;
+mod stop;
 mod store;
 mod survey;
 mod target;
@@ -33,6 +35,7 @@ use txtrail_runtime::{ErrorKind, Outage, ReloadRequest, Result, Shutdown};
 pub use check::check_target;
 pub use input::Input;
 pub use parking::{ParkedChange, ParkedChanges, Selection};
+pub use status::{TableState, TableStatus, TargetStatus, target_status};
 pub use verify::{Fault, Outcome, Verdict, Verifier};
 
 use session::{Ending, Session};
@@ -74,7 +77,10 @@ impl Sink {
                 Ok(Ending::Rewind) => {}
                 Ok(Ending::Suspect(change)) => suspect = Some(change),
                 Err(error) if error.kind() == ErrorKind::Rewind => {}
-                Err(error) => outage.outlast(error, &self.shutdown).await?,
+                Err(error) => {
+                    stop::record(self.config.pipeline(), &self.settings, &error).await;
+                    outage.outlast(error, &self.shutdown).await?
+                }
             }
         }
         Ok(())

@@ -7,6 +7,7 @@ mod pace;
 mod publisher;
 mod recovery;
 mod state;
+mod status;
 mod table_topics;
 mod topics;
 mod transactions;
@@ -23,6 +24,7 @@ pub use backlog::Backlog;
 pub use check::check_kafka;
 pub use follow::{Span, follow};
 pub use state::{read_state, submit_request};
+pub use status::{LogStatus, Unread, log_status, unread};
 
 use crate::session::HEARTBEAT;
 use publisher::Publisher;

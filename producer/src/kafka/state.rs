@@ -33,7 +33,7 @@ pub fn read_to_end(
     Ok(())
 }
 
-fn entry(message: &BorrowedMessage) -> Option<(String, Option<String>)> {
+pub fn entry(message: &BorrowedMessage) -> Option<(String, Option<String>)> {
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     Some((text(message.key()?), message.payload().map(text)))
 }

@@ -8,6 +8,7 @@ mod onlooker;
 mod postgres;
 mod sqlite;
 mod staging;
+mod status;
 mod tls;
 
 use std::sync::Arc;
@@ -18,9 +19,10 @@ use txtrail_runtime::link::State;
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::TableId;
 
-pub use backlog::watch_backlog;
+pub use backlog::{Backlog, COUNTING_TIME, watch_backlog};
 pub use check::check_source;
 pub use onlooker::{Onlooker, altered, look_on};
+pub use status::{SourceStatus, position_of, source_status};
 
 use crate::output::{Key, Output};
 

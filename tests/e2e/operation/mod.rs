@@ -3,9 +3,13 @@
 mod access;
 mod check;
 mod configuration;
+mod help;
+mod init;
 mod message_format;
 mod processes;
+mod settings;
 mod source_safety;
+mod status;
 mod unready_servers;
 
 const T: &str = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'loaded')";

@@ -14,6 +14,7 @@ mod selected;
 mod server;
 mod sql;
 mod start;
+pub mod status;
 mod stream;
 mod survey;
 mod tables;

@@ -140,7 +140,7 @@ async fn chosen(session: &mut Session, server: &Server, text: &str) -> Result<Bo
 }
 
 /// Where to ask the server to start, and the bookmark in this server's terms.
-async fn locate(session: &mut Session, server: &Server, mut bookmark: Bookmark) -> Result<(From, Bookmark)> {
+pub async fn locate(session: &mut Session, server: &Server, mut bookmark: Bookmark) -> Result<(From, Bookmark)> {
     let (files, same_server) = (server::files(session).await?, bookmark.server == server.identity());
     let size = |position: Position| files.get(&position.file_name(&bookmark.stem)).copied();
     if let Some(size) = size(bookmark.position).filter(|_| same_server) {

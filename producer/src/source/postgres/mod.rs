@@ -13,6 +13,7 @@ mod replication;
 mod setup;
 mod slot;
 mod start;
+pub mod status;
 mod stream;
 mod survey;
 mod tables;

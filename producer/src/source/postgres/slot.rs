@@ -26,7 +26,7 @@ pub struct Lineage {
 pub struct Slot {
     plugin: Option<String>,
     database: Option<String>,
-    active_pid: Option<i32>,
+    pub active_pid: Option<i32>,
     confirmed_flush_lsn: Option<String>,
     wal_status: Option<String>,
     /// From PostgreSQL 17 on.

@@ -11,6 +11,7 @@ mod lines;
 mod reader;
 mod replay;
 mod sites;
+pub mod status;
 mod transaction;
 
 use std::cell::Cell;
