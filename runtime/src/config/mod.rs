@@ -22,6 +22,7 @@ pub use scalar::{Deferred, Period, Rate, Text};
 use scalar::{OneOrMany, choice};
 pub use sink::*;
 pub use topics::{Encoding, Envelope, TopicsConfig};
+pub use validate::is_name;
 
 use crate::{Error, Result};
 
@@ -97,7 +98,7 @@ pub enum Url {
 }
 
 impl Url {
-    fn parse(url: &str) -> Result<Self> {
+    pub fn parse(url: &str) -> Result<Self> {
         match url.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase()).as_deref() {
             Some("postgres" | "postgresql") => crate::postgres::Address::parse(url).map(Self::Postgres),
             Some("mysql" | "mariadb") => crate::mysql::Address::parse(url).map(Self::MySql),
@@ -119,8 +120,10 @@ impl Config {
 
     pub fn parse(text: &str, file: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}');
-        let mut config: Self = toml::from_str(text)
-            .map_err(|error| mistake::locate(mistake::explain(error.message()), error.span(), text, file))?;
+        let mut config: Self = toml::from_str(text).map_err(|error| {
+            let explained = mistake::name_lookalike(mistake::explain(error.message()), error.span(), text);
+            mistake::locate(explained, error.span(), text, file)
+        })?;
         config.validate().map_err(|(span, error)| mistake::locate(error, Some(span), text, file))?;
         let rules = config.rules().to_vec();
         config.sinks.0.iter_mut().for_each(|sink| sink.rules.clone_from(&rules));
