@@ -16,7 +16,8 @@ use super::hasher::{Hashed, Hasher};
 const BUCKETS: usize = 1 << 16;
 const SPOOL_MEMORY: usize = 8 << 20;
 const BUFFER_BYTES: usize = 256 << 10;
-const ENTRIES_AT_ONCE: u64 = 800_000;
+const PENDING_ENTRIES: usize = 512;
+const ENTRIES_AT_ONCE: usize = 800_000;
 const MAX_LISTED_BYTES: usize = 16 << 20;
 
 /// Of a row, as the replica has it.
@@ -46,8 +47,11 @@ pub struct Differences {
 
 pub struct Digest {
     hasher: Hasher,
-    /// Each has a sum, and its number of entries.
-    buckets: Vec<(u64, u64)>,
+    /// One for each bucket.
+    sums: Vec<u64>,
+    /// Buckets, and what is yet to be added to them. Together, their cache misses overlap.
+    pending: Vec<(usize, u64)>,
+    entries: usize,
     /// An entry is a row's hash, twice the length of its name plus 1 if it counts against, and the name.
     spool: BufWriter<SpooledTempFile>,
 }
@@ -63,16 +67,23 @@ fn bucket_of(identity: u64) -> usize {
 impl Digest {
     pub fn new(hasher: Hasher) -> Self {
         let spool = BufWriter::with_capacity(BUFFER_BYTES, SpooledTempFile::new(SPOOL_MEMORY));
-        Self { hasher, buckets: vec![(0, 0); BUCKETS], spool }
+        Self { hasher, sums: vec![0; BUCKETS], pending: Vec::new(), entries: 0, spool }
     }
 
     /// A row that the replica should have, or with `present` one that it has.
     pub fn add(&mut self, row: &[u8], present: bool) -> Result<()> {
+        if self.pending.len() == PENDING_ENTRIES {
+            self.add_pending();
+        }
         let Hashed { hash, identity, name } = self.hasher.read(row);
-        let (sum, entries) = &mut self.buckets[bucket_of(identity)];
-        (*sum, *entries) = (if present { sum.wrapping_sub(hash) } else { sum.wrapping_add(hash) }, *entries + 1);
+        self.pending.push((bucket_of(identity), if present { hash.wrapping_neg() } else { hash }));
         let head = u128::from(hash) | (name.len() as u128) << 65 | u128::from(present) << 64;
         self.spool.write_all(&head.to_le_bytes()[..12]).and_then(|()| self.spool.write_all(name)).map_err(spool_failed)
+    }
+
+    fn add_pending(&mut self) {
+        self.entries += self.pending.len();
+        self.pending.drain(..).for_each(|(bucket, hash)| self.sums[bucket] = self.sums[bucket].wrapping_add(hash));
     }
 
     /// Hands `each` the identity, hash, sign and name of every entry.
@@ -93,20 +104,18 @@ impl Digest {
 
     /// Counts all, and lists up to `limit`.
     pub fn differences(mut self, limit: usize) -> Result<Differences> {
-        let (mut found, mut listed, mut start) = (Differences::default(), HashMap::default(), 0);
-        let uneven: Vec<_> = self.buckets.iter().map(|&(sum, entries)| if sum == 0 { 0 } else { entries }).collect();
-        while let Some(skipped) = uneven[start..].iter().position(|&entries| entries > 0) {
-            start += skipped;
-            let totals =
-                uneven[start..].iter().scan(0, |total, entries| Some(*total + entries).inspect(|it| *total = *it));
-            let some = start..start + totals.take_while(|&total| total <= ENTRIES_AT_ONCE).count().max(1);
-            for (identity, fault, copies) in self.faults(|bucket| some.contains(&bucket) && uneven[bucket] > 0)? {
+        self.add_pending();
+        let (mut found, mut listed) = (Differences::default(), HashMap::default());
+        let uneven: Vec<_> = (0..BUCKETS).filter(|&bucket| self.sums[bucket] != 0).collect();
+        for some in uneven.chunks((ENTRIES_AT_ONCE / (self.entries / BUCKETS + 1)).max(1)) {
+            let mut wanted = vec![false; BUCKETS];
+            some.iter().for_each(|&bucket| wanted[bucket] = true);
+            for (identity, fault, copies) in self.faults(&wanted)? {
                 found.counts[fault as usize] += copies;
                 if listed.len() < limit {
                     listed.insert(identity, (fault, copies));
                 }
             }
-            start = some.end;
         }
         let mut bytes = 0;
         if !listed.is_empty() {
@@ -121,10 +130,10 @@ impl Digest {
         Ok(found)
     }
 
-    fn faults(&mut self, is_wanted: impl Fn(usize) -> bool) -> Result<Vec<(u64, Fault, u64)>> {
+    fn faults(&mut self, buckets: &[bool]) -> Result<Vec<(u64, Fault, u64)>> {
         let mut balances = HashMap::<(u64, u64), i64>::default();
         let count = |identity, hash, sign, _: &[u8]| {
-            if is_wanted(bucket_of(identity)) {
+            if buckets[bucket_of(identity)] {
                 *balances.entry((identity, hash)).or_default() += sign;
             }
         };
