@@ -97,10 +97,7 @@ impl Cluster {
 
     /// The offsets of a topic's first message and after its last, once no transaction before that is open.
     pub fn settled_bounds(&self, reader: &Reader, topic: &str) -> Result<(i64, i64)> {
-        // A reader of committed messages is told the last stable offset in place of the high watermark.
-        let uncommitted: Reader = self.client(&[("isolation.level", "read_uncommitted")], self.complaints.clone())?;
-        let (low, high) = self.bounds(&uncommitted, topic)?;
-        close_apart(uncommitted);
+        let (low, high) = self.uncommitted_bounds(topic)?;
         let deadline = Instant::now() + 2 * TRANSACTION_TIMEOUT;
         while self.bounds(reader, topic)?.1 < high {
             if Instant::now() > deadline {
@@ -110,6 +107,15 @@ impl Cluster {
             std::thread::sleep(Duration::from_millis(10));
         }
         Ok((low, high))
+    }
+
+    /// The same at once, with the messages of open transactions.
+    pub fn uncommitted_bounds(&self, topic: &str) -> Result<(i64, i64)> {
+        // A reader of committed messages is told the last stable offset in place of the high watermark.
+        let reader: Reader = self.client(&[("isolation.level", "read_uncommitted")], self.complaints.clone())?;
+        let bounds = self.bounds(&reader, topic);
+        close_apart(reader);
+        bounds
     }
 
     pub fn bounds(&self, reader: &Reader, topic: &str) -> Result<(i64, i64)> {

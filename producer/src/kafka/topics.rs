@@ -51,11 +51,7 @@ impl Topics {
     }
 
     pub fn has_records(&self, topic: &str) -> Result<bool> {
-        let reader: Reader =
-            self.cluster.client(&[("isolation.level", "read_uncommitted")], self.cluster.complaints.clone())?;
-        let bounds = self.cluster.bounds(&reader, topic);
-        txtrail_runtime::kafka::close_apart(reader);
-        bounds.map(|(low, high)| low < high)
+        self.cluster.uncommitted_bounds(topic).map(|(low, high)| low < high)
     }
 
     /// For a table's records, whose topic may have any number of partitions. None if its name collides with another's.
