@@ -63,9 +63,7 @@ BEGIN
                 EXECUTE format('ALTER TABLE ONLY %s REPLICA IDENTITY DEFAULT', part.name);
             END IF;
         ELSIF part.identity <> 'f' AND (part.root_is_full OR NOT part.has_key OR part.identity <> 'd') THEN
-            INSERT INTO txtrail.identities (relation, identity, identity_index)
-            VALUES (part.oid, part.identity, (SELECT indexrelid FROM pg_index WHERE indrelid = part.oid AND indisreplident))
-            ON CONFLICT DO NOTHING;
+            /* keep_identity.sql */;
             EXECUTE format('ALTER TABLE ONLY %s REPLICA IDENTITY FULL', part.name);
         END IF;
         -- The command above fires this function again, which may have added the trigger by now.

@@ -9,7 +9,19 @@ ALTER TABLE txtrail.notes REPLICA IDENTITY FULL;
 
 -- The replica identities that tables had before txtrail.
 CREATE TABLE IF NOT EXISTS txtrail.identities (
-    version smallint NOT NULL DEFAULT 1, relation oid PRIMARY KEY, identity "char" NOT NULL, identity_index oid
+    version smallint NOT NULL DEFAULT 1, relation oid PRIMARY KEY, identity "char" NOT NULL, identity_index oid,
+    index_name name
+);
+
+-- The pipelines that read the log, so that each is removed without harm to another.
+CREATE TABLE IF NOT EXISTS txtrail.pipelines (
+    version smallint NOT NULL DEFAULT 1, pipeline text PRIMARY KEY, publication name NOT NULL, slot name NOT NULL,
+    made_slot boolean NOT NULL
+);
+
+-- Their publications as txtrail found them, or NULL if it made them, and the tables that it added to the former.
+CREATE TABLE IF NOT EXISTS txtrail.publications (
+    version smallint NOT NULL DEFAULT 1, publication name PRIMARY KEY, found jsonb, added oid[] NOT NULL DEFAULT '{}'
 );
 
 -- Default privileges may have opened them to others.
@@ -21,9 +33,13 @@ DECLARE
         WHERE oid = 'txtrail.notes'::regclass AND grantee <> relowner AND privilege_type <> 'SELECT');
 BEGIN
     IF grantees IS NOT NULL THEN
-        EXECUTE 'REVOKE ALL ON txtrail.notes, txtrail.identities FROM ' || grantees;
+        EXECUTE 'REVOKE ALL ON txtrail.notes, txtrail.identities, txtrail.pipelines, txtrail.publications FROM ' || grantees;
     END IF;
 END $revoke$;
+
+-- They tell no more than the catalog does, and `txtrail remove` reads them under any role.
+GRANT USAGE ON SCHEMA txtrail TO PUBLIC;
+GRANT SELECT ON txtrail.identities, txtrail.pipelines, txtrail.publications TO PUBLIC;
 
 -- A sequential scan would make serializable transactions conflict with each other.
 CREATE OR REPLACE FUNCTION txtrail.record_user() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER

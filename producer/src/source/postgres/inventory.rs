@@ -19,6 +19,8 @@ pub struct Server {
     pub superuser: bool,
     /// None if `txtrail.notes` does not exist.
     pub owns_notes: Option<bool>,
+    /// txtrail's tables of what it has changed exist, and may be read.
+    pub has_records: bool,
     pub event_trigger: bool,
     pub only_superusers_own: bool,
     /// Of the schema `txtrail` or its notes, if it is neither a superuser nor a role such as txtrail's.
@@ -68,6 +70,8 @@ pub struct Part {
 pub struct Inventory {
     pub version: u32,
     pub server: Server,
+    /// The records have this pipeline with its slot and publication.
+    pub enrolled: bool,
     pub captured: Vec<(Candidate, Facts)>,
     pub others: Vec<Candidate>,
 }
@@ -77,6 +81,15 @@ fn with_publication(config: &Config, query: &str) -> String {
         "WITH named (publication) AS (VALUES ({}::name)) SELECT * FROM (\n{query}) found",
         literal(&config.publication())
     )
+}
+
+async fn is_enrolled(session: &mut Session, config: &Config) -> Result<bool> {
+    let names = [config.pipeline(), &config.publication(), &config.slot()].map(literal).join(", ");
+    let query = format!(
+        "SELECT 1 FROM txtrail.pipelines JOIN txtrail.publications USING (publication)
+         WHERE (pipeline, publication, slot) = ({names}) AND (made_slot OR slot IN (SELECT slot_name FROM pg_replication_slots))"
+    );
+    Ok(session.value(query).await?.is_some())
 }
 
 impl Server {
@@ -117,7 +130,8 @@ impl Inventory {
         let mut facts: HashMap<_, _> =
             Facts::read(session, &oids).await?.into_iter().map(|facts| (facts.oid, facts)).collect();
         let captured = captured.into_iter().filter_map(|it| facts.remove(&it.oid).map(|facts| (it, facts))).collect();
-        Ok(Self { version: session.version, server, captured, others })
+        let enrolled = server.has_records && is_enrolled(session, config).await?;
+        Ok(Self { version: session.version, server, enrolled, captured, others })
     }
 
     /// With the names that tables and columns have had.

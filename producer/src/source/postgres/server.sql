@@ -6,6 +6,9 @@ WITH notes AS (
 )
 SELECT current_setting('wal_level') AS wal_level, current_setting('is_superuser')::bool AS superuser,
     (SELECT pg_has_role(relowner, 'USAGE') FROM notes) AS owns_notes,
+    (SELECT count(*) = 3 FROM pg_class WHERE relname IN ('identities', 'pipelines', 'publications')
+        AND relnamespace = to_regnamespace('txtrail') AND has_schema_privilege(relnamespace, 'USAGE')
+        AND has_table_privilege(oid, 'SELECT')) AS has_records,
     (SELECT count(*) = 3 FROM pg_event_trigger WHERE evtname LIKE 'txtrail\_%' AND evtenabled = 'A') AS event_trigger,
     -- A function with a superuser's rights must not write where a lesser role could hook into it.
     NOT EXISTS (SELECT FROM owners WHERE NOT rolsuper) AS only_superusers_own,

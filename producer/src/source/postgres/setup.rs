@@ -1,7 +1,7 @@
 //! Decides what the source still needs for capture, as SQL.
 
 use txtrail_runtime::config::Config;
-use txtrail_runtime::postgres::{identifier, qualified};
+use txtrail_runtime::postgres::{identifier, literal, qualified};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::TableName;
 
@@ -57,11 +57,17 @@ pub fn plan(config: &Config, inventory: &Inventory, hands: Hands) -> Result<Plan
         Planner { config, inventory, hands, has_notes, guarded, publication: identifier(&config.publication()) };
 
     let mut plan = Plan::default();
-    if has_notes && server.owns_notes.is_none() {
+    if has_notes && (server.owns_notes.is_none() || !server.has_records) {
         plan.shared.push(include_str!("install.sql").trim().into());
     }
     if installs_trigger {
-        plan.shared.push(include_str!("follow_ddl.sql").trim().replace("/* describe.sql */", DESCRIBE));
+        let script = include_str!("follow_ddl.sql").trim().replace("/* describe.sql */", DESCRIBE);
+        plan.shared.push(script.replace("/* keep_identity.sql */", &keep_identity("part.oid")));
+    }
+    if has_notes && (!inventory.enrolled || server.publication.is_none()) {
+        let names = [config.pipeline(), &config.publication(), &config.slot()].map(literal).join(", ");
+        let named = format!("(VALUES ({names})) named (pipeline, publication, slot)");
+        plan.shared.push(include_str!("enrol.sql").trim().replace("/* named */", &named));
     }
     plan.shared.extend(planner.publication_statements());
     for (candidate, facts) in &inventory.captured {
@@ -79,6 +85,11 @@ pub fn plan(config: &Config, inventory: &Inventory, hands: Hands) -> Result<Plan
     }
     plan.tables.retain(|(_, statements)| !statements.is_empty());
     Ok(plan)
+}
+
+/// Records a table's replica identity, unless that is FULL. The last that anyone chose is the one to restore.
+fn keep_identity(oid: &str) -> String {
+    include_str!("keep_identity.sql").trim().replace("/* table */", oid)
 }
 
 struct Planner<'a> {
@@ -144,11 +155,7 @@ impl Planner<'_> {
         for part in &candidate.parts {
             let (name, oid) = (qualified(&part.table), part.oid);
             if part.identity != 'f' && full || !matches!(part.identity, 'd' | 'f') {
-                statements.extend(self.has_notes.then(|| format!(
-                    "INSERT INTO txtrail.identities (relation, identity, identity_index) SELECT oid, relreplident,\n    \
-                     (SELECT indexrelid FROM pg_index WHERE indrelid = oid AND indisreplident)\n    \
-                     FROM pg_class WHERE oid = {oid} ON CONFLICT DO NOTHING"
-                )));
+                statements.extend(self.has_notes.then(|| keep_identity(&oid.to_string())));
                 statements.push(format!(
                     "ALTER TABLE ONLY {name} REPLICA IDENTITY {}",
                     if has_virtual { "DEFAULT" } else { "FULL" }
@@ -172,6 +179,13 @@ impl Planner<'_> {
                 ),
             );
             statements.push(format!("ALTER PUBLICATION {} ADD TABLE ONLY {table}", self.publication));
+            if self.has_notes && self.inventory.server.publication.is_some() {
+                statements.push(format!(
+                    "UPDATE txtrail.publications SET added = added || {}::oid WHERE publication = {} AND found IS NOT NULL",
+                    candidate.oid,
+                    literal(&self.config.publication())
+                ));
+            }
         }
         if !statements.is_empty() && self.hands == Hands::Own && !candidate.owned {
             return refuse("the url's user must be its owner", "grant it the owner's role, or set manage = false");

@@ -14,7 +14,7 @@ use super::tracked::{Announcement, Tracked};
 use super::{stage, triggers};
 use crate::source::staging::COLUMNS_A_LINE;
 
-const SHARED: [&str; 5] =
+pub const SHARED: [&str; 5] =
     ["ReplicatedRows3_mst", "ShadowValues", "ReplicationOperationCounter", "txtrail_claims", "txtrail_tables"];
 /// Writers wait while a new column is looked at, so a larger table is loaded again instead.
 const MOST_ROWS_TO_SCAN: usize = 100_000;

@@ -11,7 +11,7 @@ use crate::source::staging::COLUMNS_A_LINE;
 
 const OPTIONS: &str = "ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARSET = utf8mb4 COLLATE = utf8mb4_bin";
 /// Without any of these, operations are gone or their numbers start again.
-const STAGING: [&str; 3] = ["ReplicationOperationCounter", "ReplicatedRows3_mst", "ShadowValues"];
+pub const STAGING: [&str; 3] = ["ReplicationOperationCounter", "ReplicatedRows3_mst", "ShadowValues"];
 const ROUTINE_EXISTS: &str = "1304";
 
 /// The statements that make each object.
@@ -47,6 +47,12 @@ fn objects(flavor: Flavor) -> Vec<String> {
 
 fn name_of(statement: &str) -> &str {
     statement.split([' ', '(']).skip(2).find(|word| !["IF", "NOT", "EXISTS"].contains(word)).unwrap_or_default()
+}
+
+/// Each one's kind, such as TABLE, and its name.
+pub fn shared_objects(flavor: Flavor) -> Vec<(String, String)> {
+    let kind = |statement: &str| statement.split(' ').nth(1).unwrap_or_default().into();
+    objects(flavor).iter().map(|statement| (kind(statement), name_of(statement).into())).collect()
 }
 
 pub async fn missing(session: &mut Session) -> Result<Vec<String>> {

@@ -166,7 +166,7 @@ impl Inventory {
     }
 }
 
-async fn records(session: &mut Session, scope: &Scope) -> Result<BTreeMap<String, Record>> {
+pub async fn records(session: &mut Session, scope: &Scope) -> Result<BTreeMap<String, Record>> {
     let sql = format!("SELECT tag, record FROM txtrail_tables WHERE pipeline = {}", literal(scope.config.pipeline()));
     let rows = match session.rows(sql).await {
         Err(error) if error.has_code(&MISSING_CODES) => Vec::new(),

@@ -83,9 +83,13 @@ fn functions() -> String {
         .replace("/* functions */", &own(&FUNCTIONS, |it| format!("'{it}'::regproc")))
 }
 
+pub fn shared_names() -> Vec<&'static str> {
+    [&TABLES[..], &FUNCTIONS, &PUBLIC_FUNCTIONS, &[COUNTER, "staging"]].concat()
+}
+
 impl Installed {
     pub async fn read(session: &mut Session) -> Result<Self> {
-        let names = [&TABLES[..], &FUNCTIONS, &PUBLIC_FUNCTIONS, &[COUNTER, "staging"]].concat().join(",");
+        let names = shared_names().join(",");
         let query = include_str!("installed.sql");
         session
             .record(&format!("WITH named (names) AS (VALUES ('{{{names}}}'::name[])) SELECT * FROM (\n{query}) t"))

@@ -91,7 +91,7 @@ pub struct Plan {
 }
 
 /// Begins the names of a pipeline's functions.
-fn prefix(config: &Config) -> String {
+pub fn prefix(config: &Config) -> String {
     format!("capture_{}_", short_hash(config.pipeline()))
 }
 

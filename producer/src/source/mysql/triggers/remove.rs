@@ -1,0 +1,182 @@
+//! Takes a pipeline out of a MySQL or MariaDB source. Capture from the binlog has put nothing there.
+//!
+//! Nothing keeps a table that a trigger writes from being dropped, so the staging tables go only when no trigger is left.
+//! The catalog hides triggers from a user who lacks the privilege, so the pipelines' records count too.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use txtrail_runtime::Result;
+use txtrail_runtime::config::Config;
+use txtrail_runtime::mysql::{Address, BUSY_CODES, MISSING_CODES, Session, identifier, literal};
+
+use super::super::catalog::Scope;
+use super::super::chunk::lock_briefly;
+use super::super::presence;
+use super::install::{STAGING, shared_objects};
+use super::inventory::{prefix, records};
+use crate::source::Start;
+use crate::source::remove::{Removal, Remover, Step, removed, script};
+
+const SETTINGS: &str = "SET SESSION lock_wait_timeout = 1, innodb_lock_wait_timeout = 1;
+    SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
+/// A sink has a `txtrail_tables` too, and other software has staging tables of the same names.
+const PRESENT: &str = "SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE();
+    SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE();
+    SELECT CONCAT(TABLE_NAME, '.', COLUMN_NAME) FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE()
+        AND TABLE_NAME IN ('ReplicatedRows3_mst', 'txtrail_tables')";
+const CALLERS: &str = "SELECT CONCAT('the trigger ', TRIGGER_NAME) FROM information_schema.TRIGGERS
+        WHERE TRIGGER_SCHEMA = DATABASE() AND LOWER(ACTION_STATEMENT) REGEXP 'txtrail_(call_method|send_document)';
+    SELECT CONCAT('the routine ', ROUTINE_NAME) FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE()
+        AND LEFT(ROUTINE_NAME, 8) <> 'txtrail_' AND LOWER(ROUTINE_DEFINITION) REGEXP 'txtrail_(call_method|send_document)'";
+const NO_DATABASE: &str = "1049";
+
+pub struct Removing {
+    scope: Scope,
+    session: Session,
+}
+
+/// Before a start puts anything back.
+pub async fn refuse_if_removed(session: &mut Session, config: &Config, start: Start<'_>) -> Result<()> {
+    let Start::After(..) = start else { return Ok(()) };
+    match session.value(format!("SELECT 1 FROM txtrail_claims WHERE pipeline = {}", literal(config.pipeline()))).await {
+        Err(error) if error.has_code(&MISSING_CODES) => Err(removed()),
+        found => found?.map(drop).ok_or_else(removed),
+    }
+}
+
+impl Removing {
+    pub async fn open(config: &Config, address: &Address) -> Result<Self> {
+        let mut session = Session::open(address, "source").await?;
+        session.run(SETTINGS).await?;
+        Ok(Self { scope: Scope { config: Arc::new(config.clone()), database: address.database.clone() }, session })
+    }
+
+    async fn texts(&mut self, sql: &str) -> Result<Vec<String>> {
+        Ok(self.session.rows(sql).await?.into_iter().flatten().flatten().collect())
+    }
+
+    /// The shared objects that exist and are txtrail's, each with its kind.
+    async fn present(&mut self) -> Result<Vec<(String, String)>> {
+        let names = self.texts(PRESENT).await?;
+        let has = |wanted: &str| names.iter().any(|name| name.eq_ignore_ascii_case(wanted));
+        let stages = has(if has(STAGING[1]) { "ReplicatedRows3_mst.FormatVersion" } else { "txtrail_claims" });
+        let is_own = |name: &str| match name {
+            "txtrail_tables" => has("txtrail_tables.tag"),
+            _ => has(name) && (stages || !STAGING.contains(&name)),
+        };
+        Ok(shared_objects(self.session.flavor).into_iter().filter(|(_, name)| is_own(name)).collect())
+    }
+
+    /// Returns whether the pipeline has triggers, and whether another has.
+    async fn plan_triggers(&mut self, has_records: bool, removal: &mut Removal) -> Result<(bool, bool)> {
+        let staging = literal(&format!("{}.{}", identifier(&self.scope.database), STAGING[1]));
+        let query = format!(
+            "SELECT TRIGGER_SCHEMA, EVENT_OBJECT_TABLE, TRIGGER_NAME, INSTR(ACTION_STATEMENT, {staging}) > 0
+             FROM information_schema.TRIGGERS WHERE LEFT(TRIGGER_NAME, 8) = 'txtrail_'"
+        );
+        let (prefix, mut has_others) = (prefix(&self.scope), false);
+        // By tag: the table's name, and its triggers' schemas and names.
+        let mut tables = BTreeMap::<String, (String, BTreeSet<(String, String)>)>::new();
+        for row in self.session.rows(query).await? {
+            let [Some(schema), Some(table), Some(name), stages] = &row[..] else { continue };
+            match name.strip_prefix(&prefix).and_then(|rest| rest.split('_').next()) {
+                Some(tag) => {
+                    let entry = tables.entry(tag.into()).or_insert((format!("{schema}.{table}"), BTreeSet::new()));
+                    entry.1.insert((schema.clone(), name.clone()));
+                }
+                None => has_others |= stages.as_deref() == Some("1"),
+            }
+        }
+        let records = if has_records { records(&mut self.session, &self.scope).await? } else { BTreeMap::new() };
+        for (tag, record) in &records {
+            let table = &record.tracked.table;
+            let names = record.triggers.iter().filter_map(|signature| signature.split(' ').next());
+            let unseen = names.map(|name| (table.schema.clone(), name.to_string())).collect();
+            tables.entry(tag.clone()).or_insert((table.to_string(), unseen));
+        }
+        let pipeline = literal(self.scope.config.pipeline());
+        for (tag, (table, triggers)) in &tables {
+            let drop = |(schema, name): &(String, String)| {
+                format!("DROP TRIGGER IF EXISTS {}.{}", identifier(schema), identifier(name))
+            };
+            let forget = format!("DELETE FROM txtrail_tables WHERE pipeline = {pipeline} AND tag = {}", literal(tag));
+            let sql = triggers.iter().map(drop).chain(records.contains_key(tag).then_some(forget));
+            removal.step(format!("the triggers on {table}"), sql);
+        }
+        Ok((!tables.is_empty(), has_others))
+    }
+}
+
+#[async_trait(?Send)]
+impl Remover for Removing {
+    async fn has_producer(&mut self) -> Result<bool> {
+        presence::is_announced(&mut self.session, &self.scope.config).await
+    }
+
+    async fn plan(&mut self) -> Result<Removal> {
+        let (mut removal, mut present) = (Removal::default(), self.present().await?);
+        let has = |wanted: &str| present.iter().any(|(_, name)| name == wanted);
+        let (name, mut has_others) = (self.scope.config.pipeline().to_owned(), false);
+        let (own, mut ledger) = (format!("pipeline = {}", literal(&name)), Vec::new());
+        for table in ["txtrail_claims", "txtrail_sites", "txtrail_tables"].into_iter().filter(|table| has(table)) {
+            let pipelines = self.texts(&format!("SELECT DISTINCT pipeline FROM {table}")).await?;
+            has_others |= pipelines.iter().any(|pipeline| *pipeline != name);
+            if pipelines.contains(&name) && table != "txtrail_tables" {
+                ledger.push(format!("DELETE FROM {table} WHERE {own}"));
+            }
+        }
+        removal.step("the pipeline's ledger", ledger);
+        let (has_triggers, others_have) = self.plan_triggers(has("txtrail_tables"), &mut removal).await?;
+
+        let mut staged = false;
+        if has(STAGING[1]) {
+            let query = format!("SELECT COUNT(*), SUM(OperationType <> 6) FROM ReplicatedRows3_mst WHERE {own}");
+            let counts: Vec<u64> = self.texts(&query).await?.iter().filter_map(|count| count.parse().ok()).collect();
+            staged = counts.first() > Some(&0);
+            removal.warn_of_staged(counts.get(1).copied().unwrap_or(0));
+        }
+        if has_others || others_have {
+            // By the indexes, so that it never waits for a row of the application.
+            let deletion = format!(
+                "DELETE m, v FROM ReplicatedRows3_mst m FORCE INDEX (txtrail_claim)\n\
+                 LEFT JOIN ShadowValues v FORCE INDEX (PRIMARY) ON v.OperationNumber = m.OperationNumber WHERE m.{own}"
+            );
+            let may_have_rows = has(STAGING[1]) && has(STAGING[2]) && (staged || has_triggers);
+            removal.step("the pipeline's staged rows", may_have_rows.then_some(deletion));
+            removal.kept.extend(has_triggers.then(|| "the staging tables: another pipeline uses them".into()));
+        } else if !present.is_empty() {
+            self.texts(CALLERS).await?.iter().for_each(|caller| removal.refuse_caller(caller));
+            // Routines before their tables, and last the table that shows the others to be txtrail's.
+            present.sort_by_key(|(kind, name)| (kind == "TABLE", name == "txtrail_claims"));
+            let drops = present.iter().map(|(kind, name)| format!("DROP {kind} IF EXISTS {name}"));
+            removal.shared_step("the staging tables and their routines", drops);
+        }
+        Ok(removal)
+    }
+
+    async fn run(&mut self, step: &Step) -> Result<bool> {
+        for statement in &step.sql {
+            // The application queues behind a trigger's lock, for which the server's shortest wait is too long.
+            let outcome = match statement.starts_with("DROP TRIGGER") {
+                true => match lock_briefly(&mut self.session, statement).await {
+                    Ok(Some(locker)) => Ok(locker.connection.disconnect().await.is_ok()),
+                    other => other.map(|_| false),
+                },
+                false => self.session.run(statement).await.map(|_| true),
+            };
+            match outcome {
+                Ok(true) => {}
+                Err(error) if error.has_code(&[NO_DATABASE]) => {}
+                Err(error) if !error.has_code(&BUSY_CODES) => return Err(super::install::explain(error)),
+                _ => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+
+    fn script(&self, steps: &[Step]) -> String {
+        format!("USE {};\nSET NAMES utf8mb4;\n{SETTINGS};\n{}", identifier(&self.scope.database), script(steps, "", ""))
+    }
+}

@@ -1,0 +1,94 @@
+//! Takes a pipeline out of a PostgreSQL source. Nothing is dropped with CASCADE, so nothing of anyone else's goes along.
+
+mod log;
+mod tables;
+mod unread;
+
+use async_trait::async_trait;
+use serde::Deserialize;
+use txtrail_runtime::Result;
+use txtrail_runtime::config::Config;
+use txtrail_runtime::postgres::{Address, MISSING_CODES, Session, literal};
+
+use super::start::SETTINGS;
+use super::{is_lock_timeout, presence, triggers};
+use crate::source::remove::{Removal, Remover, Step, script};
+pub use log::is_recorded;
+
+pub struct Removing {
+    config: Config,
+    session: Session,
+    /// The slot has been looked into, which takes time.
+    peeked: bool,
+}
+
+/// The schema `txtrail`.
+#[derive(Deserialize)]
+struct Schema {
+    /// The names of its tables, functions and so on.
+    contents: Vec<String>,
+    owned: bool,
+    may_create: bool,
+    open_to_all: bool,
+}
+
+impl Removing {
+    pub async fn open(config: &Config, address: &Address) -> Result<Self> {
+        let mut session = Session::open(address, "source").await?;
+        session.run(SETTINGS).await?;
+        Ok(Self { config: config.clone(), session, peeked: false })
+    }
+
+    /// `leaving` are the names in it that the steps so far drop.
+    async fn plan_schema(&mut self, leaving: &[&str], removal: &mut Removal) -> Result<()> {
+        let found = self.session.records::<Schema>(include_str!("schema.sql")).await?.pop();
+        let Some(mut schema) = found.filter(|schema| schema.owned || !self.config.source.manage) else { return Ok(()) };
+        schema.contents.retain(|name| !leaving.contains(&&**name));
+        // A role that may not create a schema was given this one.
+        if schema.contents.is_empty() && (schema.may_create || !self.config.source.manage) {
+            removal.shared_step("the schema txtrail", ["DROP SCHEMA txtrail".into()]);
+        } else if !leaving.is_empty() && !schema.contents.iter().any(|name| name == "notes" || name == "staging") {
+            let revoke = schema.open_to_all.then(|| "REVOKE USAGE ON SCHEMA txtrail FROM PUBLIC".to_string());
+            removal.steps.iter_mut().last().into_iter().for_each(|last| last.sql.extend(revoke.clone()));
+            removal.kept.push("the schema txtrail: it has a sink's or someone else's tables, or a DBA made it".into());
+        }
+        Ok(())
+    }
+}
+
+#[async_trait(?Send)]
+impl Remover for Removing {
+    async fn has_producer(&mut self) -> Result<bool> {
+        let reading = format!(
+            "SELECT 1 FROM pg_replication_slots WHERE slot_name = {} AND database = current_database() AND active",
+            literal(&self.config.slot())
+        );
+        Ok(self.session.value(reading).await?.is_some()
+            || presence::is_announced(&mut self.session, &self.config).await?)
+    }
+
+    async fn plan(&mut self) -> Result<Removal> {
+        let (mut removal, peeks) = (Removal::default(), !std::mem::replace(&mut self.peeked, true));
+        let mut leaving = log::plan(&mut self.session, &self.config, peeks, &mut removal).await?;
+        leaving.extend(triggers::plan_removal(&mut self.session, &self.config, &mut removal).await?);
+        self.plan_schema(&leaving, &mut removal).await?;
+        Ok(removal)
+    }
+
+    async fn run(&mut self, step: &Step) -> Result<bool> {
+        // In one round trip, so that a frozen command holds no lock.
+        match self.session.run(format!("{}; {}", triggers::SETUP_LOCK, step.sql.join(";\n"))).await {
+            Ok(_) => Ok(true),
+            Err(error) if is_lock_timeout(&error) || error.has_code(&MISSING_CODES) => Ok(false),
+            Err(error) if error.has_code(&["42501"]) => {
+                Err(error.help("connect as the role that set capture up; with manage = false, the SQL is printed"))
+            }
+            Err(error) if error.has_code(&["2BP01"]) => Err(error.help("drop that first, and run the command again")),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn script(&self, steps: &[Step]) -> String {
+        format!("SET lock_timeout = '1s';\n{}", script(steps, "BEGIN;\n", "COMMIT;\n"))
+    }
+}
