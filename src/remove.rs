@@ -80,7 +80,9 @@ impl Arguments {
         } else if going.is_empty() {
             report::line(format!("There is nothing of {} to remove.", config.pipeline()));
         } else if done {
-            report::line("Targets are as they were. To start again, run `txtrail check`, which says what that takes.");
+            report::line(
+                "No target was touched. To start the pipeline again, first run `txtrail reload --all --accept-gap`.",
+            );
         } else {
             report::line("Nothing was changed. To remove these, stop the pipeline and add --yes.");
         }

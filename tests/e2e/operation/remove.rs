@@ -190,6 +190,7 @@ fn triggers_go_with_the_last_of_two_pipelines(source: Database, [caller, undo]: 
     }
     running.stop();
     assert_restart_is_no_silent_gap(&first);
+    assert_eq!(report(&direct(&first.target), "")["source"], json!([]), "a sink's tables are no staging tables");
 
     first.set("source.manage = false");
     source.run(report(&first, "")["sql"].as_str().unwrap());
@@ -214,12 +215,13 @@ fn triggers_of_postgres() {
 
 fn triggers_of_mysql(server: &MySql) {
     let (source, caller) = (server.database(T), "CREATE PROCEDURE caller() CALL txtrail_call_method('m', '{}')");
-    let by_log = direct(&source);
+    let by_log = Pipeline::between(source.clone(), server.database(""), Way::Direct);
     let running = by_log.spawn("run");
     by_log.await_equal(&["t"]);
     by_log.txtrail("remove --yes").fails(&["is running"]);
     running.stop();
     assert!(by_log.txtrail("remove --yes").succeeds().contains("nothing of"));
+    assert_eq!(report(&by_triggers(&by_log.target), "")["source"], json!([]), "a sink's tables are no staging tables");
     triggers_go_with_the_last_of_two_pipelines(source, [caller, "DROP PROCEDURE caller"]);
 }
 test_each_flavor!(triggers_of_mysql);
@@ -258,8 +260,16 @@ fn only_its_own_topics_go() {
     longer.assert_equal(&["t"]);
 
     shop.try_catch_up().fails(&["reload --all"]);
-    shop.txtrail("reload --all").succeeds();
+    shop.txtrail("reload --all --accept-gap").succeeds();
     shop.catch_up();
     shop.assert_equal(&["t"]);
-    assert!(shop.events("gap") > 0);
+    let gaps = shop.events("gap");
+    assert!(gaps > 0);
+
+    // The same, if the gap is accepted ahead of the start.
+    shop.txtrail("remove --yes --topics").succeeds();
+    shop.txtrail("reload --all --accept-gap").succeeds();
+    shop.replicate("INSERT INTO t VALUES (3, 'missed')");
+    shop.assert_equal(&["t"]);
+    assert!(shop.events("gap") > gaps);
 }

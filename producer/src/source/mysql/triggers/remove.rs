@@ -5,11 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use txtrail_runtime::Result;
 use txtrail_runtime::config::Config;
-use txtrail_runtime::mysql::{Address, BUSY_CODES, MISSING_CODES, Session, identifier, literal};
+use txtrail_runtime::mysql::{Address, BUSY_CODES, Flavor, MISSING_CODES, Session, identifier, literal};
 
 use super::super::catalog::Scope;
 use super::super::chunk::lock_briefly;
@@ -30,6 +31,7 @@ const CALLERS: &str = "SELECT CONCAT('the trigger ', TRIGGER_NAME) FROM informat
         WHERE TRIGGER_SCHEMA = DATABASE() AND LOWER(ACTION_STATEMENT) REGEXP 'txtrail_(call_method|send_document)';
     SELECT CONCAT('the routine ', ROUTINE_NAME) FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE()
         AND LEFT(ROUTINE_NAME, 8) <> 'txtrail_' AND LOWER(ROUTINE_DEFINITION) REGEXP 'txtrail_(call_method|send_document)'";
+const TRIES_WITHOUT_WAITING: u32 = 2000;
 const NO_DATABASE: &str = "1049";
 
 pub struct Removing {
@@ -49,12 +51,28 @@ pub async fn refuse_if_removed(session: &mut Session, config: &Config, start: St
 impl Removing {
     pub async fn open(config: &Config, address: &Address) -> Result<Self> {
         let mut session = Session::open(address, "source").await?;
-        session.run(SETTINGS).await?;
+        // Another pipeline may have the staging tables locked, and waiting for those holds up no one.
+        session.run(format!("{SETTINGS}; SET SESSION lock_wait_timeout = 30")).await?;
         Ok(Self { scope: Scope { config: Arc::new(config.clone()), database: address.database.clone() }, session })
     }
 
     async fn texts(&mut self, sql: &str) -> Result<Vec<String>> {
         Ok(self.session.rows(sql).await?.into_iter().flatten().flatten().collect())
+    }
+
+    /// The application queues behind a statement that waits for its table, and a transaction that has read the table
+    /// then deadlocks on writing it. So where the server can, this looks for a free moment first. False if it is busy.
+    async fn drop_trigger(&mut self, statement: &str) -> Result<bool> {
+        let tries = if self.session.flavor == Flavor::MariaDb { TRIES_WITHOUT_WAITING } else { 0 };
+        for _ in 0..tries {
+            match self.session.run(format!("SET STATEMENT lock_wait_timeout = 0 FOR {statement}")).await {
+                Err(error) if error.has_code(&BUSY_CODES) => tokio::time::sleep(Duration::from_millis(2)).await,
+                outcome => return outcome.map(|_| true),
+            }
+        }
+        let Some(locker) = lock_briefly(&mut self.session, statement).await? else { return Ok(false) };
+        _ = locker.connection.disconnect().await;
+        Ok(true)
     }
 
     /// The shared objects that exist and are txtrail's, each with its kind.
@@ -158,12 +176,8 @@ impl Remover for Removing {
 
     async fn run(&mut self, step: &Step) -> Result<bool> {
         for statement in &step.sql {
-            // The application queues behind a trigger's lock, for which the server's shortest wait is too long.
             let outcome = match statement.starts_with("DROP TRIGGER") {
-                true => match lock_briefly(&mut self.session, statement).await {
-                    Ok(Some(locker)) => Ok(locker.connection.disconnect().await.is_ok()),
-                    other => other.map(|_| false),
-                },
+                true => self.drop_trigger(statement).await,
                 false => self.session.run(statement).await.map(|_| true),
             };
             match outcome {

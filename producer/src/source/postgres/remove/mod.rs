@@ -35,7 +35,8 @@ struct Schema {
 impl Removing {
     pub async fn open(config: &Config, address: &Address) -> Result<Self> {
         let mut session = Session::open(address, "source").await?;
-        session.run(SETTINGS).await?;
+        // Reading holds up no one, so only the steps are impatient.
+        session.run(format!("{SETTINGS}; SET lock_timeout = '1min'")).await?;
         Ok(Self { config: config.clone(), session, peeked: false })
     }
 
@@ -48,8 +49,9 @@ impl Removing {
         if schema.contents.is_empty() && (schema.may_create || !self.config.source.manage) {
             removal.shared_step("the schema txtrail", ["DROP SCHEMA txtrail".into()]);
         } else if !leaving.is_empty() && !schema.contents.iter().any(|name| name == "notes" || name == "staging") {
-            let revoke = schema.open_to_all.then(|| "REVOKE USAGE ON SCHEMA txtrail FROM PUBLIC".to_string());
-            removal.steps.iter_mut().last().into_iter().for_each(|last| last.sql.extend(revoke.clone()));
+            if let Some(last) = removal.steps.last_mut().filter(|_| schema.open_to_all) {
+                last.sql.push("REVOKE USAGE ON SCHEMA txtrail FROM PUBLIC".into());
+            }
             removal.kept.push("the schema txtrail: it has a sink's or someone else's tables, or a DBA made it".into());
         }
         Ok(())
@@ -77,7 +79,8 @@ impl Remover for Removing {
 
     async fn run(&mut self, step: &Step) -> Result<bool> {
         // In one round trip, so that a frozen command holds no lock.
-        match self.session.run(format!("{}; {}", triggers::SETUP_LOCK, step.sql.join(";\n"))).await {
+        let sql = format!("{}; SET LOCAL lock_timeout = '200ms'; {}", triggers::SETUP_LOCK, step.sql.join(";\n"));
+        match self.session.run(sql).await {
             Ok(_) => Ok(true),
             Err(error) if is_lock_timeout(&error) || error.has_code(&MISSING_CODES) => Ok(false),
             Err(error) if error.has_code(&["42501"]) => {
