@@ -23,10 +23,3 @@ sink-{{ . }}
 sink-{{ regexReplaceAll "[_.]" (lower .) "-" }}-{{ sha256sum . | trunc 6 }}
 {{- end }}
 {{- end }}
-
-{{/* Takes the pipeline's name, and gives txtrail's default for slot and publication. The hash starts a version 5 UUID. */}}
-{{- define "txtrail.nameInSource" -}}
-{{- $plain := regexReplaceAll "[-.]" (lower .) "_" -}}
-txtrail_{{ $plain }}
-{{- if ne $plain . }}_{{ print (b64dec "a6e4Ep2tEdGAtADAT9QwyA==") . | sha1sum | trunc 6 }}{{ end }}
-{{- end }}

@@ -53,7 +53,7 @@ pub struct Release<'a> {
 }
 
 impl Release<'_> {
-    fn command(&self, line: &str) -> Command {
+    pub fn command(&self, line: &str) -> Command {
         let mut command = self.cluster.command(line);
         command.args(["--namespace", self.example]);
         command

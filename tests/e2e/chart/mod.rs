@@ -7,7 +7,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Database, Kafka, Postgres, output_of, wait_until};
+use crate::harness::{Database, Kafka, Postgres, Process, output_of, scratch_path, unique_name, wait_until};
 use cluster::{Cluster, Release};
 use node::{Container, items, text};
 
@@ -69,10 +69,21 @@ fn direct(release: &Release) {
     target.await_value(&format!("SELECT count(*) FROM \"{}\".orders", schema.replace('"', "\"\"")), "2");
     test_and_stop(release, containers);
 
+    remove_as_the_notes_say(release, &notes, &source);
     let slots = "pg_replication_slots WHERE database = current_database()";
-    source.await_value(&format!("SELECT active FROM {slots}"), "f");
-    source.run(&notes.lines().filter(|line| line.ends_with(';')).collect::<String>());
     assert_eq!((source.count(slots), source.count("pg_publication")), (0, 0));
+}
+
+fn remove_as_the_notes_say(release: &Release, notes: &str, source: &Database) {
+    let line = |start: &str| notes.lines().map(str::trim).find(|line| line.starts_with(start)).unwrap();
+    let (save, file) = line("kubectl get").split_once(" > ").unwrap();
+    let folder = scratch_path(&unique_name("removal"));
+    fs::create_dir(&folder).unwrap();
+    fs::write(folder.join(file), output_of(&mut release.command(&save.replace('\'', "")))).unwrap();
+    output_of(&mut release.command(line("helm uninstall")));
+    let remove = line("txtrail remove").trim_start_matches("txtrail");
+    Process::spawn(&folder, remove, &[("SOURCE_URL", &source.url())]).wait().succeeds();
+    assert_eq!(source.count("pg_namespace WHERE nspname = 'txtrail'"), 0);
 }
 
 fn refuses_mistakes(release: &Release) {
@@ -148,4 +159,5 @@ fn to_a_lake(release: &Release) {
     let lake = containers[0].root.join("mnt/lake/public.orders");
     wait_until("the lake has a file", || fs::read_dir(&lake).is_ok_and(|mut files| files.next().is_some()));
     test_and_stop(release, containers);
+    remove_as_the_notes_say(release, &notes, &source);
 }
