@@ -1,10 +1,12 @@
 use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
-use txtrail_producer::{check_kafka, check_registry, check_source};
+use txtrail_producer::{check_kafka, check_registry, check_source, peek_at_log};
 use txtrail_runtime::config::Config;
+use txtrail_runtime::kafka::on_thread;
+use txtrail_runtime::link::Recovered;
 use txtrail_runtime::{Error, ErrorKind, Findings, Result};
-use txtrail_sink::check_target;
+use txtrail_sink::{check_target, peek_at_state};
 
 use crate::process::{block_on, cluster};
 use crate::report;
@@ -47,7 +49,8 @@ fn examine_all(config: &Arc<Config>) -> Vec<Part> {
     let tables = &OnceLock::new();
     std::thread::scope(|scope| {
         let source = scope.spawn(|| {
-            examine("source", |found| block_on(check_source(config, found)).map(|captured| _ = tables.set(captured)))
+            let log_end = async || log_end(config).await.ok();
+            examine("source", |found| block_on(check_source(config, log_end, found)).map(|it| _ = tables.set(it)))
         });
         let mut others = Vec::new();
         if config.kafka.is_some() {
@@ -67,6 +70,17 @@ fn examine_all(config: &Arc<Config>) -> Vec<Part> {
         let parts = [source].into_iter().chain(others.into_iter().map(|thread| thread.join()));
         parts.map(|part| part.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
     })
+}
+
+/// Whatever keeps it from being read is for the part of Kafka, or of the sink, to report.
+async fn log_end(config: &Config) -> Result<Recovered> {
+    match config.kafka {
+        Some(_) => {
+            let cluster = cluster(config)?;
+            on_thread(move || peek_at_log(&cluster)).await
+        }
+        None => peek_at_state(config.pipeline(), config.sink(None)?).await,
+    }
 }
 
 fn examine(name: &str, look: impl FnOnce(&mut Findings) -> Result<()>) -> Part {

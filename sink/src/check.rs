@@ -1,16 +1,24 @@
 //! Looks at a target as a start would, and changes nothing.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::OnceLock;
 
 use txtrail_runtime::config::{Config, OnExistingRows, Output, SinkConfig};
+use txtrail_runtime::link::Recovered;
 use txtrail_runtime::{Error, Findings, Result};
-use txtrail_schemas::{Definition, TableName};
+use txtrail_schemas::{Column, Definition, TableName};
 
+use crate::history::{acd, ct};
 use crate::replica::Layout;
-use crate::schema::{Placed, Record, wanted};
-use crate::store::read_records_if_any;
-use crate::target::{self, Examined, Target};
+use crate::schema::{Placed, Record, replica_columns, wanted};
+use crate::store::{missing_tables, read_log_end, read_records_if_any};
+use crate::target::{self, Ddl, Examined, Target};
+
+/// Without Kafka: where the log ends, and the producer's state as of there.
+pub async fn peek_at_state(pipeline: &str, sink: &SinkConfig) -> Result<Recovered> {
+    let mut target = target::examine(pipeline, sink, &mut Findings::default()).await?;
+    read_log_end(&mut *target, [pipeline, &sink.name]).await
+}
 
 /// Waits for the source's `tables` only once the target has answered.
 pub async fn check_target(
@@ -19,24 +27,66 @@ pub async fn check_target(
     tables: &OnceLock<Vec<Definition>>,
     findings: &mut Findings,
 ) -> Result<()> {
-    let mut target = target::examine(sink, findings).await?;
+    let mut target = target::examine(config.pipeline(), sink, findings).await?;
     let records = findings.passes(read_records_if_any(&mut *target, [config.pipeline(), &sink.name]).await);
     let known: HashMap<_, _> = records.iter().flatten().map(|it| (it.definition.table_name(), it)).collect();
+    for (name, steps) in findings.passes(missing_tables(&mut *target).await).unwrap_or_default() {
+        note_creation(&mut *target, &name, &steps, findings).await?;
+    }
     let mut places = vec![target.own_table("checkpoints", false)];
     for table in tables.wait().iter().filter(|table| sink.takes(&table.table_name())) {
         target.set_source_engine(&table.engine);
         let outputs = [Output::Replica, Output::Ct, Output::Acd].into_iter().filter(|output| sink.writes(*output));
-        let names: Vec<_> = outputs.map(|output| wanted(sink, &*target, table, output)).collect();
-        let outcome = match known.get(&table.table_name()) {
+        let names: Vec<_> = outputs.map(|output| (output, wanted(sink, &*target, table, output))).collect();
+        // The sink may have yet to hear of a rename. A table that the producer does not know may have no id.
+        let renamed = || records.iter().flatten().find(|it| table.id != 0 && it.definition.id == table.id);
+        let outcome = match known.get(&table.table_name()).copied().or_else(renamed) {
             Some(record) => check_known(&mut *target, sink, record, findings).await,
             // Without the records, rows of its own would pass for someone else's.
             None if records.is_none() => Ok(()),
             None => check_new(&mut *target, config, sink, table, &names, findings).await,
         };
         findings.passes(outcome.map_err(|error| error.context(format!("table {}", table.table_name()))));
-        places.extend(names);
+        places.extend(names.into_iter().map(|(_, name)| name));
     }
+    let mut seen = HashSet::new();
+    findings.setup.retain(|statement| seen.insert(statement.clone()));
     target.check_privileges(&places, findings).await
+}
+
+async fn note_creation(
+    target: &mut dyn Examined,
+    name: &TableName,
+    steps: &[Ddl],
+    findings: &mut Findings,
+) -> Result<()> {
+    findings.setup.extend(target.creation(name, steps).await?.into_iter().map(|statement| statement + ";"));
+    Ok(())
+}
+
+/// Empty for the replica.
+fn headers(target: &dyn Target, sink: &SinkConfig, output: Output) -> Vec<Column> {
+    match output {
+        Output::Replica => Vec::new(),
+        Output::Ct => ct::headers(&sink.ct, target),
+        Output::Acd => acd::headers(target),
+    }
+}
+
+/// The steps that make one of a table's outputs.
+fn creation_steps(target: &dyn Target, sink: &SinkConfig, table: &Definition, output: Output) -> Vec<Ddl> {
+    let (key, deferrable) = (Vec::from_iter(table.key_columns().map(|it| it.name.clone())), table.key_deferrable);
+    if output == Output::Replica {
+        let create = Ddl::Create { columns: replica_columns(table, target.computes()), key: key.clone(), deferrable };
+        return [create]
+            .into_iter()
+            .chain((!key.is_empty()).then_some(Ddl::AddKey { columns: key, deferrable }))
+            .collect();
+    }
+    let columns = [headers(target, sink, output), table.columns.clone()].concat();
+    let indexed = if output == Output::Ct { vec![columns[0].name.clone()] } else { key };
+    let create = Ddl::Create { columns, key: Vec::new(), deferrable: false };
+    [create].into_iter().chain((!indexed.is_empty()).then_some(Ddl::AddIndex(indexed))).collect()
 }
 
 /// A table that this sink has yet to see, whose replica and history will have these `names`.
@@ -45,17 +95,18 @@ async fn check_new(
     config: &Config,
     sink: &SinkConfig,
     table: &Definition,
-    names: &[TableName],
+    names: &[(Output, TableName)],
     findings: &mut Findings,
 ) -> Result<()> {
     let mut creates = false;
-    for (place, name) in names.iter().enumerate() {
+    for (output, name) in names {
         let Some(structure) = target.inspect(name).await? else {
-            findings.setup.push(format!("-- creates the table {name}"));
+            let steps = creation_steps(target, sink, table, *output);
+            note_creation(target, name, &steps, findings).await?;
             creates = true;
             continue;
         };
-        if place > 0 || !sink.writes(Output::Replica) {
+        if *output != Output::Replica {
             continue;
         }
         findings.passes(Layout::new(name, table, &structure, None, false));
@@ -85,7 +136,7 @@ async fn check_new(
 }
 
 async fn check_known(
-    target: &mut dyn Target,
+    target: &mut dyn Examined,
     sink: &SinkConfig,
     record: &Record,
     findings: &mut Findings,
@@ -99,16 +150,17 @@ async fn check_known(
     let histories = [(Output::Ct, &record.ct, &*sink.ct.header_prefix), (Output::Acd, &record.acd, "CNX_ACD_")];
     for (output, placed, own_prefix) in histories {
         if let Some(placed) = placed.as_ref().filter(|_| sink.writes(output)) {
-            check_history(target, placed, own_prefix, findings).await?;
+            let headers = headers(target, sink, output);
+            check_history(target, placed, (&headers, own_prefix), findings).await?;
         }
     }
     Ok(())
 }
 
 async fn check_history(
-    target: &mut dyn Target,
+    target: &mut dyn Examined,
     placed: &Placed,
-    own_prefix: &str,
+    (headers, own_prefix): (&[Column], &str),
     findings: &mut Findings,
 ) -> Result<()> {
     let name = &placed.name;
@@ -124,9 +176,16 @@ async fn check_history(
         !found.name.to_lowercase().starts_with(&own_prefix.to_lowercase())
             && !placed.columns.iter().any(|it| structure.same_name(&it.name, &found.name))
     });
-    let differences: BTreeSet<_> = (lost.map(|it| format!("it lacks {}", it.name)))
+    let mut differences: BTreeSet<_> = (lost.map(|it| format!("it lacks {}", it.name)))
         .chain(added.filter(|_| placed.created).map(|it| format!("it has gained {}", it.name)))
         .collect();
+    for column in headers.iter().chain(&placed.columns).filter(|_| placed.created) {
+        if let Some(found) = structure.column(&column.name)
+            && !target.is_as_made(found, &column.data_type).await?
+        {
+            differences.insert(format!("{} has become {}", found.name, found.native));
+        }
+    }
     if !differences.is_empty() {
         findings.warn(
             format!("someone altered the history table {name}: {}", Vec::from_iter(differences).join(", ")),

@@ -4,9 +4,11 @@ use std::sync::OnceLock;
 
 use txtrail_runtime::config::Config;
 use txtrail_runtime::kafka::{Cluster, close_apart};
-use txtrail_runtime::{Findings, Result};
+use txtrail_runtime::link::Recovered;
+use txtrail_runtime::{Error, Findings, Result};
 use txtrail_schemas::Definition;
 
+use super::recovery::recover;
 use super::topics::{Topics, own_topics, safe_settings, table_settings};
 use crate::topics::table_topic;
 
@@ -22,6 +24,25 @@ pub fn check_kafka(
     close_apart(topics);
     findings.setup.push(acls(config));
     outcome
+}
+
+/// Where the log ends, and the state as of there. Blocks.
+pub fn peek_at_log(cluster: &Cluster) -> Result<Recovered> {
+    let topics = Topics::new(cluster)?;
+    let exists = |topic| Ok::<_, Error>(topics.replicas(topic)?.is_some());
+    let lost = match (exists(&cluster.log_topic)?, exists(&cluster.state_topic)?) {
+        (true, true) => {
+            let reader = cluster.reader("producer")?;
+            let recovered = recover(cluster, &reader).map(|(_, recovered)| recovered);
+            close_apart((topics, reader));
+            return recovered;
+        }
+        (true, _) if topics.has_records(&cluster.log_topic)? => Some(&cluster.state_topic),
+        (_, true) if topics.has_records(&cluster.state_topic)? => Some(&cluster.log_topic),
+        _ => None,
+    };
+    close_apart(topics);
+    Ok(Recovered { lost: lost.map(|topic| Error::lost(format!("topic {topic} was deleted"))), ..Recovered::default() })
 }
 
 fn check_topics(
@@ -82,5 +103,6 @@ fn acls(config: &Config) -> String {
              --operation {operations}"
         )
     });
-    format!("# Where Kafka checks ACLs, txtrail's user needs these:\n{}", commands.join("\n"))
+    let heading = "# Where Kafka checks ACLs, txtrail's user needs these; and Delete, for `remove --topics`:";
+    format!("{heading}\n{}", commands.join("\n"))
 }

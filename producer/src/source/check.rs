@@ -3,16 +3,26 @@
 use std::sync::Arc;
 
 use txtrail_runtime::config::{Config, Url};
-use txtrail_runtime::{Error, Findings, Result};
+use txtrail_runtime::link::{Recovered, State};
+use txtrail_runtime::{Error, ErrorKind, Findings, ReloadRequest, Result};
 use txtrail_schemas::Definition;
 
-use super::{mysql, postgres, sqlite};
+use super::names::{Listed, check_settings, unmatched};
+use super::{Start, mysql, postgres, sqlite, staging};
+use crate::output::parse_entry;
+use crate::session::STOP_KEY;
 
-/// Returns the tables that would be captured.
-pub async fn check_source(config: &Arc<Config>, findings: &mut Findings) -> Result<Vec<Definition>> {
+/// Returns the tables that would be captured. `log_end` reads where the log ends, and gives None if it is out of reach.
+pub async fn check_source(
+    config: &Arc<Config>,
+    log_end: impl AsyncFn() -> Option<Recovered>,
+    findings: &mut Findings,
+) -> Result<Vec<Definition>> {
+    let (recovered, unknown) = (log_end().await, State::new());
+    let state = recovered.as_ref().map_or(&unknown, |recovered| &recovered.state);
     let tables = match config.source.url()? {
-        Url::Postgres(address) => postgres::check(config, &address, findings).await?,
-        Url::MySql(address) => mysql::check(config, &address, findings).await?,
+        Url::Postgres(address) => postgres::check(config, &address, state, findings).await?,
+        Url::MySql(address) => mysql::check(config, &address, state, findings).await?,
         Url::Sqlite(path) => sqlite::check(config, &path, findings)?,
     };
     if tables.is_empty() {
@@ -24,7 +34,56 @@ pub async fn check_source(config: &Arc<Config>, findings: &mut Findings) -> Resu
             "add a primary key, or name unique columns as `key` in its [[source.table]]",
         );
     }
+    staging::check_lakes(config, &tables, findings).await;
+
+    let Some(recovered) = &recovered else { return Ok(tables) };
+    match check_position(config, recovered).await {
+        Err(error) if error.kind() != ErrorKind::Lost => findings.problem(error),
+        // The source is also ahead of a log that a running producer has added to meanwhile.
+        Err(_) if log_end().await.is_some_and(|now| now.head != recovered.head) => {}
+        Err(error) if accepts_gap(state) => {
+            findings.warn(error.summary(), "none: the next start accepts the gap, as was asked")
+        }
+        outcome => _ = findings.passes(outcome),
+    }
     Ok(tables)
+}
+
+/// Fails with `ErrorKind::Lost` where a start would.
+async fn check_position(config: &Arc<Config>, Recovered { head, state, lost }: &Recovered) -> Result<()> {
+    let stopped = state.get(STOP_KEY).map(|why| parse_entry::<String>(STOP_KEY, why)).transpose()?;
+    if let Some(error) = lost.clone().or(stopped.map(Error::lost)) {
+        return Err(error);
+    }
+    let start = head.as_ref().map_or(Start::First, |head| Start::After(&head.bookmark, state));
+    match config.source.url()? {
+        _ if config.source.uses_triggers() => check_ledger(config, start).await,
+        Url::Postgres(address) => postgres::check_position(config, &address, start).await,
+        Url::MySql(address) => mysql::check_position(config, &address, start).await,
+        Url::Sqlite(_) => Ok(()),
+    }
+}
+
+async fn check_ledger(config: &Arc<Config>, start: Start<'_>) -> Result<()> {
+    let mut claims = super::open_claims(config).await?;
+    match (claims.ledger().await, start) {
+        // With a ledger, or a bookmark, this only reads.
+        (Ok(Some(_)), _) | (Ok(None), Start::After(..)) => staging::locate(&mut *claims, start).await.map(drop),
+        (Err(error), _) if error.kind() == ErrorKind::Transient => Err(error),
+        (Err(error), Start::After(..)) => Err(super::remove::removed().detail(error.summary())),
+        _ => Ok(()),
+    }
+}
+
+fn accepts_gap(state: &State) -> bool {
+    let mut requests = state.iter().filter(|(key, _)| key.starts_with(ReloadRequest::KEY_PREFIX));
+    requests.any(|(_, request)| serde_json::from_str::<ReloadRequest>(request).is_ok_and(|it| it.accept_gap))
+}
+
+/// Notes the settings that name what does not exist.
+pub(super) fn note_names(config: &Config, tables: &[Listed], findings: &mut Findings) {
+    unmatched(config, tables).into_iter().for_each(|(message, fix)| findings.warn(message, fix));
+    findings.passes(check_settings(config, tables));
 }
 
 /// Takes the script out of the stop that `manage = false` makes, whose help has it after one line of words.

@@ -13,21 +13,36 @@ pub struct Listed {
 }
 
 pub fn check_names(config: &Config, tables: &[Listed]) -> Result<()> {
-    let named = |pattern| tables.iter().filter(move |it| it.names.iter().any(|name| Pattern::matches(pattern, name)));
-    let nearest_table = |given: &Pattern| {
-        let names: Vec<_> = tables.iter().flat_map(|it| &it.names).map(TableName::to_string).collect();
-        suggest(&given.to_string(), &names.iter().map(|it| &**it).collect::<Vec<_>>())
-    };
-    for pattern in config.source.tables.iter().filter(|it| it.is_exact() && !named(it).any(|table| table.captured)) {
-        tracing::warn!(help = nearest_table(pattern), "source.tables names {pattern}, which is no table to capture");
+    for (message, help) in unmatched(config, tables) {
+        tracing::warn!(help, "{message}");
     }
+    check_settings(config, tables)
+}
+
+fn named<'a>(pattern: &Pattern, tables: &'a [Listed]) -> impl Iterator<Item = &'a Listed> {
+    tables.iter().filter(|it| it.names.iter().any(|name| pattern.matches(name)))
+}
+
+fn nearest_table(given: &Pattern, tables: &[Listed]) -> String {
+    let names: Vec<_> = tables.iter().flat_map(|it| &it.names).map(TableName::to_string).collect();
+    suggest(&given.to_string(), &names.iter().map(|it| &**it).collect::<Vec<_>>())
+}
+
+/// A warning and its help for each name in `source.tables` that captures nothing.
+pub fn unmatched(config: &Config, tables: &[Listed]) -> Vec<(String, String)> {
+    let idle = config.source.tables.iter().filter(|it| it.is_exact() && !named(it, tables).any(|table| table.captured));
+    idle.map(|it| (format!("source.tables names {it}, which is no table to capture"), nearest_table(it, tables)))
+        .collect()
+}
+
+pub fn check_settings(config: &Config, tables: &[Listed]) -> Result<()> {
     let ahead = "to name something that does not exist yet, end the table's name with *";
     for settings in config.source.table.iter().filter(|settings| settings.name().is_exact()) {
-        if named(settings.name()).next().is_none() {
+        if named(settings.name(), tables).next().is_none() {
             return Err(Error::config(format!("[[source.table]] names {}, which is no table", settings.name()))
-                .help(format!("{} ({ahead})", nearest_table(settings.name()))));
+                .help(format!("{} ({ahead})", nearest_table(settings.name(), tables))));
         }
-        let columns: Vec<_> = named(settings.name()).flat_map(|it| &it.columns).map(|name| &**name).collect();
+        let columns: Vec<_> = named(settings.name(), tables).flat_map(|it| &it.columns).map(|name| &**name).collect();
         if let Some(name) = settings.named_columns().find(|name| !columns.is_empty() && !columns.contains(name)) {
             return Err(Error::config(format!("[[source.table]] {} has no column {name}", settings.name()))
                 .help(format!("{} ({ahead})", suggest(name, &columns))));

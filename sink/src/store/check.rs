@@ -1,10 +1,12 @@
 //! Reads what a sink has stored, and creates nothing.
 
 use txtrail_runtime::Result;
+use txtrail_runtime::link::Recovered;
+use txtrail_schemas::TableName;
 
-use super::{OwnTable, parse, records_plan};
+use super::{Checkpoint, OwnTable, Store, parse, plans, records_plan};
 use crate::schema::Record;
-use crate::target::Target;
+use crate::target::{Ddl, Target};
 
 /// `owner` is the pipeline and the sink.
 pub async fn read_records_if_any(target: &mut dyn Target, owner: [&str; 2]) -> Result<Vec<Record>> {
@@ -14,4 +16,28 @@ pub async fn read_records_if_any(target: &mut dyn Target, owner: [&str; 2]) -> R
     }
     let table = OwnTable::open(target, owner, plan).await?;
     table.select(target, 3..5, None).await?.iter().map(|row| parse(&table, row)).collect()
+}
+
+/// Those of txtrail's own that a start would create, each with its steps.
+pub async fn missing_tables(target: &mut dyn Target) -> Result<Vec<(TableName, Vec<Ddl>)>> {
+    let mut missing = Vec::new();
+    for plan in plans() {
+        let name = target.own_table(plan.name, plan.public);
+        if target.inspect(&name).await?.is_none() {
+            missing.push((name, plan.steps(target)));
+        }
+    }
+    Ok(missing)
+}
+
+/// What a producer without Kafka would start from.
+pub async fn read_log_end(target: &mut dyn Target, [pipeline, sink]: [&str; 2]) -> Result<Recovered> {
+    if !missing_tables(target).await?.is_empty() {
+        return Ok(Recovered::default());
+    }
+    let store = Store::open(target, pipeline, sink).await?;
+    let row = store.checkpoints.select(target, 2..4, None).await?.pop();
+    let checkpoint: Option<Checkpoint> = row.map(|row| parse(&store.checkpoints, &row)).transpose()?;
+    let head = checkpoint.map(|checkpoint| checkpoint.head).filter(|head| head.sequence > 0);
+    Ok(Recovered { head, state: store.read_state(target, false).await?, lost: None })
 }

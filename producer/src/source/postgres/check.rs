@@ -1,19 +1,29 @@
 //! Looks at a PostgreSQL source, and changes nothing.
 
+use std::sync::Arc;
+
+use foldhash::HashMap;
 use serde::Deserialize;
 use txtrail_runtime::config::Config;
+use txtrail_runtime::link::State;
 use txtrail_runtime::postgres::{Address, Session, identifier};
 use txtrail_runtime::{Error, Findings, Result};
 use txtrail_schemas::Definition;
 
-use super::inventory::Inventory;
+use super::inventory::{Inventory, Server};
+use super::pgoutput::Oid;
+use super::position::Bookmark;
+use super::remove::is_recorded;
 use super::setup::{Hands, plan};
 use super::slot::{self, Slot};
+use super::start::{ORIGIN_KEY, Origin, claim};
+use super::tables::Tables;
 use super::tracked::Tracked;
 use super::triggers;
 use super::types::Types;
-use crate::source::check::unprepared;
-use crate::source::names::check_names;
+use crate::output::parse_entry;
+use crate::source::Start;
+use crate::source::check::{note_names, unprepared};
 
 /// Unlike a start, it has no second try at a lock.
 const SETTINGS: &str = "SET search_path = pg_catalog, pg_temp; SET lock_timeout = '2s'";
@@ -29,7 +39,12 @@ struct Limits {
     may_create: bool,
 }
 
-pub async fn check(config: &Config, address: &Address, findings: &mut Findings) -> Result<Vec<Definition>> {
+pub async fn check(
+    config: &Arc<Config>,
+    address: &Address,
+    state: &State,
+    findings: &mut Findings,
+) -> Result<Vec<Definition>> {
     let mut session = Session::open(address, "source").await?;
     session.run(SETTINGS).await?;
     let limits: Limits = session.record(LIMITS).await?;
@@ -37,8 +52,9 @@ pub async fn check(config: &Config, address: &Address, findings: &mut Findings) 
         findings.problem(Error::stop("the source is a standby").help("name the primary in source.url"));
     }
     let inventory = Inventory::read(&mut session, config).await?;
-    findings.passes(check_names(config, &inventory.listed(&Default::default())));
-    let tables = definitions(&mut session, config, &inventory, findings).await?;
+    let known = Tables::new(config.clone(), state, 0)?.tracked;
+    note_names(config, &inventory.listed(&known), findings);
+    let tables = definitions(&mut session, config, &inventory, &known, findings).await?;
 
     let (user, database) = (identifier(&address.user), identifier(&address.database));
     for table in &tables {
@@ -48,7 +64,7 @@ pub async fn check(config: &Config, address: &Address, findings: &mut Findings) 
         }
     }
     let installs = if config.source.uses_triggers() {
-        triggers::check(&mut session, config, &inventory, findings).await
+        triggers::check(&mut session, config, &inventory, &known, findings).await
     } else {
         check_log(&mut session, config, inventory, &limits, findings).await
     };
@@ -63,11 +79,13 @@ async fn definitions(
     session: &mut Session,
     config: &Config,
     inventory: &Inventory,
+    known: &HashMap<Oid, Tracked>,
     findings: &mut Findings,
 ) -> Result<Vec<Definition>> {
     let types = Types::read(session, inventory.captured.iter().flat_map(|(_, facts)| &facts.attributes)).await?;
     let blank = Tracked { with_generated: inventory.server.with_generated(), ..Tracked::default() };
-    let tracked = inventory.captured.iter().map(|(_, facts)| blank.with(facts.clone(), &types));
+    let tracked =
+        inventory.captured.iter().map(|(_, facts)| known.get(&facts.oid).unwrap_or(&blank).with(facts.clone(), &types));
     Ok(tracked.filter_map(|it| findings.passes(it.definition(&config.source))).collect())
 }
 
@@ -117,16 +135,42 @@ async fn check_slot(
             "ALTER SYSTEM SET max_slot_wal_keep_size = '50GB', or what the disk can spare; SELECT pg_reload_conf()",
         );
     }
-    match findings.passes(Slot::find(session, &name).await)? {
-        Some(slot) if slot.is_invalid() => findings.problem(Error::lost(format!("the slot {name} was invalidated"))),
-        Some(_) => {}
-        None => {
-            if !limits.has_free_slot {
-                let fix = "raise max_replication_slots and restart PostgreSQL, or drop a slot that is not used";
-                findings.problem(Error::stop("the source has no free replication slot").help(fix));
-            }
-            return Some(slot::create_statement(&name, session.version) + ";");
-        }
+    if findings.passes(Slot::find(session, &name).await)?.is_some() {
+        return None;
+    } else if !limits.has_free_slot {
+        let fix = "raise max_replication_slots and restart PostgreSQL, or drop a slot that is not used";
+        findings.problem(Error::stop("the source has no free replication slot").help(fix));
     }
-    None
+    Some(slot::create_statement(&name, session.version) + ";")
+}
+
+/// Leaves the slot alone, so a restored server that has written on past the bookmark shows only at a start.
+pub async fn check_position(config: &Config, address: &Address, start: Start<'_>) -> Result<()> {
+    let mut session = Session::open(address, "source").await?;
+    session.run(SETTINGS).await?;
+    let (name, server) = (config.slot(), Server::read(&mut session, config).await?);
+    let slot = Slot::find(&mut session, &name).await?;
+    let lost = |why: &str| Err(Error::lost(format!("the slot {name} {why}")));
+    if slot.as_ref().is_some_and(Slot::is_invalid) {
+        return lost("was invalidated: the source no longer has the WAL that it needs");
+    }
+    let Start::After(bookmark, state) = start else {
+        let was_read = slot.is_some() && server.publication.is_some_and(|it| it.comment == Some(claim(config)));
+        return if was_read { lost("has been read by this pipeline, but the log has no message") } else { Ok(()) };
+    };
+    let origin = state.get(ORIGIN_KEY).map(|it| parse_entry::<Origin>(ORIGIN_KEY, it)).transpose()?;
+    let (Bookmark { position, .. }, origin) =
+        Bookmark::parse(bookmark).zip(origin).ok_or_else(|| Error::lost("the log was not read from PostgreSQL"))?;
+    let (mut wire, lineage, end) = slot::connect(&session).await?;
+    slot::check_lineage(&mut wire, &origin.lineage, &lineage, position, end).await?;
+    match slot.map(|slot| slot.confirmed()) {
+        None => lost("is missing: it was dropped or removed, or did not follow a failover or restore"),
+        Some(at) if at > position => {
+            lost(&format!("was advanced by someone else: it is at {at}, the log at {position}"))
+        }
+        _ if server.publication.is_none() => {
+            Err(Error::lost(format!("the publication {} is missing from the source", config.publication())))
+        }
+        _ => is_recorded(&mut session, config, &server, origin.recorded).await.map(drop),
+    }
 }

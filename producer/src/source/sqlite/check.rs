@@ -10,7 +10,7 @@ use super::catalog::Shape;
 use super::script::{Occasion, Script};
 use super::survey::Survey;
 use super::tracked::Tracked;
-use crate::source::check::unprepared;
+use crate::source::check::{note_names, unprepared};
 
 pub fn check(config: &Config, path: &Path, findings: &mut Findings) -> Result<Vec<Definition>> {
     let mut connection = super::connect(path)?;
@@ -19,10 +19,15 @@ pub fn check(config: &Config, path: &Path, findings: &mut Findings) -> Result<Ve
     }
     let reading = connection.transaction()?;
     let survey = Survey::take(&reading, config)?;
-    findings.passes(survey.check_names(&reading, config));
+    note_names(config, &survey.listed(&reading, config)?, findings);
+    let known: Vec<_> = survey.tracked.values().filter_map(|it| Some((it, survey.find(it)?))).collect();
     let define = |table: &String| {
         let shape = Shape::read(&reading, table, &survey.entries)?;
-        Ok(Tracked::new(0).observe(&shape, &[], config)?.definition)
+        let tracked = match known.iter().find(|(_, seen)| seen.table == *table) {
+            Some((old, seen)) => old.observe(&shape, &seen.columns, config),
+            None => Tracked::new(0).observe(&shape, &[], config),
+        };
+        Ok(tracked?.definition)
     };
     let captured = survey.tables.iter().filter(|table| config.source.captures(&TableName::new("", *table)));
     let tables = captured.filter_map(|table| findings.passes(define(table))).collect();

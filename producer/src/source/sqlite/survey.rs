@@ -116,6 +116,10 @@ impl Survey {
     }
 
     pub fn check_names(&self, connection: &Connection, config: &Config) -> Result<()> {
+        check_names(config, &self.listed(connection, config)?)
+    }
+
+    pub fn listed(&self, connection: &Connection, config: &Config) -> Result<Vec<Listed>> {
         let mut listed = Vec::new();
         for table in &self.tables {
             let (name, fields) = (TableName::new("", table), catalog::fields(connection, table)?);
@@ -131,6 +135,6 @@ impl Survey {
                 tracing::warn!("{table} is left out: a virtual table can have no triggers");
             }
         }
-        check_names(config, &listed)
+        Ok(listed)
     }
 }

@@ -3,19 +3,20 @@
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
-use txtrail_runtime::mysql::{Address, require_privileges};
-use txtrail_runtime::{Findings, Result};
+use txtrail_runtime::mysql::{Address, ColumnType, identifier, qualified, require_privileges};
+use txtrail_runtime::{Findings, Result, own_table_comment};
 use txtrail_schemas::{DataType, TableName};
 
 use super::journal::Journal;
-use super::types::{Types, is_text};
+use super::step::{OWN_INDEX, alter_table};
+use super::types::{Types, index_parts, is_text, off_row, without_width};
 use super::{MySql, connect};
-use crate::target::Examined;
+use crate::target::{Ddl, Examined, Existing};
 
 const PRIVILEGES: [&str; 8] = ["SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "ALTER", "DROP", "INDEX"];
 
 impl MySql {
-    pub async fn examine(address: &Address) -> Result<Self> {
+    pub async fn examine(address: &Address, pipeline: &str) -> Result<Self> {
         let mut session = connect(address, true).await?;
         session.run("SET SESSION TRANSACTION READ ONLY").await?;
         Ok(Self {
@@ -23,7 +24,7 @@ impl MySql {
             types: Types::read(&mut session).await?,
             folds_table_names: session.value("SELECT @@lower_case_table_names").await?.as_deref() != Some("0"),
             session,
-            comment: String::new(),
+            comment: own_table_comment(pipeline),
             enforced: true,
             max_packet_bytes: 0,
             flushes: false,
@@ -39,6 +40,32 @@ impl MySql {
 impl Examined for MySql {
     async fn becomes_text(&mut self, data_type: &DataType) -> Result<bool> {
         Ok(is_text(&self.types.spell(data_type)))
+    }
+
+    async fn is_as_made(&mut self, column: &Existing, data_type: &DataType) -> Result<bool> {
+        let Some(found) = ColumnType::parse(&column.native) else { return Ok(true) };
+        let wanted = without_width(self.types.spell(data_type));
+        // The server fills in the lengths that were left out.
+        let fits = |it: &ColumnType| {
+            (&it.base, it.unsigned) == (&found.base, found.unsigned)
+                && (it.numbers.is_empty() || it.numbers == found.numbers)
+        };
+        Ok(fits(&wanted) || fits(&off_row(&wanted)))
+    }
+
+    async fn creation(&mut self, table: &TableName, steps: &[Ddl]) -> Result<Vec<String>> {
+        let [Ddl::Create { columns, key, deferrable }, rest @ ..] = steps else { return Ok(Vec::new()) };
+        let elsewhere = table.schema != self.session.backend.address.database;
+        let schema = elsewhere.then(|| format!("CREATE DATABASE IF NOT EXISTS {}", identifier(&table.schema)));
+        let [body, _] = self.table_bodies(columns, key, *deferrable);
+        let indexes = rest.iter().filter_map(|step| {
+            let Ddl::AddIndex(names) = step else { return None };
+            let by = names.iter().filter_map(|name| columns.iter().find(|column| column.name == *name));
+            let types: Vec<_> = by.map(|column| (&*column.name, self.types.spell(&column.data_type))).collect();
+            let parts = index_parts(&types.iter().map(|(name, stored)| (*name, stored)).collect::<Vec<_>>());
+            Some(alter_table(table, &format!("ADD INDEX {OWN_INDEX}index ({parts})")))
+        });
+        Ok(schema.into_iter().chain([format!("CREATE TABLE {} {body}", qualified(table))]).chain(indexes).collect())
     }
 
     async fn check_privileges(&mut self, tables: &[TableName], findings: &mut Findings) -> Result<()> {

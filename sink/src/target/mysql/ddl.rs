@@ -114,15 +114,8 @@ impl MySql {
         }
     }
 
-    async fn create(
-        &mut self,
-        name: &TableName,
-        columns: &[Column],
-        key: &[String],
-        deferrable: bool,
-        at_once: bool,
-    ) -> Result<()> {
-        self.prepare_place(name).await?;
+    /// What follows a new table's name; then the same for a row that is too long for that.
+    pub(super) fn table_bodies(&self, columns: &[Column], key: &[String], deferrable: bool) -> [String; 2] {
         let mut types: Vec<_> = columns.iter().map(|column| self.types.spell(&column.data_type)).collect();
         let places: Vec<_> = key.iter().filter_map(|name| columns.iter().position(|it| it.name == *name)).collect();
         if !deferrable {
@@ -135,14 +128,26 @@ impl MySql {
             _ if deferrable => format!(", INDEX {OWN_INDEX}key ({parts})"),
             _ => format!(", PRIMARY KEY ({})", list(key, |name| identifier(name))),
         };
-        let bodies = [ColumnType::clone, off_row].map(|spell| {
+        [ColumnType::clone, off_row].map(|spell| {
             let declarations =
                 list(columns.iter().zip(&types), |(Column { name, .. }, stored)| match key.contains(name) {
                     true => format!("{} {stored} NOT NULL", identifier(name)),
                     false => format!("{} {} NULL", identifier(name), spell(stored)),
                 });
             format!("({declarations}{index}) {}", table_options(self.session.flavor, &self.comment))
-        });
+        })
+    }
+
+    async fn create(
+        &mut self,
+        name: &TableName,
+        columns: &[Column],
+        key: &[String],
+        deferrable: bool,
+        at_once: bool,
+    ) -> Result<()> {
+        self.prepare_place(name).await?;
+        let bodies = self.table_bodies(columns, key, deferrable);
         let statements =
             |table| bodies.iter().map(|body| format!("CREATE TABLE {} {body}", qualified(table))).collect::<Vec<_>>();
         if at_once {

@@ -4,12 +4,14 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use txtrail_runtime::config::{Constraints, SinkConfig};
 use txtrail_runtime::postgres::{Address, Session, identifier, literal, qualified};
-use txtrail_runtime::{Error, Findings, Result};
+use txtrail_runtime::{Error, Findings, Result, own_table_comment};
 use txtrail_schemas::{DataType, TableName};
 
+use super::ddl::{index_statement, key_statement};
+use super::sql::list;
 use super::types::Types;
 use super::{Postgres, skip_constraints};
-use crate::target::Examined;
+use crate::target::{Ddl, Examined, Existing};
 
 /// Each is None where the object is missing.
 #[derive(Deserialize)]
@@ -21,7 +23,12 @@ struct Rights {
 }
 
 impl Postgres {
-    pub async fn examine(address: &Address, config: &SinkConfig, findings: &mut Findings) -> Result<Self> {
+    pub async fn examine(
+        address: &Address,
+        pipeline: &str,
+        config: &SinkConfig,
+        findings: &mut Findings,
+    ) -> Result<Self> {
         let mut session = Session::open(address, "target").await?;
         if session.value("SHOW transaction_read_only").await?.as_deref() == Some("on") {
             let fix = "name the primary in the url, and turn default_transaction_read_only off";
@@ -33,7 +40,33 @@ impl Postgres {
             findings.passes(skip_constraints(&mut session).await);
         }
         let types = Types::new(config.schema.as_deref());
-        Ok(Self { session, types, comment: String::new(), enforced, has_deferrable: false, deferring: false })
+        Ok(Self {
+            session,
+            types,
+            comment: own_table_comment(pipeline),
+            enforced,
+            has_deferrable: false,
+            deferring: false,
+        })
+    }
+
+    /// The statement that creates it, if it is missing.
+    async fn missing_schema(&mut self, schema: &str) -> Result<Option<String>> {
+        let found = self.session.value(format!("SELECT to_regnamespace({})", literal(&identifier(schema)))).await?;
+        Ok(found.is_none().then(|| format!("CREATE SCHEMA IF NOT EXISTS {}", identifier(schema))))
+    }
+
+    /// The type that a column would get. Adds the statements that it takes.
+    async fn rehearse_type(&mut self, data_type: &DataType, statements: &mut Vec<String>) -> Result<String> {
+        if let Some(enumeration) = data_type.enumeration.as_ref().filter(|_| self.types.same_engine) {
+            let name = self.types.enum_name(enumeration);
+            if !self.types.exists(&mut self.session, &qualified(&name)).await? {
+                statements.extend(self.missing_schema(&name.schema).await?);
+                let labels = list(&enumeration.labels, |label| literal(label));
+                statements.push(format!("CREATE TYPE {} AS ENUM ({labels})", qualified(&name)));
+            }
+        }
+        Ok(if self.becomes_text(data_type).await? { "text".into() } else { self.types.spell(data_type) })
     }
 
     async fn rights(&mut self, table: &TableName) -> Result<Rights> {
@@ -58,6 +91,40 @@ impl Examined for Postgres {
             return Ok(false);
         }
         Ok(wanted == "text" || !self.types.exists(&mut self.session, &wanted).await?)
+    }
+
+    async fn is_as_made(&mut self, column: &Existing, data_type: &DataType) -> Result<bool> {
+        let wanted = self.types.spell(data_type);
+        // A type that is not built in may have been missing then.
+        if column.native == wanted || column.native == "text" && wanted.contains('.') {
+            return Ok(true);
+        }
+        // Only a type that the search path finds is spelt without its schema.
+        let bare = self.session.value(format!("SELECT format_type(to_regtype({}), -1)", literal(&wanted))).await?;
+        let limits = |spelling: &str| spelling.rsplit_once('(').and_then(|it| Some(it.1.split_once(')')?.0.to_owned()));
+        Ok(bare.map_or(column.native == "text", |bare| {
+            bare == column.unlimited && limits(&wanted) == limits(&column.native)
+        }))
+    }
+
+    async fn creation(&mut self, table: &TableName, steps: &[Ddl]) -> Result<Vec<String>> {
+        let (name, mut statements) = (qualified(table), Vec::new());
+        for step in steps {
+            match step {
+                Ddl::Create { columns, key, .. } => {
+                    statements.extend(self.missing_schema(&table.schema).await?);
+                    let mut natives = Vec::new();
+                    for column in columns {
+                        natives.push(self.rehearse_type(&column.data_type, &mut statements).await?);
+                    }
+                    statements.extend(self.create_statements(&name, columns.iter().zip(natives), key));
+                }
+                Ddl::AddKey { columns, deferrable } => statements.push(key_statement(&name, columns, *deferrable)),
+                Ddl::AddIndex(columns) => statements.push(index_statement(&name, columns)),
+                _ => {}
+            }
+        }
+        Ok(statements)
     }
 
     async fn check_privileges(&mut self, tables: &[TableName], findings: &mut Findings) -> Result<()> {

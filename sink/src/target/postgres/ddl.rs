@@ -22,6 +22,30 @@ fn fill(column: &Column) -> String {
     column.fill.as_deref().map_or("NULL".into(), literal)
 }
 
+fn declare(column: &Column, native: &str) -> String {
+    let rest = match &column.expression {
+        Some(expression) => format!(" GENERATED ALWAYS AS ({expression}) STORED"),
+        // Comparing bytes makes the index on a change's sequence far cheaper.
+        None if column.data_type.native.is_empty()
+            && column.data_type.kind == Kind::Text
+            && column.data_type.size == Some(35) =>
+        {
+            " COLLATE \"C\"".into()
+        }
+        None => String::new(),
+    };
+    format!("{} {native}{rest}", identifier(&column.name))
+}
+
+pub fn key_statement(table: &str, columns: &[String], deferrable: bool) -> String {
+    let deferral = if deferrable { " DEFERRABLE INITIALLY DEFERRED" } else { "" };
+    format!("ALTER TABLE {table} ADD PRIMARY KEY ({}){deferral}", names(columns))
+}
+
+pub fn index_statement(table: &str, columns: &[String]) -> String {
+    format!("CREATE INDEX ON {table} ({})", names(columns))
+}
+
 impl Postgres {
     pub(super) async fn run_ddl(&mut self, table: &TableName, ddl: &Ddl) -> Result<()> {
         if self.has_deferrable && self.deferring {
@@ -32,31 +56,20 @@ impl Postgres {
         let sql = match ddl {
             Ddl::Create { columns, key, .. } => {
                 ensure_schema(&mut self.session, &table.schema).await?;
-                let mut declarations = Vec::new();
+                let mut natives = Vec::new();
                 for column in columns {
-                    let null = if key.contains(&column.name) { " NOT NULL" } else { "" };
-                    declarations.push(self.declaration(column).await? + null);
+                    natives.push(self.types.prepare(&mut self.session, &column.data_type).await?);
                 }
-                format!(
-                    "CREATE TABLE {name} ({}); COMMENT ON TABLE {name} IS {}",
-                    declarations.join(", "),
-                    literal(&self.comment)
-                )
+                self.create_statements(&name, columns.iter().zip(natives), key).join("; ")
             }
             Ddl::Rename(to) => return self.rename(table, to).await,
             Ddl::Drop => format!("DROP TABLE {name}"),
-            Ddl::AddKey { columns, deferrable } => {
-                format!(
-                    "{alter} ADD PRIMARY KEY ({}) {}",
-                    names(columns),
-                    if *deferrable { "DEFERRABLE INITIALLY DEFERRED" } else { "" }
-                )
-            }
+            Ddl::AddKey { columns, deferrable } => key_statement(&name, columns, *deferrable),
             Ddl::DropKey => {
                 let Some((constraint, columns)) = self.primary_key(table).await? else { return Ok(()) };
                 format!("{alter} DROP CONSTRAINT {constraint} {columns}")
             }
-            Ddl::AddIndex(columns) => format!("CREATE INDEX ON {name} ({})", names(columns)),
+            Ddl::AddIndex(columns) => index_statement(&name, columns),
             Ddl::AddLookup { by, folded } => return self.add_lookup(table, by, *folded).await,
             Ddl::Order(columns) => return self.order(table, columns).await,
             Ddl::AddColumn(column) if column.fill.is_some() => format!(
@@ -86,18 +99,22 @@ impl Postgres {
 
     async fn declaration(&mut self, column: &Column) -> Result<String> {
         let native = self.types.prepare(&mut self.session, &column.data_type).await?;
-        let rest = match &column.expression {
-            Some(expression) => format!(" GENERATED ALWAYS AS ({expression}) STORED"),
-            // Comparing bytes makes the index on a change's sequence far cheaper.
-            None if column.data_type.native.is_empty()
-                && column.data_type.kind == Kind::Text
-                && column.data_type.size == Some(35) =>
-            {
-                " COLLATE \"C\"".into()
-            }
-            None => String::new(),
-        };
-        Ok(format!("{} {native}{rest}", identifier(&column.name)))
+        Ok(declare(column, &native))
+    }
+
+    /// Each column comes with its type.
+    pub(super) fn create_statements<'a>(
+        &self,
+        table: &str,
+        columns: impl Iterator<Item = (&'a Column, String)>,
+        key: &[String],
+    ) -> [String; 2] {
+        let null = |column: &Column| if key.contains(&column.name) { " NOT NULL" } else { "" };
+        let declarations = list(columns, |(column, native)| declare(column, &native) + null(column));
+        [
+            format!("CREATE TABLE {table} ({declarations})"),
+            format!("COMMENT ON TABLE {table} IS {}", literal(&self.comment)),
+        ]
     }
 
     async fn add_lookup(&mut self, table: &TableName, by: &[Column], folded: bool) -> Result<()> {

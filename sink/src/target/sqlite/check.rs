@@ -4,11 +4,13 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use rusqlite::Connection;
+use txtrail_runtime::config::short_hash;
 use txtrail_runtime::{Error, Findings, Result};
 use txtrail_schemas::{DataType, TableName};
 
+use super::ddl::{LOOSE_KEY, index_statement, names};
 use super::{Sqlite, types};
-use crate::target::Examined;
+use crate::target::{Ddl, Examined, Existing};
 
 impl Sqlite {
     /// A file that is missing reads as an empty one.
@@ -33,6 +35,21 @@ impl Sqlite {
 impl Examined for Sqlite {
     async fn becomes_text(&mut self, data_type: &DataType) -> Result<bool> {
         Ok(!self.same_engine && types::declared(data_type, false) == "TEXT")
+    }
+
+    async fn is_as_made(&mut self, column: &Existing, data_type: &DataType) -> Result<bool> {
+        Ok(column.native.eq_ignore_ascii_case(types::declared(data_type, self.same_engine)))
+    }
+
+    async fn creation(&mut self, TableName { name, .. }: &TableName, steps: &[Ddl]) -> Result<Vec<String>> {
+        let index = |purpose, by| index_statement(&format!("txtrail_{purpose}_{}", short_hash(name)), name, &names(by));
+        let statements = steps.iter().filter_map(|step| match step {
+            Ddl::Create { columns, key, deferrable } => Some(self.create_statement(name, columns, key, *deferrable)),
+            Ddl::AddKey { columns, deferrable: true } => Some(index(LOOSE_KEY, columns)),
+            Ddl::AddIndex(columns) => Some(index("index", columns)),
+            _ => None,
+        });
+        Ok(statements.collect())
     }
 
     async fn check_privileges(&mut self, _: &[TableName], findings: &mut Findings) -> Result<()> {

@@ -12,14 +12,18 @@ use super::{Sqlite, types};
 use crate::target::{Ddl, Field, folds};
 
 /// A key that two rows may share for a moment is a plain index, whose name has this purpose in it.
-const LOOSE_KEY: &str = "key";
+pub const LOOSE_KEY: &str = "key";
 
 /// Tables and indexes share one set of names.
 pub fn passing_name(purpose: &str) -> String {
     format!("txtrail_{purpose}_{}", &uuid::Uuid::new_v4().simple().to_string()[..16])
 }
 
-fn names(columns: &[String]) -> String {
+pub fn index_statement(name: &str, table: &str, terms: &str) -> String {
+    format!("CREATE INDEX {name} ON {} ({terms})", identifier(table))
+}
+
+pub fn names(columns: &[String]) -> String {
     list(columns, |name| identifier(name))
 }
 
@@ -28,10 +32,7 @@ impl Sqlite {
         let name = identifier(table);
         match ddl {
             Ddl::Create { columns, key, deferrable } => {
-                let mut items: Vec<_> = columns.iter().map(|column| self.declare(column)).collect();
-                items.extend(columns.is_empty().then(|| PLACEHOLDER.into()));
-                items.extend((!key.is_empty() && !deferrable).then(|| format!("PRIMARY KEY ({})", names(key))));
-                self.run(&format!("CREATE TABLE {name} ({})", items.join(", ")))?;
+                self.run(&self.create_statement(table, columns, key, *deferrable))?;
                 if *deferrable && !key.is_empty() { self.add_key(table, key, true) } else { Ok(()) }
             }
             // The name is taken by the table itself.
@@ -65,6 +66,13 @@ impl Sqlite {
         }
     }
 
+    pub(super) fn create_statement(&self, table: &str, columns: &[Column], key: &[String], deferrable: bool) -> String {
+        let mut items: Vec<_> = columns.iter().map(|column| self.declare(column)).collect();
+        items.extend(columns.is_empty().then(|| PLACEHOLDER.into()));
+        items.extend((!key.is_empty() && !deferrable).then(|| format!("PRIMARY KEY ({})", names(key))));
+        format!("CREATE TABLE {} ({})", identifier(table), items.join(", "))
+    }
+
     fn declare(&self, column: &Column) -> String {
         format!("{} {}", identifier(&column.name), types::quoted(types::declared(&column.data_type, self.same_engine)))
     }
@@ -78,7 +86,7 @@ impl Sqlite {
     }
 
     pub(super) fn add_index(&self, table: &str, purpose: &str, terms: &str) -> Result<()> {
-        self.run(&format!("CREATE INDEX {} ON {} ({terms})", passing_name(purpose), identifier(table)))
+        self.run(&index_statement(&passing_name(purpose), table, terms))
     }
 
     fn loose_key(&self, table: &str) -> Result<Option<String>> {

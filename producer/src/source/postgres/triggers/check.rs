@@ -5,6 +5,8 @@ use txtrail_runtime::postgres::Session;
 use txtrail_runtime::{Findings, Result};
 
 use super::super::inventory::Inventory;
+use super::super::pgoutput::Oid;
+use super::super::tracked::Tracked;
 use super::install::Installed;
 use super::plan::{self, Need, Plan};
 use super::survey::demand;
@@ -15,6 +17,7 @@ pub async fn check(
     session: &mut Session,
     config: &Config,
     inventory: &Inventory,
+    known: &foldhash::HashMap<Oid, Tracked>,
     findings: &mut Findings,
 ) -> Result<bool> {
     let installed = Installed::read(session).await?;
@@ -23,7 +26,7 @@ pub async fn check(
     for (candidate, _) in &inventory.captured {
         findings.passes(plan::check(config, candidate, if is_first { Need::Triggers } else { Need::Nothing }));
     }
-    let plan = findings.passes(Plan::read(session, config, &Default::default()).await);
+    let plan = findings.passes(Plan::read(session, config, known).await);
     if let Some(stop) = shared.zip(plan).and_then(|(shared, plan)| demand(shared, &plan).err()) {
         note_script(config, &stop, findings);
     }
