@@ -31,6 +31,8 @@ const CALLERS: &str = "SELECT CONCAT('the trigger ', TRIGGER_NAME) FROM informat
         WHERE TRIGGER_SCHEMA = DATABASE() AND LOWER(ACTION_STATEMENT) REGEXP 'txtrail_(call_method|send_document)';
     SELECT CONCAT('the routine ', ROUTINE_NAME) FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE()
         AND LEFT(ROUTINE_NAME, 8) <> 'txtrail_' AND LOWER(ROUTINE_DEFINITION) REGEXP 'txtrail_(call_method|send_document)'";
+const DEADLOCKS: &str = "MySQL gives a deadlock error to a transaction that reads a table, and writes it while a trigger \
+    waits to be dropped; choose a quiet time unless the application tries such transactions again";
 const TRIES_WITHOUT_WAITING: u32 = 2000;
 const NO_DATABASE: &str = "1049";
 
@@ -148,6 +150,9 @@ impl Remover for Removing {
         removal.step("the pipeline's ledger", ledger);
         let (has_triggers, others_have) = self.plan_triggers(has("txtrail_tables"), &mut removal).await?;
 
+        if has_triggers && self.session.flavor == Flavor::Oracle {
+            removal.warnings.push(DEADLOCKS.into());
+        }
         let mut staged = false;
         if has(STAGING[1]) {
             let query = format!("SELECT COUNT(*), SUM(OperationType <> 6) FROM ReplicatedRows3_mst WHERE {own}");
