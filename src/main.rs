@@ -8,6 +8,7 @@ mod listen;
 mod process;
 mod produce;
 mod reload;
+mod remove;
 mod report;
 mod run;
 mod sink;
@@ -59,6 +60,7 @@ enum Command {
     Reload(reload::Arguments),
     Alter(alter::Arguments),
     Errors(errors::Arguments),
+    Remove(remove::Arguments),
 }
 
 fn main() {
@@ -89,6 +91,7 @@ async fn execute(cli: Cli) -> Result<()> {
         Command::Tail(arguments) => arguments.execute(&*config()?).await,
         Command::Reload(arguments) => arguments.execute(&*config()?).await,
         Command::Alter(arguments) => arguments.execute(config()?).await,
+        Command::Remove(arguments) => arguments.execute(&*config()?).await,
         Command::Errors(arguments) => arguments.execute(&*config()?).await,
     }
 }

@@ -22,10 +22,10 @@ use txtrail_runtime::metrics::{self, Stage};
 use txtrail_runtime::{Error, ErrorKind, Outage, Result, Shutdown};
 
 pub use events::{ChangeEvent, Event, Origin};
-pub use kafka::{Span, check_kafka, follow, read_state, submit_request};
+pub use kafka::{KafkaRemoval, Span, check_kafka, follow, peek_at_log, read_state, submit_request};
 pub use output::captured_tables;
 use session::Session;
-pub use source::{alter, check_source};
+pub use source::{SourceRemoval, alter, check_source};
 pub use topics::check_registry;
 
 /// What keeps the producer's messages.

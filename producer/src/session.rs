@@ -18,7 +18,7 @@ use crate::output::{Output, parse_entry};
 use crate::source::{self, Source, Start};
 
 /// Why the stream could not go on in its middle, which lets `--accept-gap` skip that place.
-const STOP_KEY: &str = "stopped";
+pub const STOP_KEY: &str = "stopped";
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
 /// While the source's log grows with nothing to publish, heartbeats come sooner, to let it forget.
 const BUSY_HEARTBEAT: Duration = Duration::from_secs(1);

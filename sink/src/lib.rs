@@ -28,7 +28,7 @@ use txtrail_runtime::link::{Sibling, State};
 use txtrail_runtime::metrics::{self, Stage};
 use txtrail_runtime::{ErrorKind, Outage, ReloadRequest, Result, Shutdown};
 
-pub use check::check_target;
+pub use check::{check_target, peek_at_state};
 pub use input::Input;
 pub use parking::{ParkedChange, ParkedChanges, Selection};
 

@@ -5,6 +5,7 @@ mod follow;
 mod pace;
 mod publisher;
 mod recovery;
+mod remove;
 mod state;
 mod table_topics;
 mod topics;
@@ -18,8 +19,9 @@ use txtrail_runtime::config::Config;
 use txtrail_runtime::kafka::{Cluster, on_thread};
 use txtrail_runtime::link::{Outlet, link};
 
-pub use check::check_kafka;
+pub use check::{check_kafka, peek_at_log};
 pub use follow::{Span, follow};
+pub use remove::KafkaRemoval;
 pub use state::{read_state, submit_request};
 
 use crate::session::HEARTBEAT;

@@ -5,6 +5,7 @@ mod check;
 mod mysql;
 mod names;
 mod postgres;
+mod remove;
 mod sqlite;
 mod staging;
 mod tls;
@@ -19,6 +20,7 @@ use txtrail_schemas::TableId;
 
 pub use backlog::watch_backlog;
 pub use check::check_source;
+pub use remove::SourceRemoval;
 
 use crate::output::{Key, Output};
 

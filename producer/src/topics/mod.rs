@@ -21,7 +21,7 @@ use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{ChangeKind, Definition, TableId, TableName};
 
 pub use avro::check_registry;
-pub use names::topic as table_topic;
+pub use names::{hashed as hashed_topic, topic as table_topic};
 
 use crate::events::{ChangeEvent, Event, Events, Filter, Origin};
 use format::{Encoder, Encoding, Envelope, Record, Schemas, TableEnvelope};

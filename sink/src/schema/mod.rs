@@ -13,6 +13,7 @@ use txtrail_schemas::{Column, Definition, TableName};
 
 pub use names::wanted;
 pub use open::Table;
+pub use replica::columns as replica_columns;
 
 /// What the sink stores for each table, with its checkpoint.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use txtrail_runtime::link::State;
 use txtrail_runtime::{Error, ReloadRequest, Result, now_micros};
 use txtrail_schemas::{Kind, Row, TableId, TableName, Value, put_change_seq, put_timestamp};
 
-pub use check::read_records_if_any;
+pub use check::{missing_tables, read_log_end, read_records_if_any};
 pub use checkpoint::{Checkpoint, lost_race};
 pub use own_table::{OwnTable, Plan, text_at};
 
@@ -34,33 +34,10 @@ pub struct Store {
 
 impl Store {
     pub async fn open(target: &mut dyn Target, pipeline: &str, sink: &str) -> Result<Self> {
-        use Kind::{Boolean, Int64, Text, Timestamp};
-        let (version, seq) = (("version", Int64, None), ("change_seq", Text, Some(35)));
         let mut open = async |plan| OwnTable::open(target, [pipeline, sink], plan).await;
-        let checkpoints = open(Plan::new("checkpoints", 2, &[version, ("position", Text, None)])).await?;
-        let tables = open(records_plan()).await?;
-        let state = open(Plan::new(
-            "state",
-            3,
-            &[("name", Text, Some(128)), ("is_request", Boolean, None), version, ("value", Text, None)],
-        ))
-        .await?;
-        let events = [
-            ("at", Timestamp, None),
-            ("kind", Text, Some(16)),
-            ("table_name", Text, None),
-            seq,
-            ("detail", Text, None),
-        ];
-        let events = open(Plan::new("events", 0, &events)).await?;
-        let transactions = [
-            ("txid", Text, NAME),
-            seq,
-            ("committed_at", Timestamp, None),
-            ("position", Text, Some(128)),
-            ("changes", Int64, None),
-        ];
-        let transactions = open(Plan::new("transactions", 0, &transactions)).await?;
+        let [checkpoints, tables, state, events, transactions] = plans();
+        let (checkpoints, tables, state) = (open(checkpoints).await?, open(tables).await?, open(state).await?);
+        let (events, transactions) = (open(events).await?, open(transactions).await?);
 
         let (by, set) = ([0, 1, 3].map(|place| checkpoints.fields[place].clone()), checkpoints.fields[3].clone());
         let statement = Statement::new(&checkpoints.name, Action::Update(Expect::One), by.into(), vec![set]);
@@ -142,6 +119,28 @@ impl Store {
             [id, Value::Text(&seq), Value::Text(&origin.stamps().committed), position, Value::Integer(changes as i64)],
         );
     }
+}
+
+fn plans() -> [Plan<'static>; 5] {
+    use Kind::{Boolean, Int64, Text, Timestamp};
+    let (version, seq) = (("version", Int64, None), ("change_seq", Text, Some(35)));
+    let state = [("name", Text, Some(128)), ("is_request", Boolean, None), version, ("value", Text, None)];
+    let events =
+        [("at", Timestamp, None), ("kind", Text, Some(16)), ("table_name", Text, None), seq, ("detail", Text, None)];
+    let transactions = [
+        ("txid", Text, NAME),
+        seq,
+        ("committed_at", Timestamp, None),
+        ("position", Text, Some(128)),
+        ("changes", Int64, None),
+    ];
+    [
+        Plan::new("checkpoints", 2, &[version, ("position", Text, None)]),
+        records_plan(),
+        Plan::new("state", 3, &state),
+        Plan::new("events", 0, &events),
+        Plan::new("transactions", 0, &transactions),
+    ]
 }
 
 fn records_plan() -> Plan<'static> {

@@ -37,19 +37,29 @@ impl<'a> Plan<'a> {
             columns: columns.map(|(name, kind, size)| (name.to_string(), *kind, *size)).collect(),
         }
     }
+
+    fn own_columns(&self, target: &dyn Target) -> Vec<txtrail_schemas::Column> {
+        self.columns.iter().map(|(name, kind, size)| own_column(target.fold(name), *kind, *size)).collect()
+    }
+
+    /// Those that create it.
+    pub(super) fn steps(&self, target: &dyn Target) -> Vec<Ddl> {
+        let columns = self.own_columns(target);
+        let key: Vec<_> = columns[..self.key].iter().map(|column| column.name.clone()).collect();
+        let mut steps = vec![Ddl::Create { columns, key: key.clone(), deferrable: false }];
+        steps.extend((!key.is_empty()).then_some(Ddl::AddKey { columns: key, deferrable: false }));
+        steps.extend(self.indexes.iter().map(|column| Ddl::AddIndex(vec![target.fold(column)])));
+        steps
+    }
 }
 
 impl OwnTable {
     pub async fn open(target: &mut dyn Target, owner: [&str; 2], plan: Plan<'_>) -> Result<Self> {
         let name = target.own_table(plan.name, plan.public);
-        let columns: Vec<_> =
-            plan.columns.iter().map(|(name, kind, size)| own_column(target.fold(name), *kind, *size)).collect();
+        let columns = plan.own_columns(target);
         let mut structure = target.inspect(&name).await?;
         if structure.is_none() {
-            let key: Vec<_> = columns[..plan.key].iter().map(|column| column.name.clone()).collect();
-            let mut steps = vec![Ddl::Create { columns: columns.clone(), key: key.clone(), deferrable: false }];
-            steps.extend((!key.is_empty()).then_some(Ddl::AddKey { columns: key, deferrable: false }));
-            steps.extend(plan.indexes.iter().map(|column| Ddl::AddIndex(vec![target.fold(column)])));
+            let steps = plan.steps(target);
             let created = create(target, &name, &steps).await;
             structure = target.inspect(&name).await?;
             // Another sink may have been first.

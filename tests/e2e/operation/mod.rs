@@ -5,6 +5,7 @@ mod check;
 mod configuration;
 mod message_format;
 mod processes;
+mod remove;
 mod source_safety;
 mod unready_servers;
 

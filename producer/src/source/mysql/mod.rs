@@ -9,6 +9,7 @@ mod check;
 mod chunk;
 mod held;
 mod position;
+mod presence;
 mod selected;
 mod server;
 mod sql;
@@ -27,8 +28,9 @@ use txtrail_schemas::TableId;
 
 use super::{Chunk, Range, Source};
 use crate::output::{Load, Output};
-pub use check::check;
+pub use check::{check, check_position};
 use position::{Bookmark, Position};
+pub use triggers::Removing;
 
 pub struct MySql {
     session: Session,

@@ -36,6 +36,7 @@ impl MySql {
     pub async fn open(config: Arc<Config>, address: Address, start: Start<'_>) -> Result<Self> {
         let mut session = Session::open(&address, "source").await?;
         session.run(SETTINGS).await?;
+        super::presence::announce(&mut session, &config).await?;
         let server = Server::read(&mut session).await?;
         server.check()?;
         let (bookmark, state) = match start {
@@ -122,7 +123,7 @@ async fn present(session: &mut Session, server: &Server) -> Result<Bookmark> {
     })
 }
 
-async fn chosen(session: &mut Session, server: &Server, text: &str) -> Result<Bookmark> {
+pub async fn chosen(session: &mut Session, server: &Server, text: &str) -> Result<Bookmark> {
     let in_file = text.rsplit_once(':').and_then(|(file, offset)| Position::in_file(file, offset.parse().ok()?));
     if let Some((stem, position)) = in_file {
         let mut gtids = None;
@@ -140,7 +141,7 @@ async fn chosen(session: &mut Session, server: &Server, text: &str) -> Result<Bo
 }
 
 /// Where to ask the server to start, and the bookmark in this server's terms.
-async fn locate(session: &mut Session, server: &Server, mut bookmark: Bookmark) -> Result<(From, Bookmark)> {
+pub async fn locate(session: &mut Session, server: &Server, mut bookmark: Bookmark) -> Result<(From, Bookmark)> {
     let (files, same_server) = (server::files(session).await?, bookmark.server == server.identity());
     let size = |position: Position| files.get(&position.file_name(&bookmark.stem)).copied();
     if let Some(size) = size(bookmark.position).filter(|_| same_server) {

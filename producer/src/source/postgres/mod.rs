@@ -8,6 +8,8 @@ mod inventory;
 mod layout;
 mod pgoutput;
 mod position;
+mod presence;
+mod remove;
 mod replication;
 mod setup;
 mod slot;
@@ -32,9 +34,10 @@ use txtrail_schemas::TableId;
 
 use super::{Chunk, Range, Source};
 use crate::output::Output;
-pub use check::check;
+pub use check::{check, check_position};
 use pgoutput::{Oid, Relation};
 use position::{Bookmark, Lsn, Snapshot};
+pub use remove::Removing;
 pub use slot::wal_held;
 
 pub struct Postgres {

@@ -27,8 +27,11 @@ pub const SETTINGS: &str = "SET search_path = pg_catalog, pg_temp; SET lock_time
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
-    lineage: Lineage,
+    pub lineage: Lineage,
     unloaded_up_to: Oid,
+    /// The source has had the pipeline in its records.
+    #[serde(default)]
+    pub recorded: bool,
 }
 
 /// The publication's comment, once a log has its changes.
@@ -40,6 +43,7 @@ impl Postgres {
     pub async fn open(config: Arc<Config>, address: Address, start: Start<'_>) -> Result<Self> {
         let mut session = Session::open(&address, "source").await?;
         session.run(SETTINGS).await?;
+        super::presence::announce(&mut session, &config).await?;
         let server = Server::read(&mut session, &config).await?;
         server.check_wal_level()?;
         let (mut wire, lineage, end) = slot::connect(&session).await?;
@@ -50,7 +54,8 @@ impl Postgres {
             _ => (&State::new(), None),
         };
         let first = if matches!(start, Start::First) { server.newest_table } else { 0 };
-        let origin = Origin { lineage, unloaded_up_to: stored.as_ref().map_or(first, |it| it.unloaded_up_to) };
+        let (unloaded_up_to, recorded) = stored.as_ref().map_or((first, false), |it| (it.unloaded_up_to, it.recorded));
+        let mut origin = Origin { lineage, unloaded_up_to, recorded };
         let tables = Tables::new(config.clone(), state, origin.unloaded_up_to)?;
 
         let bookmark = if let Start::After(bookmark, _) = start {
@@ -73,6 +78,7 @@ impl Postgres {
         };
         let snapshot = session.value("SELECT pg_current_snapshot()").await?;
         let server = Server::read(&mut session, &config).await?;
+        origin.recorded = super::remove::is_recorded(&mut session, &config, &server, recorded).await?;
         let awaits_proof =
             slot::start(&mut wire, &mut session, &config.slot(), &config.publication(), bookmark).await?;
         tracing::info!("reading the source from {}", bookmark.position);

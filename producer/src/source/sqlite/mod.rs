@@ -13,6 +13,8 @@ mod chunk;
 mod claims;
 mod conflicts;
 mod pages;
+mod presence;
+mod remove;
 mod script;
 mod stage;
 mod survey;
@@ -34,6 +36,7 @@ use txtrail_schemas::{Audience, ChangeKind, Definition, Step as Retirement, Tabl
 pub use alter::alter;
 pub use check::check;
 pub use claims::SqliteClaims;
+pub use remove::Removing;
 
 use super::staging::{Capture, Encoded, Lineage, Markers, Object, Staged, Step};
 use super::{Chunk, Range, Start};
@@ -57,6 +60,7 @@ pub struct Sqlite {
     tracked: BTreeMap<TableId, Tracked>,
     look: Look,
     published: BTreeMap<TableId, Published>,
+    _presence: Option<std::fs::File>,
 }
 
 /// Whether the stream has reached the last look at the schema.
@@ -108,8 +112,16 @@ impl Sqlite {
         if connection.query_row("PRAGMA journal_mode", [], |row| row.get::<_, String>(0))? != "wal" {
             tracing::info!("the source's writers wait while txtrail reads; PRAGMA journal_mode = WAL would spare them");
         }
-        let mut source =
-            Self { config, connection, version: 0, tracked: BTreeMap::new(), look: Look::Unmarked, published };
+        let _presence = presence::announce(&config, path);
+        let mut source = Self {
+            config,
+            connection,
+            version: 0,
+            tracked: BTreeMap::new(),
+            look: Look::Unmarked,
+            published,
+            _presence,
+        };
         source.reconcile(&Occasion { after_gap: matches!(start, Start::AfterGap), ..Occasion::default() })?;
         Ok(source)
     }

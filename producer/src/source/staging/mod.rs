@@ -23,7 +23,8 @@ use txtrail_runtime::link::{QueueReceiver, queue};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{ChangeKind, TableId};
 
-pub use claims::{Claim, Claimed, Claims, Ledger, spawn};
+pub use claims::{Claim, Claimed, Claims, Ledger, locate, spawn};
+pub use lake::check_lakes;
 pub use lines::{COLUMNS_A_LINE, Lines, Object, Staged};
 
 use super::{Chunk, Range, Source, Start};

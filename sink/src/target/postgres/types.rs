@@ -44,7 +44,7 @@ impl Types {
         Self { same_engine: true, schema: schema.map(Into::into), spellings: HashMap::new() }
     }
 
-    fn enum_name(&self, enumeration: &Enumeration) -> TableName {
+    pub fn enum_name(&self, enumeration: &Enumeration) -> TableName {
         TableName::new(self.schema.as_ref().unwrap_or(&enumeration.schema), &enumeration.name)
     }
 

@@ -15,6 +15,7 @@ mod install;
 mod inventory;
 mod lines;
 mod load;
+mod remove;
 mod survey;
 mod unstored;
 
@@ -32,6 +33,7 @@ use txtrail_schemas::TableId;
 pub use alter::alter;
 pub use check::check;
 pub use claims::MySqlClaims;
+pub use remove::Removing;
 
 use super::catalog::Scope;
 use super::charsets::Charsets;
@@ -61,6 +63,8 @@ impl Triggers {
     pub async fn open(config: Arc<Config>, address: &Address, start: Start<'_>) -> Result<Self> {
         let mut session = Session::open(address, "source").await?;
         session.run(SETTINGS).await?;
+        super::presence::announce(&mut session, &config).await?;
+        remove::refuse_if_removed(&mut session, &config, start).await?;
         let state = if let Start::After(_, state) = start { state } else { &State::new() };
         let mut tables = Tables::new(Scope { config: config.clone(), database: address.database.clone() }, state)?;
         let catalog = tables.scope.read_all(&mut session).await?;

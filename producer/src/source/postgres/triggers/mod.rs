@@ -11,6 +11,7 @@ mod function;
 mod install;
 mod layout;
 mod plan;
+mod remove;
 mod survey;
 mod wake;
 
@@ -29,6 +30,8 @@ use txtrail_schemas::TableId;
 pub use alter::alter;
 pub use check::check;
 pub use claims::Claimer;
+pub(super) use remove::plan_removal;
+pub use survey::SETUP_LOCK;
 
 use super::chunk::{self, Attempt};
 use super::inventory::Server;
@@ -80,6 +83,7 @@ impl Triggers {
     pub async fn open(config: Arc<Config>, address: &Address, start: Start<'_>) -> Result<Self> {
         let mut session = Session::open(address, "source").await?;
         session.run(SETTINGS).await?;
+        super::presence::announce(&mut session, &config).await?;
         let installed = Installed::read(&mut session).await?;
         let state = if let Start::After(_, state) = start { state } else { &State::new() };
         let noted = state.get(ORIGIN_KEY).map(|it| parse_entry::<Origin>(ORIGIN_KEY, it)).transpose()?;
@@ -89,6 +93,7 @@ impl Triggers {
             Start::First => Server::read(&mut session, &config).await?.newest_table,
             _ => 0,
         };
+        remove::refuse_if_removed(&mut session, &config, start).await?;
         let origin = noted.unwrap_or(Origin { staging: None, unloaded_up_to });
         let tables = Tables::new(config.clone(), state, origin.unloaded_up_to)?;
         check_names(&mut session, &config, &tables).await?;

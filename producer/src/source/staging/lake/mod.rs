@@ -3,6 +3,7 @@
 //! A file's name follows from its claim, whose rows never change, so a repeat overwrites it with the same lines.
 //! Nothing reaches the lake before the whole claim is read, and then each file appears at once.
 
+mod check;
 mod spool;
 mod store;
 
@@ -18,6 +19,7 @@ use txtrail_runtime::{Error, Result, failpoint};
 use txtrail_schemas::ChangeKind;
 
 use super::{Claim, Object, Staged};
+pub use check::check_lakes;
 use spool::Spool;
 use store::Store;
 

@@ -13,10 +13,10 @@ use txtrail_runtime::{Error, Result};
 const SETTINGS: &str = "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL";
 
 pub struct Store {
-    objects: Box<dyn ObjectStore>,
-    prefix: Path,
+    pub(super) objects: Box<dyn ObjectStore>,
+    pub(super) prefix: Path,
     /// Known by now to hold no password.
-    url: String,
+    pub(super) url: String,
 }
 
 impl Store {
@@ -64,7 +64,7 @@ impl Store {
     }
 
     /// Leaves out the server's own words, which may repeat the request with its token.
-    fn explain(&self, error: &object_store::Error) -> Error {
+    pub(super) fn explain(&self, error: &object_store::Error) -> Error {
         let causes = || std::iter::successors(error.source(), |cause| (*cause).source());
         let root = causes().last().map_or_else(|| error.to_string(), ToString::to_string);
         if self.url.starts_with("file:") {
