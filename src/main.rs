@@ -11,6 +11,7 @@ mod listen;
 mod process;
 mod produce;
 mod reload;
+mod remove;
 mod report;
 mod run;
 mod sink;
@@ -68,6 +69,7 @@ enum Command {
     Alter(alter::Arguments),
     Errors(errors::Arguments),
     History(history::Arguments),
+    Remove(remove::Arguments),
     Completions(completions::Arguments),
 }
 
@@ -103,6 +105,7 @@ async fn execute(cli: Cli) -> Result<()> {
         Command::Reload(arguments) => arguments.execute(&*config()?).await,
         Command::Alter(arguments) => arguments.execute(config()?).await,
         Command::History(arguments) => arguments.execute(&*config()?).await,
+        Command::Remove(arguments) => arguments.execute(&*config()?).await,
         Command::Errors(arguments) => arguments.execute(&*config()?).await,
         Command::Completions(arguments) => arguments.execute(Cli::command()),
     }

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
-use txtrail_producer::{SourceWitness, check_source};
+use txtrail_producer::{SourceWitness, source_tables};
 use txtrail_runtime::config::{Config, Pattern};
-use txtrail_runtime::{Error, Findings, Result};
+use txtrail_runtime::{Error, Result};
 use txtrail_sink::{Fault, Outcome, Verdict, Verifier};
 
 use crate::process::cluster;
@@ -34,8 +34,7 @@ impl Arguments {
         let mut source =
             SourceWitness::new(config.clone(), config.kafka.as_ref().map(|_| cluster(&config)).transpose()?);
         let mut verifier = Verifier::open(config.pipeline(), sink, &mut source).await?;
-        let captured = check_source(&config, &mut Findings::default()).await?;
-        let tables = verifier.tables(captured.iter().map(|table| table.table_name()).collect(), &self.tables)?;
+        let tables = verifier.tables(source_tables(&config).await?, &self.tables)?;
         let mut verdicts = Vec::new();
         for (done, table) in tables.iter().enumerate() {
             tracing::info!("comparing {table}, table {} of {}", done + 1, tables.len());

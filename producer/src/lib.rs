@@ -24,10 +24,15 @@ use txtrail_runtime::metrics::{self, Stage};
 use txtrail_runtime::{Error, ErrorKind, Outage, Result, Shutdown};
 
 pub use events::{ChangeEvent, Event, Origin};
-pub use kafka::{LogStatus, Span, Unread, check_kafka, follow, log_status, read_state, submit_request, unread};
+pub use kafka::{
+    KafkaRemoval, LogStatus, Span, Unread, check_kafka, follow, log_status, peek_at_log, read_state, submit_request,
+    unread,
+};
 pub use output::captured_tables;
 use session::Session;
-pub use source::{Backlog, SourceStatus, alter, check_source, position_of, source_status};
+pub use source::{
+    Backlog, SourceRemoval, SourceStatus, alter, check_source, position_of, source_status, source_tables,
+};
 pub use status::{LoadProgress, Plans};
 pub use topics::check_registry;
 pub use witness::SourceWitness;

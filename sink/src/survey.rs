@@ -22,7 +22,7 @@ pub struct Stored {
 impl Survey {
     /// None if no sink has ever started on the target.
     pub async fn open(pipeline: &str, config: &SinkConfig) -> Result<Option<Self>> {
-        let mut target: Box<dyn Target> = target::examine(config, &mut Findings::default()).await?;
+        let mut target: Box<dyn Target> = target::examine(pipeline, config, &mut Findings::default()).await?;
         Ok(Store::find(&mut *target, pipeline, &config.name).await?.map(|store| Self { target, store }))
     }
 

@@ -6,6 +6,7 @@ mod follow;
 mod pace;
 mod publisher;
 mod recovery;
+mod remove;
 mod state;
 mod status;
 mod table_topics;
@@ -21,8 +22,9 @@ use txtrail_runtime::kafka::{Cluster, on_thread};
 use txtrail_runtime::link::{Outlet, link};
 
 pub use backlog::Backlog;
-pub use check::check_kafka;
+pub use check::{check_kafka, peek_at_log};
 pub use follow::{Span, follow};
+pub use remove::KafkaRemoval;
 pub use state::{read_state, submit_request};
 pub use status::{LogStatus, Unread, log_status, unread};
 

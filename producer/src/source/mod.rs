@@ -6,6 +6,7 @@ mod mysql;
 mod names;
 mod onlooker;
 mod postgres;
+mod remove;
 mod sqlite;
 mod staging;
 mod status;
@@ -20,8 +21,9 @@ use txtrail_runtime::{Error, Result};
 use txtrail_schemas::TableId;
 
 pub use backlog::{Backlog, COUNTING_TIME, watch_backlog};
-pub use check::check_source;
+pub use check::{check_source, source_tables};
 pub use onlooker::{Onlooker, altered, look_on};
+pub use remove::SourceRemoval;
 pub use status::{SourceStatus, position_of, source_status};
 
 use crate::output::{Key, Output};

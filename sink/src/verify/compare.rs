@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use txtrail_runtime::logging::Progress;
 use txtrail_runtime::witness::{Since, Witness};
 use txtrail_runtime::{Error, Result};
-use txtrail_schemas::{Change, ChangeKind, Definition, Row, TableName, Value};
+use txtrail_schemas::{Change, ChangeKind, Definition, Row, TableId, TableName, Value};
 
 use super::digest::{Differences, Digest};
 use super::flight::{Search, shift};
@@ -46,6 +46,10 @@ pub struct Sides<'a> {
 impl Subject {
     pub fn table(&self) -> &Definition {
         &self.records[0].definition
+    }
+
+    fn record(&self, table: TableId) -> Option<&Record> {
+        self.records.iter().find(|record| record.definition.id == table)
     }
 
     pub fn tables(&self) -> Vec<Definition> {
@@ -140,10 +144,8 @@ impl Sides<'_> {
 
         let (mut digest, mut opened) = (digest.into_inner(), HashMap::default());
         let read = async |search: &Search| {
-            for record in subject.records.iter().filter(|it| it.definition.id == search.table.id) {
-                if !opened.contains_key(&search.table.id) {
-                    opened.insert(search.table.id, fields(self.target, record).await?);
-                }
+            if let (None, Some(record)) = (opened.get(&search.table.id), subject.record(search.table.id)) {
+                opened.insert(search.table.id, fields(self.target, record).await?);
             }
             select(self.target, &query_like(&opened[&search.table.id], search.like, search.folded)).await
         };

@@ -7,10 +7,11 @@ mod help;
 mod init;
 mod message_format;
 mod processes;
+mod remove;
 mod settings;
 mod source_safety;
 mod status;
 mod unready_servers;
+mod verify;
 
 const T: &str = "CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'loaded')";
-mod verify;

@@ -10,6 +10,7 @@ mod chunk;
 mod held;
 mod looker;
 mod position;
+mod presence;
 mod selected;
 mod server;
 mod sql;
@@ -29,9 +30,10 @@ use txtrail_schemas::TableId;
 
 use super::{Chunk, Range, Source};
 use crate::output::{Load, Output};
-pub use check::check;
+pub use check::{check, check_position};
 pub use looker::Looker;
 use position::{Bookmark, Position};
+pub use triggers::Removing;
 
 pub struct MySql {
     session: Session,

@@ -9,6 +9,8 @@ mod layout;
 mod looker;
 mod pgoutput;
 mod position;
+mod presence;
+mod remove;
 mod replication;
 mod setup;
 mod slot;
@@ -34,10 +36,11 @@ use txtrail_schemas::TableId;
 
 use super::{Chunk, Range, Source};
 use crate::output::Output;
-pub use check::check;
+pub use check::{check, check_position};
 pub use looker::Looker;
 use pgoutput::{Oid, Relation};
 use position::{Bookmark, Lsn, Snapshot};
+pub use remove::Removing;
 pub use slot::wal_held;
 
 pub struct Postgres {

@@ -14,6 +14,8 @@ mod claims;
 mod conflicts;
 mod looker;
 mod pages;
+mod presence;
+mod remove;
 mod script;
 mod stage;
 mod survey;
@@ -36,6 +38,7 @@ pub use alter::alter;
 pub use check::check;
 pub use claims::SqliteClaims;
 pub use looker::Looker;
+pub use remove::Removing;
 
 use super::staging::{Capture, Encoded, Lineage, Markers, Object, Staged, Step};
 use super::{Chunk, Range, Start};
@@ -59,6 +62,7 @@ pub struct Sqlite {
     tracked: BTreeMap<TableId, Tracked>,
     look: Look,
     published: BTreeMap<TableId, Published>,
+    _presence: Option<std::fs::File>,
 }
 
 /// Whether the stream has reached the last look at the schema.
@@ -104,7 +108,15 @@ fn mention_journal_mode(connection: &Connection) -> Result<()> {
 
 impl Sqlite {
     fn new(config: Arc<Config>, connection: Connection, published: BTreeMap<TableId, Published>) -> Self {
-        Self { config, connection, version: 0, tracked: BTreeMap::new(), look: Look::Unmarked, published }
+        Self {
+            config,
+            connection,
+            version: 0,
+            tracked: BTreeMap::new(),
+            look: Look::Unmarked,
+            published,
+            _presence: None,
+        }
     }
 
     pub fn open(config: Arc<Config>, path: &Path, start: Start<'_>) -> Result<Self> {
@@ -119,7 +131,8 @@ impl Sqlite {
         };
         survey.check_names(&connection, &config)?;
         mention_journal_mode(&connection)?;
-        let mut source = Self::new(config, connection, published);
+        let _presence = presence::announce(&config, path);
+        let mut source = Self { _presence, ..Self::new(config, connection, published) };
         source.reconcile(&Occasion { after_gap: matches!(start, Start::AfterGap), ..Occasion::default() })?;
         Ok(source)
     }

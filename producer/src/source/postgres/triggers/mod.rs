@@ -11,6 +11,7 @@ mod function;
 mod install;
 mod layout;
 mod plan;
+mod remove;
 mod survey;
 mod wake;
 
@@ -29,6 +30,8 @@ use txtrail_schemas::TableId;
 pub use alter::alter;
 pub use check::check;
 pub use claims::Claimer;
+pub(super) use remove::plan_removal;
+pub use survey::SETUP_LOCK;
 
 use super::chunk::{self, Attempt};
 use super::inventory::Server;
@@ -86,6 +89,7 @@ impl Triggers {
     pub async fn open(config: Arc<Config>, address: &Address, start: Start<'_>) -> Result<Self> {
         let mut session = Session::open(address, "source").await?;
         session.run(SETTINGS).await?;
+        super::presence::announce(&mut session, &config).await?;
         let installed = Installed::read(&mut session).await?;
         let state = if let Start::After(_, state) = start { state } else { &State::new() };
         let noted = Origin::noted(state)?;
@@ -96,6 +100,7 @@ impl Triggers {
             _ => 0,
         };
         let tables = Tables::new(config.clone(), state, noted.map_or(unloaded_up_to, |it| it.unloaded_up_to))?;
+        remove::refuse_if_removed(&mut session, &config, start).await?;
         check_names(&mut session, &config, &tables).await?;
         survey::install(&mut session, &config, &installed).await?;
         enrol(&mut session, &config).await?;
