@@ -1,5 +1,5 @@
 use super::{Product, Route, test_routes};
-use crate::harness::Pipeline;
+use crate::harness::{Pipeline, Way};
 
 const TABLES: &[&str] = &["book", "visit", "word"];
 
@@ -131,4 +131,23 @@ fn assert_repairs_and_reloads(pipeline: &Pipeline) {
     pipeline.assert_equal(TABLES);
     assert!(pipeline.events("repair") > 0);
     assert_eq!(pipeline.target.count("word__ct"), history);
+}
+
+test_routes!(a_target_can_be_captured_by_triggers_in_turn {
+    sqlite_to_mariadb: Sqlite => MariaDb, "batch";
+    mariadb_to_sqlite: MariaDb => Sqlite, "batch";
+});
+fn a_target_can_be_captured_by_triggers_in_turn(route: Route) {
+    let first = route.pipeline("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)").loaded();
+    let second = Pipeline::between(first.target.clone(), Product::Sqlite.database(""), Way::Direct);
+    second.set_text("source.capture", "triggers");
+    second.set(r#"source.tables = ["t"]"#);
+    second.catch_up();
+    first.replicate("INSERT INTO t VALUES (2)");
+    second.catch_up();
+    assert_eq!(second.target.rows("SELECT id FROM t ORDER BY id"), ["1", "2"]);
+
+    second.txtrail("remove --yes").succeeds();
+    first.replicate("INSERT INTO t VALUES (3)");
+    first.assert_equal(&["t"]);
 }

@@ -147,7 +147,7 @@ fn alter_misses_no_write_and_other_changes_end_in_a_reload(server: &MySql) {
     }
     assert_eq!(target.count("u__ct WHERE s = 100000"), 1);
     pipeline.replicate("DROP TABLE u");
-    assert_eq!(pipeline.source.count("txtrail_tables"), 0);
+    assert_eq!(pipeline.source.count("txtrail_captured"), 0);
 }
 test_each_flavor!(alter_misses_no_write_and_other_changes_end_in_a_reload);
 

@@ -16,6 +16,6 @@ CREATE TABLE IF NOT EXISTS txtrail_claims (
     pipeline TEXT PRIMARY KEY, version INTEGER, identity TEXT, claimed INTEGER, deleted INTEGER,
     claiming_through INTEGER, claiming_held TEXT
 );
-CREATE TABLE IF NOT EXISTS txtrail_tables (pipeline TEXT, id INTEGER, tracked TEXT, PRIMARY KEY (pipeline, id));
+CREATE TABLE IF NOT EXISTS txtrail_captured (pipeline TEXT, id INTEGER, tracked TEXT, PRIMARY KEY (pipeline, id));
 -- If one of these tables was dropped, rows went with it, and no pipeline may go on as if nothing had happened.
 DELETE FROM txtrail_claims

@@ -34,15 +34,13 @@ fn serves_a_pipeline(entry: &Entry) -> bool {
     hash.is_some_and(|hash| hash.len() == 12 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
-/// The shared objects that exist and are txtrail's. A sink has a `txtrail_tables` too, and other software has staging
-/// tables of the same names.
+/// The shared objects that exist and are txtrail's. Other software has staging tables of the same names.
 fn shared<'a>(connection: &Connection, entries: &'a [Entry]) -> Result<Vec<&'a Entry>> {
-    let has_column = |table, name| Ok::<_, Error>(fields(connection, table)?.iter().any(|field| field.name == name));
-    let stages = has_column(SHARED[0], "FormatVersion")? || entries.iter().any(|it| it.name == "txtrail_claims");
-    let tracks = has_column("txtrail_tables", "tracked")?;
-    let is_own = |name: &str| match name {
-        "txtrail_tables" => tracks,
-        _ => SHARED.contains(&name) && stages || triggers::VIEWS.iter().any(|(view, _)| *view == name),
+    let stages = fields(connection, SHARED[0])?.iter().any(|field| field.name == "FormatVersion")
+        || entries.iter().any(|it| it.name == "txtrail_claims");
+    let is_own = |name: &str| {
+        SHARED.contains(&name) && (stages || name.starts_with("txtrail_"))
+            || triggers::VIEWS.iter().any(|(view, _)| *view == name)
     };
     Ok(entries.iter().filter(|entry| is_own(&entry.name)).collect())
 }
@@ -99,7 +97,7 @@ impl Remover for Removing {
             entries.iter().filter(|it| serves_a_pipeline(it)).partition(|it| it.name.starts_with(&prefix));
         own.sort_by_key(|entry| entry.kind == "table");
         let (mut sql, mut has_others) = (Vec::from_iter(own.iter().map(|it| drop_statement(it))), !others.is_empty());
-        for table in ["txtrail_claims", "txtrail_tables"].into_iter().filter(|table| has(table)) {
+        for table in ["txtrail_claims", "txtrail_captured"].into_iter().filter(|table| has(table)) {
             has_others |= count(format!("{table} WHERE pipeline <> {pipeline}"))? > 0;
             let rows = format!("{table} WHERE pipeline = {pipeline}");
             sql.extend((count(rows.clone())? > 0).then(|| format!("DELETE FROM {rows}")));

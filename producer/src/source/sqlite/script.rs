@@ -15,7 +15,7 @@ use super::{stage, triggers};
 use crate::source::staging::COLUMNS_A_LINE;
 
 pub const SHARED: [&str; 5] =
-    ["ReplicatedRows3_mst", "ShadowValues", "ReplicationOperationCounter", "txtrail_claims", "txtrail_tables"];
+    ["ReplicatedRows3_mst", "ShadowValues", "ReplicationOperationCounter", "txtrail_claims", "txtrail_captured"];
 /// Writers wait while a new column is looked at, so a larger table is loaded again instead.
 const MOST_ROWS_TO_SCAN: usize = 100_000;
 
@@ -94,7 +94,7 @@ impl<'a> Script<'a> {
     fn store(&mut self, id: TableId, tracked: Option<&Tracked>) {
         let json = tracked.map_or("NULL".into(), |it| literal(&serde_json::to_string(it).expect("plain data")));
         self.sql +=
-            &format!("REPLACE INTO txtrail_tables VALUES ({}, {id}, {json});\n", literal(self.config.pipeline()));
+            &format!("REPLACE INTO txtrail_captured VALUES ({}, {id}, {json});\n", literal(self.config.pipeline()));
     }
 
     fn share(&mut self) {

@@ -48,13 +48,13 @@ impl Survey {
                 survey.own.entry(id).or_default().push(place);
             }
         }
-        if survey.has("txtrail_tables") {
-            let query = "SELECT id, tracked FROM txtrail_tables WHERE pipeline = ?1 ORDER BY id";
+        if survey.has("txtrail_captured") {
+            let query = "SELECT id, tracked FROM txtrail_captured WHERE pipeline = ?1 ORDER BY id";
             let read = |row: &rusqlite::Row| Ok((row.get(0)?, row.get::<_, Option<String>>(1)?));
             for (id, json) in ask(connection, query, [config.pipeline()], read)? {
                 survey.last_id = Some(id);
                 if let Some(json) = json {
-                    survey.tracked.insert(id, parse_entry("in txtrail_tables", &json)?);
+                    survey.tracked.insert(id, parse_entry("in txtrail_captured", &json)?);
                 }
             }
         }

@@ -148,9 +148,9 @@ pub fn staging(
 fn keeping(pipeline: &str, tag: &str, record: Option<&Record>) -> String {
     match record.map(|record| literal(&serde_json::to_string(record).expect("plain data"))) {
         Some(record) => format!(
-            "INSERT INTO txtrail_tables VALUES ({pipeline}, {tag}, {record}) ON DUPLICATE KEY UPDATE record = {record}"
+            "INSERT INTO txtrail_captured VALUES ({pipeline}, {tag}, {record}) ON DUPLICATE KEY UPDATE record = {record}"
         ),
-        None => format!("DELETE FROM txtrail_tables WHERE pipeline = {pipeline} AND tag = {tag}"),
+        None => format!("DELETE FROM txtrail_captured WHERE pipeline = {pipeline} AND tag = {tag}"),
     }
 }
 
@@ -170,7 +170,7 @@ impl<'a> Locked<'a> {
         found.read_schema(session, scope, &table.schema, Some(table)).await?;
         // The server would lock what the triggers write anyway, but last, and so deadlock with a writer of two tables.
         let with_staging = found.on(table).any(|trigger| trigger.name.starts_with("txtrail_"));
-        let staging = "ReplicatedRows3_mst WRITE, ReplicationOperationCounter WRITE, txtrail_tables WRITE, ";
+        let staging = "ReplicatedRows3_mst WRITE, ReplicationOperationCounter WRITE, txtrail_captured WRITE, ";
         let lock = format!("LOCK TABLES {}{} WRITE", if with_staging { staging } else { "" }, qualified(table));
         let mut locker = match lock_briefly(session, &lock).await {
             Ok(Some(locker)) => locker,

@@ -12,7 +12,7 @@ use super::super::catalog::Scope;
 use super::super::tracked::Tracked;
 use crate::output::parse_entry;
 
-/// A row of `txtrail_tables`, whose tag stands for the table under any name.
+/// A row of `txtrail_captured`, whose tag stands for the table under any name.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     /// As last staged.
@@ -167,14 +167,14 @@ impl Inventory {
 }
 
 pub async fn records(session: &mut Session, scope: &Scope) -> Result<BTreeMap<String, Record>> {
-    let sql = format!("SELECT tag, record FROM txtrail_tables WHERE pipeline = {}", literal(scope.config.pipeline()));
+    let sql = format!("SELECT tag, record FROM txtrail_captured WHERE pipeline = {}", literal(scope.config.pipeline()));
     let rows = match session.rows(sql).await {
         Err(error) if error.has_code(&MISSING_CODES) => Vec::new(),
         rows => rows?,
     };
     let read = |row: Vec<Option<String>>| {
         let [tag, record] = row.try_into().ok()?;
-        Some(parse_entry("txtrail_tables", &record?).map(|record| (tag.unwrap_or_default(), record)))
+        Some(parse_entry("txtrail_captured", &record?).map(|record| (tag.unwrap_or_default(), record)))
     };
     rows.into_iter().filter_map(read).collect()
 }

@@ -22,11 +22,11 @@ use crate::source::remove::{Removal, Remover, Step, removed, script};
 
 const SETTINGS: &str = "SET SESSION lock_wait_timeout = 1, innodb_lock_wait_timeout = 1;
     SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED";
-/// A sink has a `txtrail_tables` too, and other software has staging tables of the same names.
+/// Other software has staging tables of the same names.
 const PRESENT: &str = "SELECT TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = DATABASE();
     SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE();
     SELECT CONCAT(TABLE_NAME, '.', COLUMN_NAME) FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = DATABASE()
-        AND TABLE_NAME IN ('ReplicatedRows3_mst', 'txtrail_tables')";
+        AND TABLE_NAME = 'ReplicatedRows3_mst'";
 const CALLERS: &str = "SELECT CONCAT('the trigger ', TRIGGER_NAME) FROM information_schema.TRIGGERS
         WHERE TRIGGER_SCHEMA = DATABASE() AND LOWER(ACTION_STATEMENT) REGEXP 'txtrail_(call_method|send_document)';
     SELECT CONCAT('the routine ', ROUTINE_NAME) FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = DATABASE()
@@ -82,10 +82,7 @@ impl Removing {
         let names = self.texts(PRESENT).await?;
         let has = |wanted: &str| names.iter().any(|name| name.eq_ignore_ascii_case(wanted));
         let stages = has(if has(STAGING[1]) { "ReplicatedRows3_mst.FormatVersion" } else { "txtrail_claims" });
-        let is_own = |name: &str| match name {
-            "txtrail_tables" => has("txtrail_tables.tag"),
-            _ => has(name) && (stages || !STAGING.contains(&name)),
-        };
+        let is_own = |name: &str| has(name) && (stages || !STAGING.contains(&name));
         Ok(shared_objects(self.session.flavor).into_iter().filter(|(_, name)| is_own(name)).collect())
     }
 
@@ -121,7 +118,7 @@ impl Removing {
             let drop = |(schema, name): &(String, String)| {
                 format!("DROP TRIGGER IF EXISTS {}.{}", identifier(schema), identifier(name))
             };
-            let forget = format!("DELETE FROM txtrail_tables WHERE pipeline = {pipeline} AND tag = {}", literal(tag));
+            let forget = format!("DELETE FROM txtrail_captured WHERE pipeline = {pipeline} AND tag = {}", literal(tag));
             let sql = triggers.iter().map(drop).chain(records.contains_key(tag).then_some(forget));
             removal.step(format!("the triggers on {table}"), sql);
         }
@@ -140,15 +137,15 @@ impl Remover for Removing {
         let has = |wanted: &str| present.iter().any(|(_, name)| name == wanted);
         let (name, mut has_others) = (self.scope.config.pipeline().to_owned(), false);
         let (own, mut ledger) = (format!("pipeline = {}", literal(&name)), Vec::new());
-        for table in ["txtrail_claims", "txtrail_sites", "txtrail_tables"].into_iter().filter(|table| has(table)) {
+        for table in ["txtrail_claims", "txtrail_sites", "txtrail_captured"].into_iter().filter(|table| has(table)) {
             let pipelines = self.texts(&format!("SELECT DISTINCT pipeline FROM {table}")).await?;
             has_others |= pipelines.iter().any(|pipeline| *pipeline != name);
-            if pipelines.contains(&name) && table != "txtrail_tables" {
+            if pipelines.contains(&name) && table != "txtrail_captured" {
                 ledger.push(format!("DELETE FROM {table} WHERE {own}"));
             }
         }
         removal.step("the pipeline's ledger", ledger);
-        let (has_triggers, others_have) = self.plan_triggers(has("txtrail_tables"), &mut removal).await?;
+        let (has_triggers, others_have) = self.plan_triggers(has("txtrail_captured"), &mut removal).await?;
 
         if has_triggers && self.session.flavor == Flavor::Oracle {
             removal.warnings.push(DEADLOCKS.into());

@@ -30,7 +30,7 @@ CREATE TABLE IF NOT EXISTS ShadowValues (
   PRIMARY KEY (OperationNumber, OldNew, LineNum)
 ) /* options */
 
-CREATE TABLE IF NOT EXISTS txtrail_tables (
+CREATE TABLE IF NOT EXISTS txtrail_captured (
   pipeline varchar(255) NOT NULL,
   tag char(12) NOT NULL,
   record longtext NOT NULL,
