@@ -4,7 +4,7 @@ use txtrail_runtime::Result;
 use txtrail_runtime::link::Recovered;
 use txtrail_schemas::TableName;
 
-use super::{Checkpoint, OwnTable, Store, parse, plans, records_plan};
+use super::{OwnTable, Store, parse, plans, records_plan};
 use crate::schema::Record;
 use crate::target::{Ddl, Target};
 
@@ -32,12 +32,7 @@ pub async fn missing_tables(target: &mut dyn Target) -> Result<Vec<(TableName, V
 
 /// What a producer without Kafka would start from.
 pub async fn read_log_end(target: &mut dyn Target, [pipeline, sink]: [&str; 2]) -> Result<Recovered> {
-    if !missing_tables(target).await?.is_empty() {
-        return Ok(Recovered::default());
-    }
-    let store = Store::open(target, pipeline, sink).await?;
-    let row = store.checkpoints.select(target, 2..4, None).await?.pop();
-    let checkpoint: Option<Checkpoint> = row.map(|row| parse(&store.checkpoints, &row)).transpose()?;
-    let head = checkpoint.map(|checkpoint| checkpoint.head).filter(|head| head.sequence > 0);
+    let Some(store) = Store::find(target, pipeline, sink).await? else { return Ok(Recovered::default()) };
+    let head = store.find_checkpoint(target).await?.map(|(it, _)| it.head).filter(|head| head.sequence > 0);
     Ok(Recovered { head, state: store.read_state(target, false).await?, lost: None })
 }

@@ -47,10 +47,8 @@ impl Store {
 
     /// As `open`, but creates nothing.
     pub async fn find(target: &mut dyn Target, pipeline: &str, sink: &str) -> Result<Option<Self>> {
-        for name in ["checkpoints", "tables", "state", "events", "transactions"] {
-            if target.inspect(&target.own_table(name, false)).await?.is_none() {
-                return Ok(None);
-            }
+        if !check::missing_tables(target).await?.is_empty() {
+            return Ok(None);
         }
         Self::open(target, pipeline, sink).await.map(Some)
     }
@@ -106,7 +104,8 @@ impl Store {
 
     pub async fn read_state(&self, target: &mut dyn Target, only_requests: bool) -> Result<State> {
         let rows = self.state.select(target, 2..6, only_requests.then_some((3, Value::Boolean(true)))).await?;
-        Ok(rows.iter().map(|row| (text_at(row, 0), text_at(row, 3))).collect())
+        let entry = |row| check_version(&self.state, row, 2).map(|()| (text_at(row, 0), text_at(row, 3)));
+        rows.iter().map(entry).collect()
     }
 
     pub fn state_write(&self, key: &str, value: Option<&str>) -> Write {
@@ -168,11 +167,16 @@ fn records_plan() -> Plan<'static> {
     Plan::new("tables", 3, &[("id", Kind::Int64, None), ("version", Kind::Int64, None), ("record", Kind::Text, None)])
 }
 
-/// Reads a version and a JSON text.
-fn parse<T: DeserializeOwned>(table: &OwnTable, row: &Row) -> Result<T> {
-    if row.values().next() != Some(Value::Integer(VERSION)) {
+fn check_version(table: &OwnTable, row: &Row, place: usize) -> Result<()> {
+    if row.values().nth(place) != Some(Value::Integer(VERSION)) {
         return Err(Error::stop(format!("{} in the target has a newer format", table.name)).help("upgrade txtrail"));
     }
+    Ok(())
+}
+
+/// Reads a version and a JSON text.
+fn parse<T: DeserializeOwned>(table: &OwnTable, row: &Row) -> Result<T> {
+    check_version(table, row, 0)?;
     serde_json::from_str(&text_at(row, 1))
         .map_err(|error| Error::stop(format!("{} in the target is damaged: {error}", table.name)))
 }

@@ -12,7 +12,7 @@ use txtrail_schemas::Definition;
 
 use super::inventory::{Inventory, Server};
 use super::pgoutput::Oid;
-use super::position::Bookmark;
+use super::position::{Bookmark, Lsn};
 use super::remove::is_recorded;
 use super::setup::{Hands, plan};
 use super::slot::{self, Slot};
@@ -150,27 +150,22 @@ pub async fn check_position(config: &Config, address: &Address, start: Start<'_>
     session.run(SETTINGS).await?;
     let (name, server) = (config.slot(), Server::read(&mut session, config).await?);
     let slot = Slot::find(&mut session, &name).await?;
-    let lost = |why: &str| Err(Error::lost(format!("the slot {name} {why}")));
-    if slot.as_ref().is_some_and(Slot::is_invalid) {
-        return lost("was invalidated: the source no longer has the WAL that it needs");
-    }
     let Start::After(bookmark, state) = start else {
-        let was_read = slot.is_some() && server.publication.is_some_and(|it| it.comment == Some(claim(config)));
-        return if was_read { lost("has been read by this pipeline, but the log has no message") } else { Ok(()) };
+        if slot.is_some() && server.publication.is_some_and(|it| it.comment == Some(claim(config))) {
+            return Err(Error::lost(format!(
+                "the slot {name} has been read by this pipeline, but the log has no message"
+            )));
+        }
+        return slot.map_or(Ok(()), |slot| slot::reaches_back(Some(slot), &name, Lsn(u64::MAX)).map(drop));
     };
     let origin = state.get(ORIGIN_KEY).map(|it| parse_entry::<Origin>(ORIGIN_KEY, it)).transpose()?;
     let (Bookmark { position, .. }, origin) =
         Bookmark::parse(bookmark).zip(origin).ok_or_else(|| Error::lost("the log was not read from PostgreSQL"))?;
     let (mut wire, lineage, end) = slot::connect(&session).await?;
     slot::check_lineage(&mut wire, &origin.lineage, &lineage, position, end).await?;
-    match slot.map(|slot| slot.confirmed()) {
-        None => lost("is missing: it was dropped or removed, or did not follow a failover or restore"),
-        Some(at) if at > position => {
-            lost(&format!("was advanced by someone else: it is at {at}, the log at {position}"))
-        }
-        _ if server.publication.is_none() => {
-            Err(Error::lost(format!("the publication {} is missing from the source", config.publication())))
-        }
-        _ => is_recorded(&mut session, config, &server, origin.recorded).await.map(drop),
+    slot::reaches_back(slot, &name, position)?;
+    if server.publication.is_none() {
+        return Err(Error::lost(format!("the publication {} is missing from the source", config.publication())));
     }
+    is_recorded(&mut session, config, &server, origin.recorded).await.map(drop)
 }

@@ -142,6 +142,19 @@ pub fn restored(position: Lsn) -> Error {
     ))
 }
 
+/// Where the slot stands, if it still has all from `position` on.
+pub fn reaches_back(slot: Option<Slot>, name: &str, position: Lsn) -> Result<Lsn> {
+    let why = match slot {
+        None => "is missing: it was dropped or removed, or did not follow a failover or restore".into(),
+        Some(slot) if slot.is_invalid() => "was invalidated: the source no longer has the WAL that it needs".into(),
+        Some(slot) if slot.confirmed() <= position => return Ok(slot.confirmed()),
+        Some(slot) => {
+            format!("was advanced or made again by someone else: it is at {}, the log at {position}", slot.confirmed())
+        }
+    };
+    Err(Error::lost(format!("the slot {name} {why}")))
+}
+
 /// Starts streaming. True if the stream must begin with the bookmark's last transaction, as proof that it is the same log.
 pub async fn start(
     wire: &mut Wire,
@@ -150,27 +163,11 @@ pub async fn start(
     publication: &str,
     from: Bookmark,
 ) -> Result<bool> {
-    let ahead = |slot: &Slot| {
-        let confirmed = slot.confirmed();
-        let error = format!(
-            "the slot {name} was advanced or made again by someone else: it is at {confirmed}, the log at {}",
-            from.position
-        );
-        if confirmed > from.position { Err(Error::lost(error)) } else { Ok(confirmed) }
-    };
-    let dropped =
-        || Error::lost(format!("the slot {name} is missing: it was dropped, or did not follow a failover or restore"));
-    let slot = Slot::when_free(session, name).await?.ok_or_else(dropped)?;
-    if slot.is_invalid() {
-        return Err(Error::lost(format!(
-            "the slot {name} was invalidated: the source no longer has the WAL that it needs"
-        )));
-    }
-    let confirmed = ahead(&slot)?;
+    let confirmed = reaches_back(Slot::when_free(session, name).await?, name, from.position)?;
     let proof = from.last.map(|(commit, _)| commit).filter(|&commit| commit >= confirmed);
     stream(wire, name, publication, proof.unwrap_or(from.position)).await?;
     // Only now can no one else move it, and the server skips ahead without a word.
-    if ahead(&Slot::find(session, name).await?.ok_or_else(dropped)?)? != confirmed {
+    if reaches_back(Slot::find(session, name).await?, name, from.position)? != confirmed {
         return Err(Error::transient(format!("the slot {name} moved while the stream started")));
     }
     Ok(proof.is_some())

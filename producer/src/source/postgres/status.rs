@@ -16,7 +16,7 @@ use super::pgoutput::{EPOCH_MICROS, Input};
 use super::position::{Bookmark, Lsn};
 use super::slot::{Slot, wal_held};
 use crate::Plans;
-use crate::source::{Backlog, COUNTING_TIME, SourceStatus};
+use crate::source::{Backlog, COUNTING_TIME, SourceStatus, Start};
 
 /// The copy must not outlive a `status` that was suspended.
 const SETTINGS: &str = "SET search_path = pg_catalog, pg_temp; SET idle_session_timeout = '10s'";
@@ -49,7 +49,11 @@ pub async fn read(config: &Config, address: &Address, after: Option<(&str, &Stat
     let Some(Bookmark { position, .. }) = Bookmark::parse(bookmark) else {
         return Ok(SourceStatus { lost: Some(Error::lost("the log was not read from PostgreSQL")), ..status });
     };
-    status.lost = why_lost(&mut session, config, slot.as_ref(), position, end).await?.map(Error::lost);
+    // A producer that reads the slot has passed the same tests.
+    if in_use != Some(true) {
+        let checked = super::check_position(config, address, Start::After(bookmark, state)).await;
+        status.lost = checked.err().filter(|error| error.kind() == ErrorKind::Lost);
+    }
     if status.lost.is_some() {
         return Ok(status);
     }
@@ -66,31 +70,6 @@ pub async fn read(config: &Config, address: &Address, after: Option<(&str, &Stat
         }
     }
     Ok(status)
-}
-
-async fn why_lost(
-    session: &mut Session,
-    config: &Config,
-    slot: Option<&Slot>,
-    position: Lsn,
-    end: Lsn,
-) -> Result<Option<String>> {
-    let (name, publication) = (config.slot(), config.publication());
-    let published = format!("SELECT 1 FROM pg_publication WHERE pubname = {}", literal(&publication));
-    Ok(Some(match slot {
-        None => format!("the slot {name} is missing: it was dropped, or did not follow a failover or restore"),
-        Some(slot) if slot.is_invalid() => {
-            format!("the slot {name} was invalidated: the source no longer has the WAL that it needs")
-        }
-        Some(slot) if slot.active_pid.is_none() && slot.confirmed() > position => {
-            format!("the slot {name} is at {}, ahead of the log at {position}", slot.confirmed())
-        }
-        _ if position > end => super::slot::restored(position).summary(),
-        _ if session.value(published).await?.is_none() => {
-            format!("the publication {publication} is missing from the source")
-        }
-        _ => return Ok(None),
-    }))
 }
 
 async fn is_acknowledged(session: &mut Session, name: &str, position: Lsn) -> Result<bool> {

@@ -4,12 +4,11 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use txtrail_runtime::config::{Constraints, SinkConfig};
 use txtrail_runtime::postgres::{Address, Session, identifier, literal, qualified};
-use txtrail_runtime::{Error, Findings, Result, own_table_comment};
+use txtrail_runtime::{Error, Findings, Result};
 use txtrail_schemas::{DataType, TableName};
 
 use super::ddl::{index_statement, key_statement};
 use super::sql::list;
-use super::types::Types;
 use super::{Postgres, skip_constraints};
 use crate::target::{Ddl, Examined, Existing};
 
@@ -35,19 +34,10 @@ impl Postgres {
             findings.problem(Error::stop("the target is read-only").help(fix));
         }
         session.run("SET default_transaction_read_only = on; SET lock_timeout = '10s'").await?;
-        let enforced = config.constraints == Constraints::Enforce;
-        if !enforced {
+        if config.constraints == Constraints::Skip {
             findings.passes(skip_constraints(&mut session).await);
         }
-        let types = Types::new(config.schema.as_deref());
-        Ok(Self {
-            session,
-            types,
-            comment: own_table_comment(pipeline),
-            enforced,
-            has_deferrable: false,
-            deferring: false,
-        })
+        Ok(Self::new(session, pipeline, config))
     }
 
     /// The statement that creates it, if it is missing.

@@ -63,19 +63,16 @@ impl Postgres {
         address.application = format!("{:.48} {mark}", address.application);
         let mut session = Session::open(&address, "target").await?;
         session.run(format!("{SETTINGS}; {EVICT}")).await?;
-        let enforced = config.constraints == Constraints::Enforce;
-        if !enforced {
+        if config.constraints == Constraints::Skip {
             skip_constraints(&mut session).await?;
         }
-        let types = types::Types::new(config.schema.as_deref());
-        Ok(Self {
-            session,
-            types,
-            comment: own_table_comment(pipeline),
-            enforced,
-            has_deferrable: false,
-            deferring: false,
-        })
+        Ok(Self::new(session, pipeline, config))
+    }
+
+    fn new(session: Session, pipeline: &str, config: &SinkConfig) -> Self {
+        let (types, enforced) =
+            (types::Types::new(config.schema.as_deref()), config.constraints == Constraints::Enforce);
+        Self { session, types, comment: own_table_comment(pipeline), enforced, has_deferrable: false, deferring: false }
     }
 
     async fn run(&mut self, sql: impl Into<String>) -> Result<()> {
