@@ -41,7 +41,8 @@ impl Arguments {
             verdicts.push(verifier.verify(table, self.limit as usize).await?);
         }
         // What was found is reported even if a server goes away in the middle of the repair.
-        let repaired = if self.repair { verifier.repair(&tables, &mut verdicts).await } else { Ok(()) };
+        let repaired =
+            if self.repair { verifier.repair(&tables, &mut verdicts, self.limit as usize).await } else { Ok(()) };
         let count = |outcome| verdicts.iter().filter(|verdict| verdict.outcome == outcome).count();
         let (different, unknown) = (count(Outcome::Different), count(Outcome::Unknown));
         if self.json {

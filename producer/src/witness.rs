@@ -82,7 +82,6 @@ impl Connected {
 #[async_trait(?Send)]
 impl Witness for SourceWitness {
     async fn connect(&mut self, mut state: State) -> Result<()> {
-        self.connected = None;
         if let (None, Some(cluster)) = (&self.backlog, &self.cluster) {
             self.backlog = Some(Backlog::open(cluster)?);
         }
@@ -95,6 +94,10 @@ impl Witness for SourceWitness {
         let onlooker = source::look_on(self.config.clone(), &state).await?;
         self.connected = Some(Connected { onlooker, state, known });
         Ok(())
+    }
+
+    fn disconnect(&mut self) {
+        self.connected = None;
     }
 
     async fn pin(&mut self) -> Result<()> {

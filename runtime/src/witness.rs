@@ -26,6 +26,9 @@ pub trait Witness {
     /// `state` is the producer's, as the target keeps it.
     async fn connect(&mut self, state: State) -> Result<()>;
 
+    /// Lets go of all that it holds in the source.
+    fn disconnect(&mut self);
+
     /// Keeps the source from forgetting changes, where that is possible. Comes before the checkpoint is read.
     async fn pin(&mut self) -> Result<()>;
 

@@ -6,6 +6,7 @@
 use std::cell::RefCell;
 
 use foldhash::HashMap;
+use txtrail_runtime::config::{OnTruncate, SinkConfig};
 use txtrail_runtime::logging::Progress;
 use txtrail_runtime::witness::{Since, Witness};
 use txtrail_runtime::{Error, Result};
@@ -17,10 +18,12 @@ use super::hasher::Hasher;
 use crate::replica::Layout;
 use crate::schema::Record;
 use crate::store::{Checkpoint, Store};
-use crate::target::{Field, Query, Target, select};
+use crate::target::{Field, Query, Target};
 
 /// A smaller table is first read as if at rest, which spares the source a reader of its log.
 const SMALL_ROWS: u64 = 100_000;
+/// Of the replica's rows that are read to follow the changes in flight.
+const MAX_REACHED_BYTES: usize = 32 << 20;
 const PROGRESS_ROWS: u64 = 1 << 12;
 
 /// A live replica's record, then those of the tables that cascades come to it through.
@@ -37,7 +40,7 @@ pub struct Comparison {
 }
 
 pub struct Sides<'a> {
-    pub sink: &'a str,
+    pub sink: &'a SinkConfig,
     pub source: &'a mut dyn Witness,
     pub target: &'a mut dyn Target,
     pub store: &'a Store,
@@ -67,9 +70,16 @@ impl Subject {
     }
 
     /// Those after the checkpoint that the source's snapshot holds.
-    pub async fn changes(&self, source: &mut dyn Witness, sink: &str, checkpoint: &Checkpoint) -> Result<Vec<Change>> {
+    pub async fn changes(
+        &self,
+        source: &mut dyn Witness,
+        sink: &SinkConfig,
+        checkpoint: &Checkpoint,
+    ) -> Result<Vec<Change>> {
         let (bookmark, offset) = (&*checkpoint.head.bookmark, checkpoint.offset);
-        source.changes(&Since { sink, bookmark, offset, tables: &self.tables() }).await
+        let mut changes = source.changes(&Since { sink: &sink.name, bookmark, offset, tables: &self.tables() }).await?;
+        changes.retain(|change| change.kind != ChangeKind::Truncate || sink.on_truncate != OnTruncate::Ignore);
+        Ok(changes)
     }
 }
 
@@ -93,15 +103,18 @@ pub fn query_like<'a>((name, fields): &'a (TableName, Vec<Field>), like: &'a Row
 }
 
 impl Sides<'_> {
-    /// Lists up to `limit` differences.
-    pub async fn compare(&mut self, subject: &Subject, limit: usize) -> Result<Comparison> {
-        if self.source.hold(subject.table(), false).await? > SMALL_ROWS {
-            self.source.release().await?;
-        } else {
-            self.hold_replica(subject).await?;
-            let comparison = self.read_both(subject, Vec::new(), 0, 0).await?;
-            if comparison.differences.counts == [0; 3] {
-                return Ok(comparison);
+    /// Lists up to `limit` differences. Unless `thorough`, a small replica passes if it has the source's present rows.
+    pub async fn compare(&mut self, subject: &Subject, limit: usize, thorough: bool) -> Result<Comparison> {
+        // With no key, a row that is there ahead of its insert would be there twice after it.
+        if !thorough && subject.table().has_usable_key() {
+            if self.source.hold(subject.table(), false).await? > SMALL_ROWS {
+                self.source.release().await?;
+            } else {
+                self.hold_replica(subject).await?;
+                let comparison = self.read_both(subject, Vec::new(), 0, 0).await?;
+                if comparison.differences.counts == [0; 3] {
+                    return Ok(comparison);
+                }
             }
         }
         self.source.pin().await?;
@@ -142,12 +155,22 @@ impl Sides<'_> {
         let query = Query { limit: emptied.then_some(0), ..Query::new(&name, &wanted) };
         tokio::try_join!(self.source.scan(table, None, &mut from_source), self.target.scan(&query, &mut from_replica))?;
 
-        let (mut digest, mut opened) = (digest.into_inner(), HashMap::default());
+        let (mut digest, mut opened, mut bytes) = (digest.into_inner(), HashMap::default(), 0);
         let read = async |search: &Search| {
             if let (None, Some(record)) = (opened.get(&search.table.id), subject.record(search.table.id)) {
                 opened.insert(search.table.id, fields(self.target, record).await?);
             }
-            select(self.target, &query_like(&opened[&search.table.id], search.like, search.folded)).await
+            let mut rows = Vec::new();
+            let mut keep = |row: &[u8]| {
+                bytes += row.len() + 4 * size_of::<Row>();
+                rows.push(Row::from_encoded(row.into()));
+                if bytes <= MAX_REACHED_BYTES {
+                    return Ok(());
+                }
+                Err(Error::transient("the changes in flight reach too many rows").help("let the sink catch up"))
+            };
+            self.target.scan(&query_like(&opened[&search.table.id], search.like, search.folded), &mut keep).await?;
+            Ok(rows)
         };
         for (row, copies) in shift(&subject.tables(), changes, read).await?.rows() {
             (0..copies.abs()).try_for_each(|_| digest.add(row.encoded(), *copies > 0))?;

@@ -83,7 +83,11 @@ pub async fn shift(
             ChangeKind::Truncate => *shift = Shift { emptied: true, ..Shift::default() },
             ChangeKind::Insert | ChangeKind::Load => shift.add(table, change.new, 1),
             ChangeKind::Update | ChangeKind::Delete => {
-                let Some(old) = whole(table, &change, shift, &mut read).await? else { continue };
+                let Some(old) = whole(table, &change, shift, &mut read).await? else {
+                    // After an update, the source's own row shows that it is missing.
+                    shift.add(table, change.old, -i64::from(change.kind == ChangeKind::Delete));
+                    continue;
+                };
                 if change.kind == ChangeKind::Update {
                     shift.add(table, change.new.over(&old), 1);
                 }
@@ -140,8 +144,9 @@ fn is_folded(table: &Definition, cascade: &Change) -> bool {
 pub fn rewind(rows: &mut HashMap<u64, Vec<Row>>, changes: &[Change], mut identity: impl FnMut(&[u8]) -> u64) {
     for change in changes.iter().rev() {
         let new = change.new.over(&change.old);
-        let after = (new.width() > 0).then(|| rows.get_mut(&identity(new.encoded()))?.pop()).flatten();
-        if change.old.width() > 0 {
+        let after =
+            (change.kind != ChangeKind::Delete).then(|| rows.get_mut(&identity(new.encoded()))?.pop()).flatten();
+        if change.kind != ChangeKind::Insert {
             rows.entry(identity(change.old.encoded())).or_default().push(change.old.over(&after.unwrap_or(new)));
         }
     }

@@ -53,6 +53,8 @@ impl Filed {
 #[derive(Default)]
 pub struct Mended {
     pub rows: u64,
+    /// Foreign keys or triggers may have changed other rows.
+    pub spreads: bool,
     /// Why the target refused one.
     pub refusal: Option<Error>,
 }
@@ -73,12 +75,24 @@ impl Applier {
     ) -> Result<Mended> {
         source.pin().await?;
         self.hold_checkpoint().await?;
-        let (checkpoint, sink) =
-            (subject.checkpoint(&mut *self.target, &self.store).await?, self.config.name.to_string());
+        let (checkpoint, sink) = (subject.checkpoint(&mut *self.target, &self.store).await?, self.config.clone());
+        if self.has_parked(subject.table().id).await? {
+            return Err(Error::stop("it has parked changes, which count on the replica as it is")
+                .help("first run `txtrail errors retry --all`, or discard them"));
+        }
+        let structure = self.target.inspect(&subject.replica).await?.unwrap_or_default();
+        let spreads = structure.has_triggers || !structure.links.is_empty();
+        let constrained = spreads || structure.other_unique || structure.unique_keys.len() > 1;
         let mut right = Filed::new(hasher, differences);
         let reading = async {
             source.hold(subject.table(), true).await?;
             let changes = subject.changes(source, &sink, &checkpoint).await?;
+            // A value that cannot be taken back is written ahead of its time, when another row may still have it.
+            let mut partial = changes.iter().filter(|it| it.kind == ChangeKind::Update && it.old.is_partial());
+            if constrained && partial.any(|it| right.wanted.contains(&right.hasher.identity(it.old.encoded()))) {
+                return Err(Error::transient("a row to mend is being changed, and the source logs no old values")
+                    .help("let the sink catch up, or reload the table"));
+            }
             read_source(source, subject.table(), changes, differences, &mut right).await
         };
         self.meanwhile_alive(reading).await?;
@@ -96,7 +110,7 @@ impl Applier {
             }
         }
         let mended = self.write_repairs(subject.table(), repairs).await?;
-        self.end_transaction(None).await.map(|()| mended)
+        self.end_transaction(None).await.map(|()| Mended { spreads: spreads && mended.rows > 0, ..mended })
     }
 
     async fn meanwhile_alive(&mut self, work: impl Future<Output = Result<()>>) -> Result<()> {

@@ -5,6 +5,7 @@ mod digest;
 mod flight;
 mod hasher;
 mod mend;
+mod repair;
 mod verdict;
 
 use std::collections::BTreeSet;
@@ -27,10 +28,6 @@ use compare::{Comparison, Sides, Subject};
 const STANDSTILL: Duration = Duration::from_secs(8);
 /// How long a pipeline that moves is waited for, from the last table that could be compared.
 const PATIENCE: Duration = Duration::from_secs(120);
-const REPAIRS_AT_ONCE: usize = 2000;
-const REPAIRS_A_ROUND: usize = 100_000;
-/// Each round reads the table again, so past this a reload is quicker.
-const MAX_REPAIRS: u64 = 500_000;
 
 pub struct Verifier<'a> {
     pipeline: &'a str,
@@ -93,7 +90,7 @@ impl<'a> Verifier<'a> {
 
     /// Lists up to `limit` keys.
     pub async fn verify(&mut self, table: &TableName, limit: usize) -> Result<Verdict> {
-        Ok(match self.compare(table, limit).await? {
+        Ok(match self.compare(table, limit, false).await? {
             Ok((subject, comparison)) => Verdict::of(subject.table(), &comparison, limit),
             Err(error) => {
                 let mut verdict = Verdict::unknown(table);
@@ -103,73 +100,19 @@ impl<'a> Verifier<'a> {
         })
     }
 
-    /// Mends the tables that differ, in rounds, since one may wait for another's rows. Only a comparison ends one's turn.
-    pub async fn repair(&mut self, tables: &[TableName], verdicts: &mut [Verdict]) -> Result<()> {
-        let mut fewest = vec![u64::MAX; tables.len()];
-        loop {
-            let mut advanced = false;
-            for ((table, verdict), fewest) in tables.iter().zip(&mut *verdicts).zip(&mut fewest) {
-                if verdict.outcome == Outcome::Different {
-                    let left = self.repair_once(table, verdict).await?;
-                    advanced |= left < *fewest;
-                    *fewest = left.min(*fewest);
-                }
-            }
-            if !advanced {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Returns how many rows differed before it.
-    async fn repair_once(&mut self, table: &TableName, verdict: &mut Verdict) -> Result<u64> {
-        let reload = format!("run `txtrail reload {table} --sink {}`", &*self.config.name);
-        let (subject, Comparison { differences, hasher, .. }) = match self.compare(table, REPAIRS_A_ROUND).await? {
-            Ok(compared) => compared,
-            Err(error) => {
-                verdict.explain(Some(&error));
-                return Ok(u64::MAX);
-            }
-        };
-        let (left, mut why) = (differences.counts.iter().sum(), None);
-        if left > MAX_REPAIRS {
-            verdict.explain(Some(&Error::stop("too many rows differ to mend them one by one").help(reload)));
-            return Ok(u64::MAX);
-        }
-        for some in differences.listed.chunks(REPAIRS_AT_ONCE) {
-            let mend = async |this: &mut Self| {
-                let mut applier = match this.applier.take() {
-                    Some(applier) => applier,
-                    None => Applier::connect_to_correct(this.pipeline, this.config).await?,
-                };
-                let mended = applier.mend(this.source, &subject, &hasher, some).await?;
-                this.applier = Some(applier);
-                Ok(mended)
-            };
-            match self.patiently(mend).await? {
-                Ok(mended) => (verdict.repaired, why) = (verdict.repaired + mended.rows, why.or(mended.refusal)),
-                Err(error) => {
-                    why = Some(error);
-                    break;
-                }
-            }
-        }
-        let lasting = || Error::stop(format!("{left} rows still differ after they were written")).help(reload);
-        verdict.explain((left > 0).then(|| why.unwrap_or_else(lasting)).as_ref());
-        if left == 0 {
-            verdict.outcome = Outcome::Repaired;
-        }
-        Ok(left)
-    }
-
-    async fn compare(&mut self, table: &TableName, limit: usize) -> Result<Result<(Subject, Comparison)>> {
+    async fn compare(
+        &mut self,
+        table: &TableName,
+        limit: usize,
+        thorough: bool,
+    ) -> Result<Result<(Subject, Comparison)>> {
         let compare = async |this: &mut Self| {
             let subject = this.subject(table)?;
             let Some(Survey { target, store }) = &mut this.survey else {
                 return Err(Error::transient("not connected"));
             };
-            let mut sides = Sides { sink: &this.config.name, source: this.source, target: &mut **target, store };
-            sides.compare(&subject, limit).await.map(|comparison| (subject, comparison))
+            let mut sides = Sides { sink: this.config, source: this.source, target: &mut **target, store };
+            sides.compare(&subject, limit, thorough).await.map(|comparison| (subject, comparison))
         };
         self.patiently(compare).await
     }
@@ -186,6 +129,7 @@ impl<'a> Verifier<'a> {
                 return Ok(outcome);
             };
             self.survey = None;
+            self.source.disconnect();
             // The first try may have gone by what was read long before.
             let waits = error.kind() == ErrorKind::Transient && !stood_still && self.succeeded.elapsed() < PATIENCE;
             if tries > 1 && !waits {

@@ -161,3 +161,46 @@ fn cascades_in_flight_raise_no_alarm(route: Route) {
     pipeline.target.run("UPDATE c SET n = 5 WHERE a = 'z'");
     assert_finds(&pipeline, &["c missing z,1,0", "c extra z,1,5"]);
 }
+
+test_routes!(what_a_repair_cascades_to_is_compared_again {
+    mariadb_to_mariadb: MariaDb => MariaDb, "batch";
+});
+fn what_a_repair_cascades_to_is_compared_again(route: Route) {
+    let schema = "CREATE TABLE parent (id varchar(5) PRIMARY KEY);
+        CREATE TABLE child (id int PRIMARY KEY, up varchar(5), FOREIGN KEY (up) REFERENCES parent (id) ON DELETE CASCADE);";
+    let pipeline =
+        route.pipeline(&format!("{schema} INSERT INTO parent VALUES ('abc'); INSERT INTO child VALUES (1, 'abc')"));
+    pipeline.target.run(schema);
+    pipeline.catch_up();
+    pipeline.target.run("SET foreign_key_checks = 0; UPDATE parent SET id = 'ABC'");
+    pipeline.txtrail("verify --repair").succeeds();
+    pipeline.assert_equal(&["parent", "child"]);
+}
+
+test_routes!(a_wider_column_hides_nothing {
+    postgres_to_mariadb: Postgres => MariaDb, "batch";
+});
+fn a_wider_column_hides_nothing(route: Route) {
+    let pipeline = route.pipeline(
+        "CREATE TABLE t (id int PRIMARY KEY, b boolean, d date); INSERT INTO t SELECT generate_series(1, 3), true, '2020-01-10'",
+    );
+    pipeline.target.run("CREATE TABLE t (id int PRIMARY KEY, b tinyint(1), d datetime(3))");
+    pipeline.catch_up();
+    pipeline.target.run("UPDATE t SET b = -7 WHERE id = 1; UPDATE t SET d = '2020-01-10 13:45:00' WHERE id = 2");
+    assert_finds(&pipeline, &["t different 1", "t different 2"]);
+    pipeline.txtrail("verify --repair").succeeds();
+}
+
+test_routes!(a_table_without_snapshots_is_read_past_its_waiting_writers {
+    mariadb_to_sqlite: MariaDb => Sqlite, "batch";
+});
+fn a_table_without_snapshots_is_read_past_its_waiting_writers(route: Route) {
+    let pipeline =
+        route.pipeline("CREATE TABLE t (id int, n int) ENGINE = MyISAM; INSERT INTO t VALUES (1, 0), (2, 0)");
+    let source = pipeline.source.clone();
+    let _load =
+        Background::repeat(move || source.run(&"UPDATE t SET n = n + 1 WHERE id = 1; DO sleep(0.001);".repeat(1000)));
+    pipeline.catch_up();
+    pipeline.target.run("DELETE FROM t WHERE id = 2");
+    assert_finds(&pipeline, &["t missing 2,0"]);
+}

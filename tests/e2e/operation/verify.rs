@@ -78,3 +78,49 @@ fn a_repair_finds_the_order_that_foreign_keys_need_and_names_what_is_refused() {
     outcome.fails(&["differences remain in 1 of 2 tables"]);
     assert_eq!(pipeline.differences(""), ["a missing 13"]);
 }
+
+#[test]
+fn a_repair_spares_parked_changes_and_what_a_setting_keeps() {
+    let pipeline = Pipeline::going(
+        Way::Direct,
+        "CREATE TABLE kept (id int PRIMARY KEY); CREATE TABLE parked (id int); INSERT INTO kept VALUES (1)",
+    );
+    pipeline.set_text("sink.on_error", "park");
+    pipeline.set_text("sink.on_truncate", "ignore");
+    pipeline.catch_up();
+    pipeline.target.run("ALTER TABLE parked ADD CONSTRAINT small CHECK (id < 5)");
+    pipeline.replicate("INSERT INTO parked VALUES (5); INSERT INTO kept VALUES (2)");
+    pipeline.target.run("ALTER TABLE parked DROP CONSTRAINT small");
+    pipeline.source.run("TRUNCATE kept");
+    assert_eq!(pipeline.differences(""), ["kept extra 1", "kept extra 2", "parked missing 5"]);
+
+    let said = pipeline.txtrail("verify --repair").output;
+    assert!(said.contains("errors retry") && said.contains("on_truncate"), "{said}");
+    pipeline.txtrail("errors retry --all").succeeds();
+    assert_eq!([pipeline.target.count("kept"), pipeline.target.count("parked")], [2, 1]);
+}
+
+#[test]
+fn nothing_passes_or_is_written_ahead_of_the_sink() {
+    let unique = "CREATE TABLE k (id int PRIMARY KEY, u text UNIQUE);";
+    let pipeline = Pipeline::going(
+        Way::Direct,
+        &format!(
+            "{unique} INSERT INTO k VALUES (1, 'c'), (2, 'x'), (3, 'z');
+         CREATE TABLE early (id int); CREATE TABLE bare (); INSERT INTO bare SELECT FROM k"
+        ),
+    );
+    pipeline.set(r#"sink.write = ["replica"]"#);
+    pipeline.target.run(unique);
+    pipeline.catch_up();
+    pipeline.target.run("DELETE FROM k WHERE id <> 2; INSERT INTO early VALUES (1); DELETE FROM bare");
+    pipeline.source.run(
+        "UPDATE k SET u = 'a' WHERE id = 2; UPDATE k SET u = 'y' WHERE id = 2; UPDATE k SET u = 'a' WHERE id = 1;
+         DELETE FROM k WHERE id = 3; INSERT INTO early VALUES (1); INSERT INTO bare DEFAULT VALUES",
+    );
+    assert_eq!(pipeline.differences(""), ["bare missing ", "early extra 1", "k missing 1", "k missing 3"]);
+    pipeline.txtrail("verify --repair").fails(&["differences remain in 1 of 3 tables"]);
+    pipeline.catch_up();
+    pipeline.assert_equal(&["k", "early"]);
+    assert_eq!(pipeline.target.count("bare"), 4);
+}

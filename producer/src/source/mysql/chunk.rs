@@ -17,6 +17,8 @@ use crate::output::{Key, Output, key_of};
 use crate::source::{Chunk, Range};
 
 pub const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
+/// In a table that is not InnoDB's, a plain read would queue behind the writers that txtrail's own lock holds back.
+const SELECT: &str = "SELECT HIGH_PRIORITY";
 /// How long the application's writers may queue behind a request for a table's lock.
 const LOCK_PATIENCE: Duration = Duration::from_millis(200);
 
@@ -59,7 +61,7 @@ fn select(tracked: &Tracked, definition: &Definition, range: Option<&Range>, fla
             format!("WHERE {}", keys.iter().map(|it| tests(it, key.len() - 1, "=")).collect::<Vec<_>>().join(" OR "))
         }
     };
-    format!("SELECT {} FROM {} t {rest}", list.join(", "), qualified(&tracked.table))
+    format!("{SELECT} {} FROM {} t {rest}", list.join(", "), qualified(&tracked.table))
 }
 
 /// Hands each row to `each`, as `Value::put` writes it.
@@ -133,6 +135,11 @@ pub async fn end(
     session.run("ROLLBACK").await.map(|_| chunk)
 }
 
+/// From here on, and until the transaction ends, the table cannot be altered, nor another take its name.
+pub async fn keep(session: &mut Session, tracked: &Tracked) -> Result<()> {
+    session.run(format!("{SELECT} 1 FROM {} LIMIT 1", qualified(&tracked.table))).await.map(drop)
+}
+
 /// Of the open snapshot. It is exact on MariaDB, or for a table that is `locked`.
 pub async fn position_of_snapshot(session: &mut Session, locked: bool) -> Result<Option<Position>> {
     if locked || session.flavor == Flavor::Oracle {
@@ -201,7 +208,7 @@ impl MySql {
         if let Some(locker) = locker.take_if(|_| entry.transactional) {
             _ = locker.connection.disconnect().await;
         }
-        self.session.run(format!("SELECT 1 FROM {} LIMIT 1", qualified(&tracked.table))).await?;
+        keep(&mut self.session, tracked).await?;
         let now = self.tables.scope.read_one(&mut self.session, &tracked.table).await?;
         if now.is_none_or(|now| self.tables.compare(&now).is_some()) {
             self.survey.hurry();

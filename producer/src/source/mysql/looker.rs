@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use txtrail_runtime::config::Config;
 use txtrail_runtime::link::State;
-use txtrail_runtime::mysql::{Address, Flavor, Session, qualified};
+use txtrail_runtime::mysql::{Address, Flavor, Session};
 use txtrail_runtime::witness::EachRow;
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::Definition;
@@ -84,9 +84,8 @@ impl Onlooker for Looker {
         if let Some(locker) = self.locker.take_if(|_| entry.transactional) {
             _ = locker.connection.disconnect().await;
         }
-        // From here on it cannot be altered.
         let session = self.way.session();
-        session.run(format!("SELECT 1 FROM {} LIMIT 1", qualified(&tracked.table))).await?;
+        chunk::keep(session, &tracked).await?;
         let now = scope.read_one(session, &tracked.table).await?;
         now.filter(|now| is_unchanged(&tracked, now)).map(|now| now.estimated_rows).ok_or_else(altered)
     }

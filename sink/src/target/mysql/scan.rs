@@ -91,13 +91,20 @@ fn put_value(bytes: &[u8], column: &ColumnType, values: &DataType, pads: bool, o
     let canonical = match (kind, column.base) {
         (Kind::Char, Base::Char) if pads => format!("{text:<0$}", values.size.unwrap_or(0).clamp(0, 255) as usize),
         _ if is_text(column) => return Value::put_parsed(kind, bytes, out),
-        (Kind::Boolean, _) => if matches!(text, "0" | "f") { "f" } else { "t" }.into(),
+        (Kind::Boolean, _) => if trim_fraction(text) == "0" {
+            "f"
+        } else if trim_fraction(text) == "1" {
+            "t"
+        } else {
+            text
+        }
+        .into(),
         (Kind::Decimal, _) if values.scale.is_some() => {
             let (whole, fraction) = trim_fraction(text).split_once('.').unwrap_or((trim_fraction(text), ""));
             let fraction = format!("{fraction:0<0$}", values.scale.unwrap_or(0).clamp(0, 1000) as usize);
             if fraction.is_empty() { whole.into() } else { format!("{whole}.{fraction}") }
         }
-        (Kind::Date, _) => text.split(' ').next().unwrap_or_default().into(),
+        (Kind::Date, _) => trim_fraction(text).trim_end_matches(" 00:00:00").into(),
         (Kind::Timestamp | Kind::Instant, Base::Date | Base::DateTime | Base::Timestamp) => {
             let midnight = if column.base == Base::Date { " 00:00:00" } else { "" };
             [trim_fraction(text), midnight, if kind == Kind::Instant { "+00" } else { "" }].concat()
@@ -105,5 +112,9 @@ fn put_value(bytes: &[u8], column: &ColumnType, values: &DataType, pads: bool, o
         (Kind::Int16 | Kind::Int32 | Kind::Int64, _) | (_, Base::Time) => trim_fraction(text).into(),
         _ => return Value::put_parsed(kind, bytes, out),
     };
-    Value::put_parsed(kind, canonical.as_bytes(), out)
+    // What someone else wrote there stays text, and so differs from every value of the source.
+    if !Value::put_parsed(kind, canonical.as_bytes(), out) {
+        Value::text(&canonical).put(out);
+    }
+    true
 }

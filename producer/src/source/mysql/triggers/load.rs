@@ -4,7 +4,7 @@ use txtrail_runtime::mysql::qualified;
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::TableId;
 
-use super::super::chunk::{BEGIN, copy, end, lock_briefly};
+use super::super::chunk::{BEGIN, copy, end, keep, lock_briefly};
 use super::super::tracked::Tracked;
 use super::inventory::Inventory;
 use super::{Triggers, attach, bodies};
@@ -49,8 +49,7 @@ impl Triggers {
             // Had the lock ended early, this would fail.
             { locker }.run("ROLLBACK; UNLOCK TABLES").await?;
         }
-        // From here on it cannot be altered, nor another table take its name.
-        session.run(format!("SELECT 1 FROM {} LIMIT 1", qualified(table))).await?;
+        keep(session, tracked).await?;
         let (scope, mut found) = (&self.tables.scope, Inventory::default());
         found.read_schema(session, scope, &table.schema, Some(table)).await?;
         let is_own = found.own(table).any(|it| it.tag.as_ref().and_then(|tag| self.ids.get(tag)) == Some(&tracked.id));
