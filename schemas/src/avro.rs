@@ -61,6 +61,7 @@ pub(crate) fn put_array(out: &mut Vec<u8>, count: usize, items: &[u8]) {
     out.push(0);
 }
 
+#[derive(Clone)]
 pub(crate) struct Input<'a>(pub &'a [u8]);
 
 impl<'a> Input<'a> {

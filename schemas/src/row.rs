@@ -129,6 +129,7 @@ pub fn cells(encoded: &[u8]) -> Cells<'_> {
     Cells(Input(encoded))
 }
 
+#[derive(Clone)]
 pub struct Cells<'a>(Input<'a>);
 
 impl<'a> Iterator for Cells<'a> {

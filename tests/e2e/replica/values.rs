@@ -86,3 +86,33 @@ fn generated_and_identity_columns_match_the_source() {
     pipeline.replicate("INSERT INTO tile (side) VALUES (3); UPDATE tile SET side = side + 1");
     pipeline.assert_equal(&["tile"]);
 }
+
+/// Many rows go by COPY, whose format changes at the first odd value.
+#[test]
+fn plain_values_arrive_exactly_in_bulk_before_and_after_an_odd_one() {
+    let pipeline = Pipeline::going(
+        Way::Direct,
+        "CREATE TABLE t (id int PRIMARY KEY, s smallint, b bigint, yes boolean, r real, f float8, n numeric, m numeric(14,3),
+             c char(4), v varchar(9), j json, k jsonb, y bytea, u uuid, d date, local timestamp, at timestamptz(3));
+         CREATE FUNCTION fill(int, int) RETURNS void LANGUAGE sql AS $$
+             INSERT INTO t SELECT id, (x * 32767)::smallint, (x * 9e18)::bigint, x > 0, x * 10 ^ (id % 60 - 30), x * 10 ^ (id % 600 - 300),
+                 round(x::numeric * 10::numeric ^ (id % 31 - 10), id % 13), x * 10 ^ (id % 11), left('é\\\t', id % 4),
+                 nullif(left(E'a\n 🙂', id % 5), 'a'), '{\"b\":  1.50}', jsonb_build_array(x), int4send(id), md5(x::text)::uuid,
+                 '5000-01-01'::date + (x * 1825000)::int, '2000-01-01'::timestamp + x * 10 ^ (id % 11) * interval '1 s',
+                 '1970-01-01Z'::timestamptz + x * interval '1900 years'
+             FROM (SELECT id, sin(id) AS x FROM generate_series($1, $2) id) drawn $$;
+         SELECT fill(0, 999)",
+    );
+    pipeline.catch_up();
+    for (column, odd) in [("n", "NaN"), ("d", "0044-03-15 BC"), ("local", "infinity"), ("at", "10000-01-01Z")] {
+        let first = pipeline.source.count("t");
+        pipeline.replicate(&format!(
+            "BEGIN; SELECT fill({first}, {first} + 49); INSERT INTO t (id, {column}) VALUES ({first} + 50, '{odd}');
+             SELECT fill({first} + 51, {first} + 99); COMMIT"
+        ));
+    }
+    pipeline.assert_equal(&["t"]);
+    let columns = pipeline.source.column_names("t").join(", ");
+    let inserted = pipeline.source.rows("SELECT * FROM t WHERE id > 999 ORDER BY id");
+    assert_eq!(pipeline.target.rows(&format!("SELECT {columns} FROM t__ct ORDER BY header__change_seq")), inserted);
+}

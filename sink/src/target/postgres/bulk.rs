@@ -3,11 +3,12 @@
 use sqlx::encode::IsNull;
 use sqlx::error::BoxDynError;
 use sqlx::postgres::{PgArgumentBuffer, PgTypeInfo};
-use sqlx::{AssertSqlSafe, Encode, Postgres, Type};
+use sqlx::{AssertSqlSafe, Encode, PgConnection, Postgres, Type};
 use txtrail_runtime::postgres::{Session, qualified};
 use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{Kind, Value, cells};
 
+use super::binary::{self, Form};
 use super::sql;
 use crate::target::{Action, Expect, Write};
 
@@ -46,18 +47,50 @@ pub async fn write(session: &mut Session, write: &Write) -> Result<()> {
     }
 }
 
-async fn copy(connection: &mut sqlx::PgConnection, write: &Write) -> Result<()> {
-    let fields = &write.statement.set;
+/// In the binary format, up to the first row that has none.
+async fn copy(connection: &mut PgConnection, write: &Write) -> Result<()> {
+    let (fields, mut rest) = (&write.statement.set, cells(&write.values));
     let statement = format!("COPY {} ({}) FROM STDIN", qualified(&write.statement.table), sql::list(fields, sql::name));
-    let mut stream = connection.copy_in_raw(&statement).await?;
-    let (mut values, mut piece) = (cells(&write.values), Vec::with_capacity(2 * COPY_PIECE_BYTES));
-    for _ in 0..write.rows {
-        for (field, (value, _)) in fields.iter().zip(&mut values) {
-            put_copy_text(&mut piece, value, field.values.kind);
+    let mut left = write.rows;
+    if let Some(forms) = fields.iter().map(Form::of).collect::<Option<Vec<_>>>() {
+        let put_row = |piece: &mut Vec<u8>| {
+            let mut values = rest.clone();
+            binary::put_row(&forms, values.by_ref().map(|(value, _)| value), piece).map(|()| rest = values)
+        };
+        let ends = [binary::HEADER, binary::TRAILER];
+        left -= copy_rows(connection, &format!("{statement} (FORMAT binary)"), ends, left, put_row).await?;
+    }
+    let put_row = |piece: &mut Vec<u8>| {
+        for (field, (value, _)) in fields.iter().zip(&mut rest) {
+            put_copy_text(piece, value, field.values.kind);
             piece.push(b'\t');
         }
-        piece.pop();
-        piece.push(b'\n');
+        piece.last_mut().map(|last| *last = b'\n')
+    };
+    if left > 0 {
+        copy_rows(connection, &statement, [&[]; 2], left, put_row).await?;
+    }
+    Ok(())
+}
+
+/// Sends `rows` rows, or until `put_row` gives None. Returns how many.
+async fn copy_rows(
+    connection: &mut PgConnection,
+    statement: &str,
+    [header, trailer]: [&[u8]; 2],
+    rows: usize,
+    mut put_row: impl FnMut(&mut Vec<u8>) -> Option<()>,
+) -> Result<usize> {
+    let (mut stream, mut piece) = (connection.copy_in_raw(statement).await?, Vec::with_capacity(2 * COPY_PIECE_BYTES));
+    let mut sent = 0;
+    piece.extend_from_slice(header);
+    while sent < rows {
+        let start = piece.len();
+        if put_row(&mut piece).is_none() {
+            piece.truncate(start);
+            break;
+        }
+        sent += 1;
         if piece.len() >= COPY_PIECE_BYTES {
             for part in piece.chunks(8 * COPY_PIECE_BYTES) {
                 stream.send(part).await?;
@@ -65,8 +98,9 @@ async fn copy(connection: &mut sqlx::PgConnection, write: &Write) -> Result<()> 
             piece.clear();
         }
     }
+    piece.extend_from_slice(trailer);
     stream.send(piece).await?;
-    Ok(stream.finish().await.map(drop)?)
+    Ok(stream.finish().await.map(|_| sent)?)
 }
 
 #[inline]

@@ -1,5 +1,6 @@
 //! PostgreSQL as a target.
 
+mod binary;
 mod bulk;
 mod check;
 mod ddl;
