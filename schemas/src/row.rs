@@ -35,7 +35,7 @@ impl<'a> Value<'a> {
         Self::Text(text.as_bytes())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn put(self, out: &mut Vec<u8>) {
         match self {
             Self::Null => out.push(NULL),
@@ -82,14 +82,17 @@ impl<'a> Value<'a> {
         }
         let value = match kind {
             Kind::Boolean => matches!(text, b"t" | b"f").then(|| Value::Boolean(text == b"t")),
-            Kind::Int16 | Kind::Int32 | Kind::Int64 => parse(text).map(Value::Integer),
+            Kind::Int16 | Kind::Int32 | Kind::Int64 => plain_integer(text).or_else(|| parse(text)).map(Value::Integer),
             Kind::Float32 => parse::<f32>(text).map(|float| Value::Float(float.into())),
             Kind::Float64 => parse(text).map(Value::Float),
             Kind::Bytes | Kind::Bits | Kind::Geometry => {
                 let bytes = text.strip_prefix(b"\\x").and_then(|digits| hex::decode(digits).ok());
                 return bytes.map(|bytes| Value::Bytes(&bytes).put(out)).is_some();
             }
-            _ => Some(Value::Text(text)),
+            _ => {
+                Value::Text(text).put(out);
+                return true;
+            }
         };
         value.map(|value| value.put(out)).is_some()
     }
@@ -122,6 +125,13 @@ impl<'a> Value<'a> {
         self.print(kind, &mut text);
         (!matches!(self, Self::Null | Self::Unchanged)).then(|| String::from_utf8_lossy(&text).into_owned())
     }
+}
+
+/// Of digits only, too few to overflow. It spares most integers the test for UTF-8.
+#[inline]
+fn plain_integer(text: &[u8]) -> Option<i64> {
+    let add = |number: i64, digit: &u8| digit.is_ascii_digit().then(|| number * 10 + i64::from(digit - b'0'));
+    (1..=18).contains(&text.len()).then(|| text.iter().try_fold(0, add))?
 }
 
 /// The values that `encoded` holds, each with its own bytes.
