@@ -13,7 +13,7 @@ use txtrail_schemas::Row;
 
 use super::hasher::{Hashed, Hasher};
 
-const BUCKETS: usize = 1 << 16;
+const BUCKETS: usize = 1 << 18;
 const SPOOL_MEMORY: usize = 8 << 20;
 const BUFFER_BYTES: usize = 256 << 10;
 const PENDING_ENTRIES: usize = 512;
