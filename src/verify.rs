@@ -75,6 +75,9 @@ fn print(verdicts: &[Verdict]) {
         [it.table.clone(), rows, missing, extra, different, outcome.into()]
     };
     report::table(["table", "rows", "missing", "extra", "different", "replica"], verdicts.iter().map(row));
+    if let changes @ 1.. = verdicts.iter().map(|verdict| verdict.in_flight).sum::<usize>() {
+        report::line(format!("\nChanges that the sink had yet to apply, and that count as no difference: {changes}"));
+    }
     for verdict in verdicts.iter().filter(|verdict| verdict.outcome != Outcome::Equal) {
         report::line(format!("\n{}:", report::harmless(&verdict.table)));
         for found in &verdict.keys {

@@ -113,7 +113,7 @@ impl Config {
     pub fn read(path: &Path) -> Result<Self> {
         let text = std::fs::read_to_string(path).map_err(|error| {
             Error::config(format!("cannot read {}: {error}", path.display()))
-                .help("name a UTF-8 configuration file with --config")
+                .help("name a UTF-8 configuration file with --config, or write one with `txtrail init`")
         })?;
         Self::parse(&text, &path.display().to_string())
     }

@@ -35,6 +35,7 @@ pub struct Subject {
 pub struct Comparison {
     /// In the source.
     pub rows: u64,
+    pub in_flight: usize,
     pub differences: Differences,
     pub hasher: Hasher,
 }
@@ -121,7 +122,6 @@ impl Sides<'_> {
         let checkpoint = self.hold_replica(subject).await?;
         let estimate = self.source.hold(subject.table(), true).await?;
         let changes = subject.changes(self.source, self.sink, &checkpoint).await?;
-        tracing::debug!("{} changes are in flight to {}", changes.len(), subject.replica);
         self.read_both(subject, changes, estimate, limit).await
     }
 
@@ -143,6 +143,7 @@ impl Sides<'_> {
         let hasher = Hasher::new(table, self.target.losses());
         let (digest, mut rows) = (RefCell::new(Digest::new(hasher.clone())), 0);
         let mut progress = Progress::new("comparing", table.table_name().to_string());
+        let in_flight = changes.iter().filter(|change| change.table == table.id).count();
         let emptied = changes.iter().any(|change| change.table == table.id && change.kind == ChangeKind::Truncate);
         let mut from_source = |row: &[u8]| {
             rows += 1;
@@ -176,6 +177,6 @@ impl Sides<'_> {
             (0..copies.abs()).try_for_each(|_| digest.add(row.encoded(), *copies > 0))?;
         }
         self.target.rollback().await?;
-        Ok(Comparison { rows, differences: digest.differences(limit)?, hasher })
+        Ok(Comparison { rows, in_flight, differences: digest.differences(limit)?, hasher })
     }
 }

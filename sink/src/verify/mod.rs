@@ -26,6 +26,7 @@ use compare::{Comparison, Sides, Subject};
 
 /// A running pipeline moves the checkpoint sooner than this, by a heartbeat if need be.
 const STANDSTILL: Duration = Duration::from_secs(8);
+const FIRST_MESSAGE: Duration = Duration::from_secs(3);
 /// How long a pipeline that moves is waited for, from the last table that could be compared.
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -50,16 +51,25 @@ impl<'a> Verifier<'a> {
         }
         let (moved, succeeded, records) = ((0, Instant::now()), Instant::now(), Vec::new());
         let mut verifier = Self { pipeline, config, source, survey: None, applier: None, records, moved, succeeded };
+        // A sink that was started just before this command needs a moment for its first message.
+        while !verifier.try_to_connect().await? && verifier.succeeded.elapsed() < FIRST_MESSAGE {
+            tokio::time::sleep(FIRST_MESSAGE / 20).await;
+        }
         verifier.connect().await.map(|()| verifier)
     }
 
     async fn connect(&mut self) -> Result<()> {
-        let unstarted = || {
-            Error::stop(format!("the sink {} has applied nothing yet", &*self.config.name))
-                .help("start it with `txtrail run`")
-        };
-        let mut survey = Survey::open(self.pipeline, self.config).await?.ok_or_else(unstarted)?;
-        let stored = survey.snapshot().await?.ok_or_else(unstarted)?;
+        if self.survey.is_some() || self.try_to_connect().await? {
+            return Ok(());
+        }
+        Err(Error::stop(format!("the sink {} has applied nothing yet", &*self.config.name))
+            .help("start it with `txtrail run`"))
+    }
+
+    /// False if the sink has applied nothing.
+    async fn try_to_connect(&mut self) -> Result<bool> {
+        let Some(mut survey) = Survey::open(self.pipeline, self.config).await? else { return Ok(false) };
+        let Some(stored) = survey.snapshot().await? else { return Ok(false) };
         let state = survey.store.read_state(&mut *survey.target, false).await?;
         survey.target.rollback().await?;
         if self.moved.0 != stored.checkpoint.head.sequence {
@@ -68,7 +78,7 @@ impl<'a> Verifier<'a> {
         self.source.connect(state).await?;
         self.records = stored.records.into_iter().filter(|record| record.state != State::Retired).collect();
         self.survey = Some(survey);
-        Ok(())
+        Ok(true)
     }
 
     /// Those of the sink's tables that match, or all. `captured` are the source's, which the sink may not know yet.
@@ -120,9 +130,7 @@ impl<'a> Verifier<'a> {
     /// Tries again for as long as that may help. The outer error is a server that cannot be reached.
     async fn patiently<T>(&mut self, mut attempt: impl AsyncFnMut(&mut Self) -> Result<T>) -> Result<Result<T>> {
         for tries in 1u32.. {
-            if self.survey.is_none() {
-                self.connect().await?;
-            }
+            self.connect().await?;
             let (stood_still, outcome) = (self.moved.1.elapsed() > STANDSTILL, attempt(self).await);
             let Err(error) = &outcome else {
                 self.succeeded = Instant::now();

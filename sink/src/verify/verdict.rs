@@ -27,6 +27,8 @@ pub struct Verdict {
     pub outcome: Outcome,
     /// In the source.
     pub rows: Option<u64>,
+    /// Changes that the sink had yet to apply.
+    pub in_flight: usize,
     pub missing: u64,
     pub extra: u64,
     pub different: u64,
@@ -73,7 +75,17 @@ impl Verdict {
         let ([missing, extra, different], rows) = (counts, Some(comparison.rows));
         let outcome = if counts == [0; 3] { Outcome::Equal } else { Outcome::Different };
         let (keys, columns) = (keys.collect(), columns.iter().map(|column| column.name.clone()).collect());
-        Self { outcome, rows, missing, extra, different, columns, keys, ..Self::unknown(&table.table_name()) }
+        Self {
+            outcome,
+            rows,
+            in_flight: comparison.in_flight,
+            missing,
+            extra,
+            different,
+            columns,
+            keys,
+            ..Self::unknown(&table.table_name())
+        }
     }
 
     pub(super) fn explain(&mut self, error: Option<&Error>) {

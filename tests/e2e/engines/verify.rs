@@ -73,7 +73,7 @@ fn assert_exact_while_stopped(pipeline: &Pipeline, publish: impl Fn()) {
     pipeline.source.run(&transactions(&mut random, 20));
     publish();
     pipeline.source.run(&transactions(&mut random, 20));
-    assert_finds(pipeline, &[]);
+    assert!(pipeline.txtrail("verify").succeeds().contains("had yet to apply"));
 
     plant(pipeline, true);
     pipeline.txtrail("verify").fails(&["differences in 2 of 2 tables", "--repair"]);
