@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
-use rdkafka::admin::{AdminClient, AdminOptions};
+use rdkafka::admin::{AdminClient, AdminOptions, TopicResult};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{Message as _, Offset, TopicPartitionList};
@@ -85,7 +85,7 @@ impl KafkaRemoval {
     pub fn carry_out(&self, cluster: &Cluster) -> Result<()> {
         let admin: AdminClient<Complaints> = cluster.client(&[], cluster.complaints.clone())?;
         let options = AdminOptions::new().request_timeout(Some(6 * TIMEOUT)).operation_timeout(Some(4 * TIMEOUT));
-        let judge = |what: &str, outcome: Result<Vec<Result<String, (String, Code)>>, KafkaError>| {
+        let judge = |what: &str, outcome: Result<Vec<TopicResult>, KafkaError>| {
             let error = match outcome.map(|mut results| results.pop()) {
                 Ok(None | Some(Ok(_) | Err((_, Code::UnknownTopicOrPartition | Code::GroupIdNotFound)))) => {
                     return Ok(());
