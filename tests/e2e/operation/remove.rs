@@ -273,3 +273,18 @@ fn only_its_own_topics_go() {
     shop.assert_equal(&["t"]);
     assert!(shop.events("gap") > gaps);
 }
+
+#[test]
+fn records_of_a_newer_format_are_neither_used_nor_removed() {
+    let pipeline = direct(&Postgres::shared().database(T)).loaded();
+    let before = catalog(&pipeline.source);
+    for table in ["txtrail.identities", "txtrail.pipelines", "txtrail.publications"] {
+        pipeline.source.run(&format!("UPDATE {table} SET version = 2"));
+        for command in ["run --until-caught-up", "remove --yes"] {
+            pipeline.txtrail(command).fails(&[table, "newer format", "upgrade txtrail"]);
+        }
+        pipeline.source.run(&format!("UPDATE {table} SET version = 1"));
+    }
+    assert_eq!(catalog(&pipeline.source), before);
+    pipeline.catch_up();
+}

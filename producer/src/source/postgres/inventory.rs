@@ -13,6 +13,10 @@ use super::pgoutput::Oid;
 use super::tracked::Tracked;
 use crate::source::names::Listed;
 
+const NEWER_RECORDS: &str = "SELECT 'txtrail.identities' FROM txtrail.identities WHERE version <> 1
+    UNION ALL SELECT 'txtrail.pipelines' FROM txtrail.pipelines WHERE version <> 1
+    UNION ALL SELECT 'txtrail.publications' FROM txtrail.publications WHERE version <> 1 LIMIT 1";
+
 #[derive(Clone, Deserialize)]
 pub struct Server {
     pub wal_level: String,
@@ -94,7 +98,13 @@ async fn is_enrolled(session: &mut Session, config: &Config) -> Result<bool> {
 
 impl Server {
     pub async fn read(session: &mut Session, config: &Config) -> Result<Self> {
-        session.record(&with_publication(config, include_str!("server.sql"))).await
+        let server: Self = session.record(&with_publication(config, include_str!("server.sql"))).await?;
+        if server.has_records
+            && let Some(table) = session.value(NEWER_RECORDS).await?
+        {
+            return Err(Error::stop(format!("{table} in the source is of a newer format")).help("upgrade txtrail"));
+        }
+        Ok(server)
     }
 
     pub fn check_wal_level(&self) -> Result<()> {
