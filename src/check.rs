@@ -10,6 +10,7 @@ use txtrail_sink::{check_target, peek_at_state};
 
 use crate::process::{block_on, cluster};
 use crate::report;
+use crate::status::check_no_hole;
 
 /// Test every connection, setting, privilege and table, and print what a first start needs; changes nothing
 #[derive(clap::Args)]
@@ -62,7 +63,12 @@ fn examine_all(config: &Arc<Config>) -> Vec<Part> {
         }
         others.extend(config.sinks.iter().map(|sink| {
             let name = format!("sink {}", &*sink.name);
-            scope.spawn(move || examine(&name, |found| block_on(check_target(config, sink, tables, found))))
+            scope.spawn(move || {
+                examine(&name, |found| {
+                    block_on(check_target(config, sink, tables, found))?;
+                    if config.kafka.is_some() { check_no_hole(config, sink) } else { Ok(()) }
+                })
+            })
         }));
         let source = source.join();
         // The others go on without the tables of a source that has not answered.

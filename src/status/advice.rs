@@ -25,12 +25,15 @@ impl Sights {
 impl SinkSight {
     /// Why this sink cannot go on.
     pub fn stop(&self, name: &str) -> Option<Error> {
-        let hole = self.unread.as_ref().is_ok_and(|unread| unread.has_hole).then(|| {
+        self.target.as_ref().ok().and_then(|target| target.stop.clone()).or(self.hole(name))
+    }
+
+    pub fn hole(&self, name: &str) -> Option<Error> {
+        self.unread.as_ref().is_ok_and(|unread| unread.has_hole).then(|| {
             Error::stop("the log no longer has the next message that this sink needs").help(format!(
                 "run `txtrail reload --all --sink {name}` unless you have, let the producer serve it, and start the sink"
             ))
-        });
-        self.target.as_ref().ok().and_then(|target| target.stop.clone()).or(hole)
+        })
     }
 }
 

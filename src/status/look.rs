@@ -44,6 +44,13 @@ pub fn everywhere(config: &Arc<Config>) -> Sights {
     Sights { micros, source, sinks, log: once.into_inner().expect("a thread has asked for it") }
 }
 
+/// Fails if the log does not go on from the sink's checkpoint, but not if a server is away.
+pub fn check_no_hole(config: &Arc<Config>, sink: &SinkConfig) -> Result<()> {
+    let once = OnceLock::new();
+    let log = || once.get_or_init(|| ask_log(config)).as_ref().ok().map(|(log, _)| log);
+    look_at_sink(config, sink, log).hole(&sink.name).map_or(Ok(()), Err)
+}
+
 fn look_at_source<'a>(config: &Arc<Config>, log: impl Fn() -> Option<&'a LogStatus>) -> Result<SourceStatus> {
     let ask_source = |after: Option<(String, _)>| {
         let config = config.clone();

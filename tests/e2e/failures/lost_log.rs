@@ -48,6 +48,8 @@ fn a_log_that_expired_after_it_was_read_is_no_gap() {
     pipeline.replicate("INSERT INTO t VALUES (3, 'later')");
     assert_eq!(pipeline.target.rows("SELECT id FROM t__ct ORDER BY header__change_seq"), ["2", "3"]);
     assert_eq!(pipeline.events("gap"), 0);
+    Kafka::shared().expire(&pipeline.log_topic());
+    pipeline.txtrail("check").succeeds();
 }
 
 #[test]
@@ -58,7 +60,11 @@ fn a_log_that_expired_unread_is_a_stop() {
     Kafka::shared().expire(&pipeline.log_topic());
     pipeline.source.run("INSERT INTO t VALUES (3, 'beyond')");
     pipeline.txtrail("produce --until-caught-up").succeeds();
+    let check = pipeline.txtrail("check");
+    assert!(check.output.contains("fix: run `txtrail reload --all --sink main`"), "{}", check.output);
+    check.fails(&["1 problem"]);
     assert_sink_stops(&pipeline);
+    pipeline.txtrail("check").succeeds();
 }
 
 /// Puts the payload on the log between two of the producer's messages.
