@@ -15,6 +15,8 @@ kafka_properties() {
         cat <<PROPERTIES
 ssl.keystore.type=PEM
 ssl.keystore.location=$dir/../keystore.pem
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+super.users=User:ANONYMOUS
 sasl.enabled.mechanisms=SCRAM-SHA-256
 listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
 PROPERTIES
@@ -81,6 +83,14 @@ kafka_create() {
     for ((id = 1; id <= count; id++)); do kafka_launch "$dir/$id"; done
     for ((id = 1; id <= count; id++)); do kafka_await "$dir/$id"; done
     kafka_addresses "$dir" port
+}
+
+kafka_admin() {
+    local dir=$1 commands=$2
+    BROKERS=$(kafka_addresses "$dir" port) PRINCIPAL=User:txtrail bash -ec "
+        kafka-acls.sh() { ${kafka_java[*]@Q} org.apache.kafka.tools.AclCommand \"\$@\"; }
+        kafka-topics.sh() { ${kafka_java[*]@Q} org.apache.kafka.tools.TopicCommand \"\$@\"; }
+        $commands"
 }
 
 kafka_launch() {

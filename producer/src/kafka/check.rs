@@ -9,6 +9,7 @@ use txtrail_runtime::{Error, Findings, Result};
 use txtrail_schemas::Definition;
 
 use super::recovery::recover;
+use super::status::committed_offset;
 use super::topics::{Topics, own_topics, safe_settings, table_settings};
 use crate::topics::table_topic;
 
@@ -55,7 +56,10 @@ fn check_topics(
     let mut lone = Vec::new();
     for (topic, settings) in own_topics(cluster) {
         let copies = match topics.replicas(topic)? {
-            Some(copies) => findings.passes(topics.check_existing(topic, &settings[0].1)).and(Some(copies)),
+            Some(copies) => {
+                findings.passes(topics.check_rights(topic, &["Read", "Write"]));
+                findings.passes(topics.check_existing(topic, &settings[0].1)).and(Some(copies))
+            }
             None => {
                 findings.setup.push(creation(cluster, topic, 1, &settings));
                 findings.passes(topics.rehearse(topic, &settings)).flatten()
@@ -72,10 +76,17 @@ fn check_topics(
     if let Some(settings) = config.topics() {
         for table in tables.wait() {
             let topic = table_topic(config.pipeline(), &table.table_name());
-            if findings.passes(topics.replicas(&topic)) == Some(None) {
-                findings.setup.push(creation(cluster, &topic, settings.partitions, &table_settings(cluster)));
+            match findings.passes(topics.replicas(&topic)) {
+                Some(None) => {
+                    findings.setup.push(creation(cluster, &topic, settings.partitions, &table_settings(cluster)))
+                }
+                Some(Some(_)) => _ = findings.passes(topics.check_rights(&topic, &["Write"])),
+                None => {}
             }
         }
+    }
+    for group in ["producer"].into_iter().chain(config.sinks.iter().map(|sink| &*sink.name)) {
+        findings.passes(committed_offset(cluster, group));
     }
     Ok(())
 }

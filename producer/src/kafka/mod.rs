@@ -7,6 +7,7 @@ mod pace;
 mod publisher;
 mod recovery;
 mod remove;
+mod rights;
 mod state;
 mod status;
 mod table_topics;

@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
+use rdkafka::Message as _;
 use rdkafka::admin::{AdminClient, AdminOptions, TopicResult};
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::{Message as _, Offset, TopicPartitionList};
 use serde::Serialize;
 use txtrail_runtime::config::Config;
 use txtrail_runtime::kafka::{Cluster, Complaints, Reader, TIMEOUT, block_on, close_apart};
@@ -19,6 +19,7 @@ use txtrail_runtime::{ErrorKind, Result};
 use txtrail_schemas::{Message, TableName};
 
 use super::state::read_to_end;
+use super::status::committed_offset;
 use crate::output::captured_tables;
 use crate::topics::{hashed_topic, table_topic};
 
@@ -93,7 +94,13 @@ impl KafkaRemoval {
                 Ok(Some(Err((_, code)))) => KafkaError::AdminOp(code),
                 Err(error) => error,
             };
-            Err(cluster.error(&format!("cannot delete {what}"), &error).with_kind(ErrorKind::Stop))
+            let failure = cluster.error(&format!("cannot delete {what}"), &error).with_kind(ErrorKind::Stop);
+            Err(match error {
+                KafkaError::AdminOp(Code::TopicAuthorizationFailed | Code::GroupAuthorizationFailed) => {
+                    failure.help("allow this user Delete on the pipeline's topics and groups, and run this again")
+                }
+                _ => failure,
+            })
         };
         for group in &self.groups {
             judge(&format!("group {group}"), block_on(admin.delete_groups(&[group], &options)))?;
@@ -134,17 +141,6 @@ fn defined_tables(cluster: &Cluster, reader: &Reader) -> Result<BTreeSet<TableNa
         true
     })?;
     Ok(tables)
-}
-
-/// None if the sink's group has none in this pipeline's log.
-fn committed_offset(cluster: &Cluster, sink: &str) -> Result<Option<i64>> {
-    let (reader, mut log) = (cluster.reader(sink)?, TopicPartitionList::new());
-    log.add_partition(&cluster.log_topic, 0);
-    let committed = reader.committed_offsets(log, 2 * TIMEOUT);
-    close_apart(reader);
-    let committed =
-        committed.map_err(|error| cluster.error(&format!("cannot read the group of sink {sink}"), &error))?;
-    Ok(committed.elements().iter().find_map(|it| if let Offset::Offset(at) = it.offset() { Some(at) } else { None }))
 }
 
 fn has_changes_from(cluster: &Cluster, reader: &Reader, offset: i64) -> Result<bool> {

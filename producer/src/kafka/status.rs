@@ -3,11 +3,13 @@
 //! Unlike recovery it fences no producer and waits for no open transaction, so its state may be a moment old.
 
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use rdkafka::Message as _;
-use txtrail_runtime::kafka::{Cluster, Reader, close_apart};
+use rdkafka::consumer::Consumer;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::{Message as _, Offset, TopicPartitionList};
+use txtrail_runtime::kafka::{Cluster, Reader, TIMEOUT, close_apart};
 use txtrail_runtime::link::State;
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Head, Message, Operation, Reassembly};
@@ -95,6 +97,29 @@ pub fn unread(cluster: &Cluster, applied: &Head, offset: Option<i64>, end: &Head
         (unread.has_hole, unread.backlog.oldest_micros, unread.backlog.counted) = (true, None, false);
     }
     Ok(unread)
+}
+
+/// Of the group `<pipeline>.<group>`, in the log. Blocks.
+pub fn committed_offset(cluster: &Cluster, group: &str) -> Result<Option<i64>> {
+    let (reader, mut log) = (cluster.reader(group)?, TopicPartitionList::new());
+    log.add_partition(&cluster.log_topic, 0);
+    let mut patience = TIMEOUT / 16;
+    let committed = loop {
+        let answer = reader.committed_offsets(log.clone(), patience);
+        if answer.is_ok() || patience >= TIMEOUT {
+            break answer;
+        }
+        // A group that is refused shows only as an event, while the call waits on for its coordinator.
+        let mut errors = (0..50).filter_map(|_| reader.poll(Duration::ZERO)?.err());
+        if let Some(refusal) = errors.find(|it| it.rdkafka_error_code() == Some(Code::GroupAuthorizationFailed)) {
+            break Err(refusal);
+        }
+        patience *= 2;
+    };
+    close_apart(reader);
+    let committed =
+        committed.map_err(|error| cluster.error(&format!("cannot read group {}.{group}", cluster.pipeline), &error))?;
+    Ok(committed.elements().iter().find_map(|it| if let Offset::Offset(at) = it.offset() { Some(at) } else { None }))
 }
 
 fn begins_reload(message: &Message) -> bool {

@@ -54,6 +54,17 @@ impl Topics {
         self.cluster.uncommitted_bounds(topic).map(|(low, high)| low < high)
     }
 
+    /// Of a topic that exists. `wanted` are operations as ACLs name them.
+    pub fn check_rights(&self, topic: &str, wanted: &[&str]) -> Result<()> {
+        let mut denied = super::rights::denied(&self.reader, topic);
+        denied.retain(|operation| wanted.contains(operation));
+        if denied.is_empty() {
+            return Ok(());
+        }
+        Err(Error::stop(format!("this user lacks {} on topic {topic}", denied.join(" and ")))
+            .help("add the ACLs that the setup lists"))
+    }
+
     /// For a table's records, whose topic may have any number of partitions. None if its name collides with another's.
     pub fn ensure_for_table(&self, topic: &str, partitions: i32) -> Result<Option<Limits>> {
         let mut limits = Limits { max_bytes: MESSAGE_BYTES, compacted: false };

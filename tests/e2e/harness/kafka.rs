@@ -50,6 +50,12 @@ impl Kafka {
         self.folder.join("ca.pem")
     }
 
+    /// Runs shell commands with `kafka-acls.sh` and `kafka-topics.sh`. `$PRINCIPAL` is the user of the TLS listener.
+    #[track_caller]
+    pub fn administer(&self, commands: &str) {
+        output_of(servers("kafka-admin", &self.folder).arg(commands));
+    }
+
     fn client<T: FromClientConfig>(&self, properties: &[(&str, &str)]) -> T {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", &self.addresses);

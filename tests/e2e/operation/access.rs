@@ -1,5 +1,5 @@
 use super::T;
-use crate::harness::{Kafka, Pipeline, Postgres, Way, create_role};
+use crate::harness::{Kafka, Pipeline, Postgres, Way, create_role, wait_until};
 
 #[test]
 fn postgres_is_reached_with_tls_and_scram_and_its_certificate_is_checked() {
@@ -22,7 +22,7 @@ fn postgres_is_reached_with_tls_and_scram_and_its_certificate_is_checked() {
 }
 
 #[test]
-fn kafka_is_reached_with_sasl_over_tls() {
+fn kafka_is_reached_with_sasl_over_tls_and_the_printed_acls_serve_every_command() {
     let (pipeline, kafka) = (Pipeline::postgres(T), Kafka::shared());
     pipeline.set_text("kafka.brokers", &kafka.tls_addresses());
     let set = |property: &str, value: &str| pipeline.set_text(&format!("kafka.properties.{property:?}"), value);
@@ -36,9 +36,37 @@ fn kafka_is_reached_with_sasl_over_tls() {
     assert!(!message.contains("not-the-one"), "{message}");
 
     set("sasl.password", "kafka-secret");
+    pipeline.set("topics.partitions = 1");
+    pipeline.try_catch_up().fails(&["authorization", "allow this user"]);
+    let check = || pipeline.txtrail("check").output;
+    let commands = |output: String, program: &str| {
+        output.lines().filter(|line| line.starts_with(program)).map(String::from).collect::<Vec<_>>()
+    };
+    let [topics, groups, transactions] = &commands(check(), "kafka-acls.sh")[..] else { panic!("{}", check()) };
+
+    kafka.administer(&topics.replace("--operation Write", ""));
+    wait_until("the topics may be seen", || commands(check(), "kafka-topics.sh").len() == 3);
+    kafka.administer(&commands(check(), "kafka-topics.sh --bootstrap-server")[..2].join("\n"));
+    let output = check();
+    assert!(output.contains(&format!("lacks Write on topic {}", pipeline.log_topic())), "{output}");
+    let refused = format!("group {}.main", pipeline.name);
+    assert!(output.lines().any(|line| line.contains(&refused) && line.contains("authorization")), "{output}");
+
+    kafka.administer(&format!("{transactions}\n{groups}\n{topics}"));
+    wait_until("the check passes", || pipeline.txtrail("check").status.success());
     pipeline.catch_up();
+    pipeline.txtrail("reload t").succeeds();
     pipeline.replicate("INSERT INTO t VALUES (2, 'streamed')");
     pipeline.assert_equal(&["t"]);
+    assert!(kafka.holds_text(&format!("{}.public.t", pipeline.name), "streamed"));
+    assert!(pipeline.txtrail("tail --from-start --until-caught-up").succeeds().contains("streamed"));
+    pipeline.txtrail("status").succeeds();
+    assert_eq!(pipeline.differences(""), [""; 0]);
+
+    pipeline.txtrail("remove --yes --topics").fails(&["cannot delete", "allow this user Delete"]);
+    kafka.administer(&format!("{groups} --operation Delete\n{topics} --operation Delete"));
+    wait_until("the topics are removed", || pipeline.txtrail("remove --yes --topics").status.success());
+    assert_eq!(commands(check(), "kafka-topics.sh").len(), 3);
 }
 
 /// Starts with `manage = false` and a role that only reads, and runs what txtrail asks a DBA to.
