@@ -4,6 +4,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from random import Random
 
 from .databases import Database
 from .servers import wait_until
@@ -59,11 +60,12 @@ def race(name: str, contenders: dict[str, Contender], write_backlog: Callable[[]
         contender.attach()
     write_backlog()
     timings = {}
-    for label, contender in contenders.items():
+    # Each run has an order of its own, since a contender's place shows in its speed.
+    for label, contender in Random(name).sample(list(contenders.items()), len(contenders)):
         contender.target.settle()
         contender.source.settle()
         timings[label] = contender.measure()
         contender.check()
         contender.detach()
         print(f"{name}, {label}: {timings[label].seconds:.2f} s", file=sys.stderr)
-    return timings
+    return {label: timings[label] for label in contenders}
