@@ -7,9 +7,9 @@ use serde::de::DeserializeOwned;
 use sqlx::postgres::{PgListener, PgPoolOptions};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
 use tokio::time::timeout;
-use txtrail_schemas::Kind;
+use txtrail_schemas::{Kind, TableName};
 
-use super::{Address, Host, copy_text};
+use super::{Address, Host, copy_text, literal, qualified};
 use crate::{Error, ErrorKind, Result};
 
 /// Whatever decides how a value is printed or read.
@@ -100,9 +100,36 @@ impl Session {
         &mut self,
         query: &str,
         kinds: &[Kind],
+        each: impl AsyncFnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        self.copy_out(&format!("({query})"), kinds, each).await
+    }
+
+    /// As `scan`, for a query that only reads `columns` of all of `table`. The server copies a plain table faster without it.
+    pub async fn scan_table(
+        &mut self,
+        query: &str,
+        (table, columns): (&TableName, &str),
+        kinds: &[Kind],
+        each: impl AsyncFnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let table = qualified(table);
+        let plain = format!(
+            "SELECT FROM pg_catalog.pg_class c WHERE oid = {}::regclass AND relkind = 'r' AND NOT relhassubclass
+                 AND NOT EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attgenerated <> '')",
+            literal(&table)
+        );
+        let is_plain = !kinds.is_empty() && !self.rows(plain).await?.is_empty();
+        self.copy_out(&if is_plain { format!("{table} ({columns})") } else { format!("({query})") }, kinds, each).await
+    }
+
+    async fn copy_out(
+        &mut self,
+        what: &str,
+        kinds: &[Kind],
         mut each: impl AsyncFnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        let (statement, mut row) = (format!("COPY ({query}) TO STDOUT"), Vec::new());
+        let (statement, mut row) = (format!("COPY {what} TO STDOUT"), Vec::new());
         let mut lines = self.backend.watch(self.connection.copy_out_raw(&statement)).await?;
         loop {
             let line = match lines.next().now_or_never() {

@@ -39,6 +39,27 @@ fn filters_names_and_other_types_are_honoured_and_hide_no_digit() {
 }
 
 #[test]
+fn partitions_heirs_and_generated_columns_are_read_whole() {
+    let pipeline = Pipeline::going(
+        Way::Direct,
+        "CREATE TABLE parted (id int PRIMARY KEY, n int) PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF parted DEFAULT;
+         CREATE TABLE parent (id int PRIMARY KEY, n int); CREATE TABLE heir (PRIMARY KEY (id)) INHERITS (parent);
+         CREATE TABLE computed (id int PRIMARY KEY, n int, twice int GENERATED ALWAYS AS (2 * n) STORED);
+         INSERT INTO parted VALUES (1, 0); INSERT INTO parent VALUES (2, 0); INSERT INTO heir VALUES (3, 0);
+         INSERT INTO computed VALUES (4, 0)",
+    );
+    pipeline.target.run(
+        "CREATE TABLE parted (id int PRIMARY KEY, n int) PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF parted DEFAULT",
+    );
+    pipeline.catch_up();
+    assert_eq!(pipeline.differences(""), [""; 0]);
+    pipeline.target.run(
+        "UPDATE part SET n = 1; UPDATE computed SET n = 1; CREATE TABLE own () INHERITS (parent); INSERT INTO own VALUES (5, 0)",
+    );
+    assert_eq!(pipeline.differences(""), ["computed different 4", "parent extra 5", "parted different 1"]);
+}
+
+#[test]
 fn what_cannot_be_compared_is_never_called_equal() {
     let tables = ["altered", "dropped", "emptied", "toasted"]
         .map(|it| format!("CREATE TABLE {it} (id int PRIMARY KEY, n int, body text);"));

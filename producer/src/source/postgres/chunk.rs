@@ -18,9 +18,12 @@ fn only(tracked: &Tracked) -> String {
     format!("{}{}", if tracked.facts.partitioned { "" } else { "ONLY " }, qualified(&tracked.facts.table_name()))
 }
 
+pub fn columns(definition: &Definition) -> String {
+    definition.columns.iter().map(|it| identifier(&it.name)).collect::<Vec<_>>().join(", ")
+}
+
 /// With no range, the whole table.
 pub fn select(tracked: &Tracked, definition: &Definition, range: Option<&Range>) -> String {
-    let columns = definition.columns.iter().map(|it| identifier(&it.name)).collect::<Vec<_>>().join(", ");
     let key = definition.key_columns().map(|it| identifier(&it.name)).collect::<Vec<_>>().join(", ");
     let values = |key: &Key| key.iter().map(|value| literal(value)).collect::<Vec<_>>().join(", ");
     let rest = match range.filter(|_| tracked.has_chunk_key()) {
@@ -33,7 +36,7 @@ pub fn select(tracked: &Tracked, definition: &Definition, range: Option<&Range>)
             format!("WHERE ({key}) IN (({}))", keys.iter().map(values).collect::<Vec<_>>().join("), ("))
         }
     };
-    format!("SELECT {columns} FROM {} {rest}", only(tracked))
+    format!("SELECT {} FROM {} {rest}", columns(definition), only(tracked))
 }
 
 pub enum Attempt {

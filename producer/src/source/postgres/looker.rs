@@ -159,11 +159,18 @@ impl Onlooker for Looker {
     }
 
     async fn scan(&mut self, table: &Definition, keys: Option<&[Key]>, each: &mut EachRow<'_>) -> Result<()> {
-        let query = chunk::select(&self.tracked(table)?, table, keys.map(Range::Keys).as_ref());
+        let tracked = self.tracked(table)?;
+        let query = chunk::select(&tracked, table, keys.map(Range::Keys).as_ref());
         let (session, kinds): (_, Vec<_>) =
             (self.way.session(), table.columns.iter().map(|it| it.data_type.kind).collect());
         session.run("SET LOCAL enable_seqscan = on").await?;
-        session.scan(&query, &kinds, async |row| each(row)).await
+        let each = async |row: &[u8]| each(row);
+        match keys {
+            Some(_) => session.scan(&query, &kinds, each).await,
+            None => {
+                session.scan_table(&query, (&tracked.facts.table_name(), &chunk::columns(table)), &kinds, each).await
+            }
+        }
     }
 
     async fn release(&mut self) -> Result<()> {

@@ -207,7 +207,14 @@ impl Target for Postgres {
 
     async fn scan(&mut self, query: &Query<'_>, each: &mut dyn for<'r> FnMut(&'r [u8]) -> Result<()>) -> Result<()> {
         let kinds: Vec<_> = query.wanted.iter().map(|field| field.values.kind).collect();
-        self.session.scan(&sql::query(query, |field| self.types.canonical(field)), &kinds, async |row| each(row)).await
+        let (text, names) =
+            (sql::query(query, |field| self.types.canonical(field)), sql::list(query.wanted, sql::name));
+        let each = async |row: &[u8]| each(row);
+        if text == sql::query(&Query::new(query.table, query.wanted), sql::name) {
+            self.session.scan_table(&text, (query.table, &names), &kinds, each).await
+        } else {
+            self.session.scan(&text, &kinds, each).await
+        }
     }
 
     async fn has_rows(&mut self, table: &TableName) -> Result<bool> {
