@@ -110,6 +110,10 @@ fn through_kafka(release: &Release) {
         "kafka": {"brokers": kafka.tls_addresses(), "password": "kafka-secret"},
         "kafka-ca": {"ca.pem": fs::read_to_string(kafka.authority()).unwrap()},
     }));
+    kafka.administer(
+        "kafka-acls.sh --bootstrap-server $BROKERS --add --allow-principal $PRINCIPAL --operation All \
+         --resource-pattern-type prefixed --topic shop. --group shop. --transactional-id shop",
+    );
     let (pods, _) = deploy(release, json!({"kafka": {"replication_factor": 1}}));
     let secrets = |pod: &Value| {
         let variables = items(&pod["spec"]["containers"][0]["env"]).iter();
