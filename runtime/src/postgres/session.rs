@@ -147,13 +147,22 @@ impl Session {
     /// Reads each row of one query into a type with a field for each column.
     pub async fn records<T: DeserializeOwned>(&mut self, query: &str) -> Result<Vec<T>> {
         let rows = self.rows(format!("SELECT pg_catalog.to_json(record) FROM ({query}\n) record")).await?;
-        let read = |json: &String| serde_json::from_str(json).map_err(|error| Error::stop(format!("catalog: {error}")));
-        rows.iter().flatten().flatten().map(read).collect()
+        rows.iter().flatten().flatten().map(|json| read_record(json)).collect()
     }
 
     pub async fn record<T: DeserializeOwned>(&mut self, query: &str) -> Result<T> {
         self.records(query).await?.pop().ok_or_else(|| Error::transient("the catalog changed meanwhile"))
     }
+}
+
+/// The catalog's functions see past a query's snapshot, and give NULL for what has been dropped since.
+fn read_record<T: DeserializeOwned>(json: &str) -> Result<T> {
+    serde_json::from_str(json).map_err(|error| match error.to_string() {
+        text if text.starts_with("invalid type: null") => {
+            Error::transient(format!("the catalog changed meanwhile: {text}"))
+        }
+        text => Error::stop(format!("catalog: {text}")),
+    })
 }
 
 impl Backend {
@@ -198,5 +207,18 @@ impl Backend {
             sqlx::raw_sql(AssertSqlSafe(sql)).fetch_one(&mut other.connection).await.ok()?.try_get(0).ok()
         };
         timeout(CONNECT_TIMEOUT, Box::pin(ask)).await == Ok(Some(true))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_null_in_the_catalog_is_worth_another_try_and_other_misfits_are_not() {
+        let kind = |json| read_record::<(bool, String)>(json).err().map(|error| error.kind());
+        assert_eq!(kind(r#"[true, "t"]"#), None);
+        assert_eq!([kind(r#"[null, "t"]"#), kind("[true, null]")], [Some(ErrorKind::Transient); 2]);
+        assert_eq!(kind(r#"[1, "t"]"#), Some(ErrorKind::Stop));
     }
 }

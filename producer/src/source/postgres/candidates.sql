@@ -22,7 +22,9 @@ WITH RECURSIVE roots AS (
     SELECT DISTINCT t.relid FROM pg_publication JOIN named ON pubname = publication, pg_get_publication_tables(pubname::text) t
 )
 SELECT roots.oid::int8, json_build_object('schema', nspname, 'name', relname) AS table, parts,
-    obj_description(roots.oid, 'pg_class') AS comment, has_table_privilege(roots.oid, 'SELECT') AS readable,
+    obj_description(roots.oid, 'pg_class') AS comment,
+    -- NULL for a table that was dropped after this query began.
+    has_table_privilege(roots.oid, 'SELECT') IS NOT FALSE AS readable,
     pg_has_role(relowner, 'USAGE') AS owned,
     coalesce(member.oid, CASE WHEN published.relid IS NOT NULL THEN (SELECT oid FROM ours) END)::int8 AS membership,
     member.oid IS NOT NULL AS listed,
