@@ -10,7 +10,7 @@ use txtrail_sink::{check_target, peek_at_state};
 
 use crate::process::{block_on, cluster};
 use crate::report;
-use crate::status::check_no_hole;
+use crate::status::SharedLog;
 
 /// Test every connection, setting, privilege and table, and print what a first start needs; changes nothing
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ impl Arguments {
 
 /// Each server has a thread, so that one which is away holds up no other.
 fn examine_all(config: &Arc<Config>) -> Vec<Part> {
-    let tables = &OnceLock::new();
+    let (tables, log) = (&OnceLock::new(), &SharedLog::default());
     std::thread::scope(|scope| {
         let source = scope.spawn(|| {
             let log_end = async || log_end(config).await.ok();
@@ -66,7 +66,7 @@ fn examine_all(config: &Arc<Config>) -> Vec<Part> {
             scope.spawn(move || {
                 examine(&name, |found| {
                     block_on(check_target(config, sink, tables, found))?;
-                    if config.kafka.is_some() { check_no_hole(config, sink) } else { Ok(()) }
+                    if config.kafka.is_some() { log.check_no_hole(config, sink) } else { Ok(()) }
                 })
             })
         }));

@@ -29,9 +29,24 @@ pub struct SinkSight {
     pub unread: Result<Unread>,
 }
 
+/// The log's answer, asked for by the first thread that needs it.
+#[derive(Default)]
+pub struct SharedLog(OnceLock<Result<(LogStatus, Plans)>>);
+
+impl SharedLog {
+    fn status(&self, config: &Arc<Config>) -> Option<&LogStatus> {
+        self.0.get_or_init(|| ask_log(config)).as_ref().ok().map(|(log, _)| log)
+    }
+
+    /// Fails if the log does not go on from the sink's checkpoint, but not if a server is away.
+    pub fn check_no_hole(&self, config: &Arc<Config>, sink: &SinkConfig) -> Result<()> {
+        look_at_sink(config, sink, || self.status(config)).hole(&sink.name).map_or(Ok(()), Err)
+    }
+}
+
 pub fn everywhere(config: &Arc<Config>) -> Sights {
-    let (once, micros) = (OnceLock::new(), now_micros());
-    let log = || once.get_or_init(|| ask_log(config)).as_ref().ok().map(|(log, _)| log);
+    let (shared, micros) = (SharedLog::default(), now_micros());
+    let log = || shared.status(config);
     let (source, sinks) = std::thread::scope(|scope| {
         scope.spawn(log);
         let sinks: Vec<_> = config.sinks.iter().map(|sink| scope.spawn(|| look_at_sink(config, sink, log))).collect();
@@ -41,14 +56,7 @@ pub fn everywhere(config: &Arc<Config>) -> Sights {
             sinks.into_iter().map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect(),
         )
     });
-    Sights { micros, source, sinks, log: once.into_inner().expect("a thread has asked for it") }
-}
-
-/// Fails if the log does not go on from the sink's checkpoint, but not if a server is away.
-pub fn check_no_hole(config: &Arc<Config>, sink: &SinkConfig) -> Result<()> {
-    let once = OnceLock::new();
-    let log = || once.get_or_init(|| ask_log(config)).as_ref().ok().map(|(log, _)| log);
-    look_at_sink(config, sink, log).hole(&sink.name).map_or(Ok(()), Err)
+    Sights { micros, source, sinks, log: shared.0.into_inner().expect("a thread has asked for it") }
 }
 
 fn look_at_source<'a>(config: &Arc<Config>, log: impl Fn() -> Option<&'a LogStatus>) -> Result<SourceStatus> {

@@ -15,7 +15,7 @@ use txtrail_runtime::{Error, ErrorKind, Result};
 
 use crate::process::signalled;
 use crate::report;
-pub use look::check_no_hole;
+pub use look::SharedLog;
 use summary::Summary;
 
 const PAUSE: Duration = Duration::from_secs(2);
