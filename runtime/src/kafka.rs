@@ -98,13 +98,10 @@ impl Cluster {
     /// The offsets of a topic's first message and after its last, once no transaction before that is open.
     pub fn settled_bounds(&self, reader: &Reader, topic: &str) -> Result<(i64, i64)> {
         let (low, high) = self.uncommitted_bounds(topic)?;
-        let deadline = Instant::now() + 2 * TRANSACTION_TIMEOUT;
-        while self.bounds(reader, topic)?.1 < high {
-            if Instant::now() > deadline {
-                return Err(Error::transient(format!("a transaction on {topic} stays open"))
-                    .help("find and abort it with kafka-transactions.sh"));
-            }
-            std::thread::sleep(Duration::from_millis(10));
+        if self.await_stable(reader, topic, high, 2 * TRANSACTION_TIMEOUT)? < high {
+            return Err(Error::transient(format!("a transaction on {topic} stays open")).help(
+                "`txtrail produce` ends one of its own at its start; find any other with `kafka-transactions.sh find-hanging`",
+            ));
         }
         Ok((low, high))
     }
@@ -116,6 +113,18 @@ impl Cluster {
         let bounds = self.bounds(&reader, topic);
         close_apart(reader);
         bounds
+    }
+
+    /// The offset before which no transaction is open, once that is `end` or patience has run out.
+    pub fn await_stable(&self, reader: &Reader, topic: &str, end: i64, patience: Duration) -> Result<i64> {
+        let started = Instant::now();
+        loop {
+            let (_, stable) = self.bounds(reader, topic)?;
+            if stable >= end || started.elapsed() > patience {
+                return Ok(stable);
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
     }
 
     pub fn bounds(&self, reader: &Reader, topic: &str) -> Result<(i64, i64)> {
@@ -162,9 +171,8 @@ impl Cluster {
             Some(Code::InvalidReplicationFactor | Code::PolicyViolation | Code::InvalidConfig) => {
                 Error::stop(text).help("change [kafka], or create the topics yourself")
             }
-            Some(Code::UnknownTopicOrPartition | Code::UnknownPartition | Code::UnknownTopic) => {
-                Error::transient(text).help("start `txtrail produce`, which creates the topics")
-            }
+            Some(Code::UnknownTopicOrPartition | Code::UnknownPartition | Code::UnknownTopic) => Error::transient(text)
+                .help("start `txtrail produce`, which creates the topics; if they exist, see that each has a leader"),
             _ => Error::transient(text)
                 .help(format!("check that Kafka runs at {}, and kafka.brokers and [kafka.properties]", self.brokers)),
         }

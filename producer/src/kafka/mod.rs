@@ -3,6 +3,7 @@
 mod backlog;
 mod check;
 mod follow;
+mod markers;
 mod pace;
 mod publisher;
 mod recovery;
@@ -37,7 +38,7 @@ pub async fn open(cluster: &Cluster, config: &Arc<Config>, gives_up: bool) -> Re
     let (cluster, config) = (cluster.clone(), config.clone());
     on_thread(move || {
         topics::ensure(&cluster)?;
-        let (publisher, recovered) = Publisher::open(cluster.clone(), config.clone())?;
+        let (publisher, recovered) = Publisher::open(cluster.clone(), config.clone(), None)?;
         let sinks = config.sinks.iter().map(|sink| sink.name.to_string()).collect();
         let (outlet, inlet) = link(recovered);
         let pace = pace::watch(cluster, sinks, outlet.crowded.clone());

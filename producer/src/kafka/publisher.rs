@@ -13,10 +13,11 @@ use txtrail_runtime::metrics::Stage;
 use txtrail_runtime::{Error, ErrorKind, Outage, Result, Shutdown, failpoint};
 use txtrail_schemas::{Message, Note};
 
+use super::markers::{Committed, end_hanging};
 use super::pace::Pace;
 use super::recovery::{Ledger, STREAM_KEY, recover};
 use super::table_topics::TableTopics;
-use super::transactions::Transactions;
+use super::transactions::{Offsets, Transactions};
 use super::{state, topics};
 
 const MAX_TRANSACTION_BYTES: usize = 8 << 20;
@@ -41,6 +42,8 @@ pub struct Publisher {
     ledger: Ledger,
     /// Sent, but not known to be committed.
     pending: Vec<Parcel>,
+    /// Kafka has reported the commit of what is pending, and this is its last message's offset.
+    unconfirmed: Option<i64>,
     /// Since when the state topic has been behind the log.
     copy_owed: Option<Instant>,
     began: Instant,
@@ -49,9 +52,10 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn open(cluster: Cluster, config: Arc<Config>) -> Result<(Self, Recovered)> {
+    pub fn open(cluster: Cluster, config: Arc<Config>, committed: Option<Committed>) -> Result<(Self, Recovered)> {
         let (transactions, state_reader) =
             (Transactions::fence(&cluster, config.topics().is_some())?, cluster.reader("producer")?);
+        end_hanging(&cluster, &transactions, &state_reader, committed)?;
         let (ledger, recovered) = recover(&cluster, &state_reader)?;
         let table_topics = TableTopics::open(&cluster, &config, &transactions, &ledger, &recovered)?;
         let began = Instant::now();
@@ -64,6 +68,7 @@ impl Publisher {
                 state_reader,
                 ledger,
                 pending: Vec::new(),
+                unconfirmed: None,
                 copy_owed: None,
                 began,
                 ended: began,
@@ -132,12 +137,18 @@ impl Publisher {
             self.ledger.copy().iter().try_for_each(|note| self.transactions.send_to_state(note))?;
         }
         self.send_parcels(inlet)?;
-        let offset = self.transactions.commit()?;
+        let Offsets { tracked: offset, last } = self.transactions.commit()?;
         failpoint("producer.after_commit");
         self.ended = Instant::now();
         let rest =
             if self.ended - self.began >= TURNED_AWAY { self.rest + LEAST_REST } else { self.rest - LEAST_REST / 50 };
         self.rest = rest.clamp(LEAST_REST, LONGEST_REST);
+        self.unconfirmed = Some(last);
+        if let Some(committed) = self.committed() {
+            std::thread::sleep(self.rest);
+            committed.confirm(&self.cluster, &self.transactions)?;
+        }
+        self.unconfirmed = None;
         if copies {
             self.ledger.copied();
             self.copy_owed = None;
@@ -158,6 +169,11 @@ impl Publisher {
         }
         _ = inlet.durable.send(Ok(self.ledger.head.clone()));
         Ok(())
+    }
+
+    fn committed(&self) -> Option<Committed<'_>> {
+        let message = self.pending.iter().rev().find_map(|parcel| parcel.messages.last())?;
+        Some(Committed { offset: self.unconfirmed?, message })
     }
 
     fn announce_new_stream(&self) -> Result<()> {
@@ -200,7 +216,7 @@ impl Publisher {
         if inlet.durable.is_closed() {
             return Err(Error::transient("the session has ended"));
         }
-        let (mut fresh, recovered) = Self::open(self.cluster.clone(), self.config.clone())?;
+        let (mut fresh, recovered) = Self::open(self.cluster.clone(), self.config.clone(), self.committed())?;
         let committed = self.pending.iter().position(|parcel| Some(&parcel.head) == recovered.head.as_ref());
         match (recovered.lost, committed) {
             (Some(error), _) => return Err(error),

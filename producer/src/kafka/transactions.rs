@@ -25,12 +25,21 @@ pub struct Transactions {
 
 struct Deliveries {
     complaints: Complaints,
-    log_offset: AtomicI64,
+    tracked_offset: AtomicI64,
+    last_offset: AtomicI64,
     failure: Mutex<Option<KafkaError>>,
 }
 
-/// A record's opaque value, for one whose offset is wanted.
-const TRACKED: usize = 1;
+/// Of a transaction's messages in the log.
+pub struct Offsets {
+    /// The last that was `tracked`.
+    pub tracked: i64,
+    pub last: i64,
+}
+
+/// The opaque values of the log's records.
+const UNTRACKED: usize = 1;
+const TRACKED: usize = 2;
 const QUEUE_BYTES: usize = 32 << 20;
 
 impl ClientContext for Deliveries {
@@ -48,7 +57,12 @@ impl ProducerContext for Deliveries {
 
     fn delivery(&self, result: &DeliveryResult, opaque: usize) {
         match result {
-            Ok(message) if opaque == TRACKED => self.log_offset.store(message.offset(), Ordering::Relaxed),
+            Ok(message) if opaque >= UNTRACKED => {
+                self.last_offset.store(message.offset(), Ordering::Relaxed);
+                if opaque == TRACKED {
+                    self.tracked_offset.store(message.offset(), Ordering::Relaxed);
+                }
+            }
             Ok(_) => {}
             Err((error, _)) => _ = self.failure.lock().map(|mut first| _ = first.get_or_insert_with(|| error.clone())),
         }
@@ -76,7 +90,8 @@ impl Transactions {
         ];
         let deliveries = Deliveries {
             complaints: cluster.complaints.clone(),
-            log_offset: AtomicI64::new(0),
+            tracked_offset: AtomicI64::new(0),
+            last_offset: AtomicI64::new(0),
             failure: Mutex::default(),
         };
         let this = Self {
@@ -94,9 +109,9 @@ impl Transactions {
         self.checked(self.producer.begin_transaction())
     }
 
-    /// `commit` tells the offset of the last message that is `tracked`.
     pub fn send_to_log(&self, message: &[u8], tracked: bool) -> Result<()> {
-        self.send(BaseRecord::with_opaque_to(&self.cluster.log_topic, tracked.into()).partition(0).payload(message))
+        let opaque = if tracked { TRACKED } else { UNTRACKED };
+        self.send(BaseRecord::with_opaque_to(&self.cluster.log_topic, opaque).partition(0).payload(message))
     }
 
     pub fn send_to_state(&self, note: &Note) -> Result<()> {
@@ -146,14 +161,25 @@ impl Transactions {
         self.checked(self.producer.context().failure.lock().ok().and_then(|mut first| first.take()).map_or(Ok(()), Err))
     }
 
-    pub fn commit(&self) -> Result<i64> {
+    pub fn commit(&self) -> Result<Offsets> {
         self.flush()?;
         txtrail_runtime::failpoint("producer.before_commit");
         self.checked(self.producer.commit_transaction(2 * TIMEOUT))?;
-        Ok(self.producer.context().log_offset.load(Ordering::Relaxed))
+        let Deliveries { tracked_offset, last_offset, .. } = &**self.producer.context();
+        Ok(Offsets { tracked: tracked_offset.load(Ordering::Relaxed), last: last_offset.load(Ordering::Relaxed) })
     }
 
-    fn checked(&self, outcome: KafkaResult<()>) -> Result<()> {
+    pub fn abort(&self) -> Result<()> {
+        self.flush()?;
+        self.checked(self.producer.abort_transaction(2 * TIMEOUT))
+    }
+
+    /// The offset before which no transaction on the log is open.
+    pub fn stable_log_end(&self) -> Result<i64> {
+        self.checked(self.producer.client().fetch_watermarks(&self.cluster.log_topic, 0, TIMEOUT)).map(|(_, end)| end)
+    }
+
+    fn checked<T>(&self, outcome: KafkaResult<T>) -> Result<T> {
         outcome.map_err(|error| {
             (0..50).for_each(|_| self.producer.poll(Duration::ZERO));
             let code = if let KafkaError::Transaction(error) = &error {

@@ -8,6 +8,8 @@ mod failpoints;
 mod hangs;
 mod hard_cases;
 mod lost_log;
+#[cfg(feature = "failpoints")]
+mod lost_markers;
 mod lost_source;
 mod parking;
 mod refused_rows;

@@ -9,7 +9,7 @@ use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::FromClientConfig;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::OwnedMessage;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
@@ -77,6 +77,10 @@ impl Kafka {
         partition.leader().try_into().ok()
     }
 
+    pub fn has_leader(&self, topic: &str) -> bool {
+        self.leader_id(topic).is_some()
+    }
+
     pub fn leader(&self, topic: &str) -> &Server {
         &self.brokers[self.leader_id(topic).expect("the topic has a leader") - 1]
     }
@@ -86,13 +90,13 @@ impl Kafka {
         let new = new.set("cleanup.policy", cleanup_policy);
         let results = block_on(self.admin().create_topics([&new], &AdminOptions::new()));
         results.unwrap().remove(0).unwrap();
-        wait_until("the topic exists", || self.leader_id(topic).is_some());
+        wait_until("the topic exists", || self.has_leader(topic));
     }
 
     pub fn delete_topic(&self, topic: &str) {
         let results = block_on(self.admin().delete_topics(&[topic], &AdminOptions::new()));
         results.unwrap().remove(0).unwrap();
-        wait_until("the topic is gone", || self.leader_id(topic).is_none());
+        wait_until("the topic is gone", || !self.has_leader(topic));
     }
 
     /// Drops every message, as retention does in time.
@@ -111,7 +115,16 @@ impl Kafka {
 
     /// The topic's committed records, a partition after the other.
     pub fn records(&self, topic: &str) -> Vec<OwnedMessage> {
+        self.read(topic, "read_committed")
+    }
+
+    pub fn uncommitted_records(&self, topic: &str) -> Vec<OwnedMessage> {
+        self.read(topic, "read_uncommitted")
+    }
+
+    fn read(&self, topic: &str, isolation: &str) -> Vec<OwnedMessage> {
         let consumer: BaseConsumer = self.client(&[
+            ("isolation.level", isolation),
             ("group.id", "tests"),
             ("enable.auto.commit", "false"),
             ("enable.partition.eof", "true"),
@@ -127,6 +140,9 @@ impl Kafka {
             match consumer.poll(TIMEOUT).expect("the broker answers") {
                 Ok(message) => records.push(message.detach()),
                 Err(KafkaError::PartitionEOF(partition)) => unread -= usize::from(ended.insert(partition)),
+                // One of several brokers is away.
+                Err(KafkaError::MessageConsumption(RDKafkaErrorCode::BrokerTransportFailure))
+                    if self.brokers.len() > 1 => {}
                 Err(error) => panic!("cannot read {topic}: {error}"),
             }
         }
