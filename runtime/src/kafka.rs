@@ -76,9 +76,18 @@ impl Cluster {
 
     /// A reader of committed messages. It joins no group; `group` only names where offsets are committed.
     pub fn reader(&self, group: &str) -> Result<Reader> {
+        self.isolated_reader(group, "read_committed")
+    }
+
+    /// The same for the messages of open and aborted transactions too.
+    pub fn uncommitted_reader(&self, group: &str) -> Result<Reader> {
+        self.isolated_reader(group, "read_uncommitted")
+    }
+
+    fn isolated_reader(&self, group: &str, isolation: &str) -> Result<Reader> {
         let defaults = [
             ("group.id", &*format!("{}.{group}", self.pipeline)),
-            ("isolation.level", "read_committed"),
+            ("isolation.level", isolation),
             ("check.crcs", "true"),
             ("auto.offset.reset", "error"),
             ("enable.auto.commit", "false"),
@@ -98,10 +107,14 @@ impl Cluster {
     /// The offsets of a topic's first message and after its last, once no transaction before that is open.
     pub fn settled_bounds(&self, reader: &Reader, topic: &str) -> Result<(i64, i64)> {
         let (low, high) = self.uncommitted_bounds(topic)?;
-        if self.await_stable(reader, topic, high, 2 * TRANSACTION_TIMEOUT)? < high {
-            return Err(Error::transient(format!("a transaction on {topic} stays open")).help(
-                "`txtrail produce` ends one of its own at its start; find any other with `kafka-transactions.sh find-hanging`",
-            ));
+        let deadline = Instant::now() + 2 * TRANSACTION_TIMEOUT;
+        while self.bounds(reader, topic)?.1 < high {
+            if Instant::now() > deadline {
+                return Err(Error::transient(format!("a transaction on {topic} stays open")).help(
+                    "`txtrail produce` ends one of its own at its start; abort any other with kafka-transactions.sh",
+                ));
+            }
+            std::thread::sleep(Duration::from_millis(10));
         }
         Ok((low, high))
     }
@@ -113,18 +126,6 @@ impl Cluster {
         let bounds = self.bounds(&reader, topic);
         close_apart(reader);
         bounds
-    }
-
-    /// The offset before which no transaction is open, once that is `end` or patience has run out.
-    pub fn await_stable(&self, reader: &Reader, topic: &str, end: i64, patience: Duration) -> Result<i64> {
-        let started = Instant::now();
-        loop {
-            let (_, stable) = self.bounds(reader, topic)?;
-            if stable >= end || started.elapsed() > patience {
-                return Ok(stable);
-            }
-            std::thread::sleep(Duration::from_millis(10));
-        }
     }
 
     pub fn bounds(&self, reader: &Reader, topic: &str) -> Result<(i64, i64)> {

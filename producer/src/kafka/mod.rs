@@ -3,6 +3,7 @@
 mod backlog;
 mod check;
 mod follow;
+mod hanging;
 mod markers;
 mod pace;
 mod publisher;

@@ -13,12 +13,11 @@ use txtrail_runtime::metrics::Stage;
 use txtrail_runtime::{Error, ErrorKind, Outage, Result, Shutdown, failpoint};
 use txtrail_schemas::{Message, Note};
 
-use super::markers::{Committed, end_hanging};
 use super::pace::Pace;
 use super::recovery::{Ledger, STREAM_KEY, recover};
 use super::table_topics::TableTopics;
 use super::transactions::{Offsets, Transactions};
-use super::{state, topics};
+use super::{hanging, markers, state, topics};
 
 const MAX_TRANSACTION_BYTES: usize = 8 << 20;
 /// A commit costs the broker far more than a message, so a transaction stays open for this long for
@@ -52,10 +51,10 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn open(cluster: Cluster, config: Arc<Config>, committed: Option<Committed>) -> Result<(Self, Recovered)> {
+    pub fn open(cluster: Cluster, config: Arc<Config>, committed: Option<i64>) -> Result<(Self, Recovered)> {
         let (transactions, state_reader) =
             (Transactions::fence(&cluster, config.topics().is_some())?, cluster.reader("producer")?);
-        end_hanging(&cluster, &transactions, &state_reader, committed)?;
+        hanging::end_all(&cluster, &transactions, config.topics().is_some(), committed)?;
         let (ledger, recovered) = recover(&cluster, &state_reader)?;
         let table_topics = TableTopics::open(&cluster, &config, &transactions, &ledger, &recovered)?;
         let began = Instant::now();
@@ -143,12 +142,12 @@ impl Publisher {
         let rest =
             if self.ended - self.began >= TURNED_AWAY { self.rest + LEAST_REST } else { self.rest - LEAST_REST / 50 };
         self.rest = rest.clamp(LEAST_REST, LONGEST_REST);
-        self.unconfirmed = Some(last);
-        if let Some(committed) = self.committed() {
+        if let Some(message) = self.pending.iter().rev().find_map(|parcel| parcel.messages.last()) {
+            self.unconfirmed = Some(last);
             std::thread::sleep(self.rest);
-            committed.confirm(&self.cluster, &self.transactions)?;
+            markers::confirm(&self.cluster, &self.transactions, last, message)?;
+            self.unconfirmed = None;
         }
-        self.unconfirmed = None;
         if copies {
             self.ledger.copied();
             self.copy_owed = None;
@@ -169,11 +168,6 @@ impl Publisher {
         }
         _ = inlet.durable.send(Ok(self.ledger.head.clone()));
         Ok(())
-    }
-
-    fn committed(&self) -> Option<Committed<'_>> {
-        let message = self.pending.iter().rev().find_map(|parcel| parcel.messages.last())?;
-        Some(Committed { offset: self.unconfirmed?, message })
     }
 
     fn announce_new_stream(&self) -> Result<()> {
@@ -216,7 +210,7 @@ impl Publisher {
         if inlet.durable.is_closed() {
             return Err(Error::transient("the session has ended"));
         }
-        let (mut fresh, recovered) = Self::open(self.cluster.clone(), self.config.clone(), self.committed())?;
+        let (mut fresh, recovered) = Self::open(self.cluster.clone(), self.config.clone(), self.unconfirmed)?;
         let committed = self.pending.iter().position(|parcel| Some(&parcel.head) == recovered.head.as_ref());
         match (recovered.lost, committed) {
             (Some(error), _) => return Err(error),

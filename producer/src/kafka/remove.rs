@@ -14,14 +14,13 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use serde::Serialize;
 use txtrail_runtime::config::Config;
 use txtrail_runtime::kafka::{Cluster, Complaints, Reader, TIMEOUT, block_on, close_apart};
-use txtrail_runtime::link::State;
 use txtrail_runtime::{ErrorKind, Result};
-use txtrail_schemas::{Message, TableName};
+use txtrail_schemas::Message;
 
 use super::state::read_to_end;
 use super::status::committed_offset;
-use crate::output::captured_tables;
-use crate::topics::{hashed_topic, table_topic};
+use super::table_topics::possible_names;
+use crate::topics::transaction_topic;
 
 #[derive(Default, Serialize)]
 pub struct KafkaRemoval {
@@ -37,11 +36,12 @@ impl KafkaRemoval {
     pub fn plan(cluster: &Cluster, config: &Config) -> Result<Self> {
         let reader = cluster.reader("producer")?;
         let existing = existing_topics(cluster, &reader)?;
-        let mut tables = BTreeSet::new();
-        if config.topics().is_some() && existing.contains(&cluster.state_topic) {
-            tables = defined_tables(cluster, &reader)?;
-        }
-        let mut removal = Self::choose(cluster, config.topics().map(|_| &tables), &existing);
+        let wanted = match config.topics() {
+            Some(_) if existing.contains(&cluster.state_topic) => possible_names(cluster, &reader)?,
+            Some(_) => BTreeSet::from([transaction_topic(&cluster.pipeline)]),
+            None => BTreeSet::new(),
+        };
+        let mut removal = Self::choose(cluster, &wanted, &existing);
         for sink in config.sinks.iter().filter(|_| existing.contains(&cluster.log_topic)) {
             let offset = committed_offset(cluster, &sink.name)?;
             removal.groups.extend(offset.map(|_| format!("{}.{}", cluster.pipeline, &*sink.name)));
@@ -57,14 +57,9 @@ impl KafkaRemoval {
         Ok(removal)
     }
 
-    /// `tables` is None without `[topics]`.
-    fn choose(cluster: &Cluster, tables: Option<&BTreeSet<TableName>>, existing: &BTreeSet<String>) -> Self {
+    /// `wanted` are the names that the tables' topics may have.
+    fn choose(cluster: &Cluster, wanted: &BTreeSet<String>, existing: &BTreeSet<String>) -> Self {
         let (pipeline, mut removal) = (&cluster.pipeline, Self::default());
-        let mut wanted = BTreeSet::from_iter(tables.map(|_| format!("{pipeline}.transaction")));
-        for table in tables.into_iter().flatten() {
-            let topic = table_topic(pipeline, table);
-            wanted.extend([hashed_topic(&topic, table), topic]);
-        }
         let (own, start) = ([&cluster.log_topic, &cluster.state_topic], format!("{pipeline}."));
         // A longer name with a log and a state is a pipeline, and all under that name is its own.
         let others: Vec<_> = (existing.iter().filter_map(|topic| topic.strip_suffix("state")))
@@ -129,18 +124,6 @@ fn existing_topics(cluster: &Cluster, reader: &Reader) -> Result<BTreeSet<String
         cluster.error("cannot connect to Kafka", &error)
     })?;
     Ok(metadata.topics().iter().map(|topic| topic.name().into()).collect())
-}
-
-/// With those that were renamed or dropped, as far as compaction has left their entries.
-fn defined_tables(cluster: &Cluster, reader: &Reader) -> Result<BTreeSet<TableName>> {
-    let (mut tables, topic) = (BTreeSet::new(), &cluster.state_topic);
-    let (low, high) = cluster.settled_bounds(reader, topic)?;
-    read_to_end(cluster, reader, topic, low..high, |message| {
-        let [key, value] = [message.key(), message.payload()].map(|it| String::from_utf8_lossy(it.unwrap_or_default()));
-        tables.extend(captured_tables(&State::from([(key.into(), value.into())])).unwrap_or_default());
-        true
-    })?;
-    Ok(tables)
 }
 
 fn has_changes_from(cluster: &Cluster, reader: &Reader, offset: i64) -> Result<bool> {

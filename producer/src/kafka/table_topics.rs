@@ -1,19 +1,21 @@
 //! Sends the records of the tables' topics with the log's messages.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use rdkafka::Message as _;
 use txtrail_runtime::Result;
 use txtrail_runtime::config::Config;
-use txtrail_runtime::kafka::{Cluster, close_apart};
-use txtrail_runtime::link::Recovered;
+use txtrail_runtime::kafka::{Cluster, Reader, close_apart};
+use txtrail_runtime::link::{Recovered, State};
 use txtrail_schemas::Message;
 
 use super::recovery::Ledger;
 use super::transactions::Transactions;
 use super::{state, topics};
-use crate::topics::{Broker, Encoded, Limits, Topics};
+use crate::output::captured_tables;
+use crate::topics::{Broker, Encoded, Limits, Topics, hashed_topic, table_topic, transaction_topic};
 
 pub struct TableTopics {
     topics: Topics,
@@ -68,4 +70,19 @@ impl TableTopics {
     pub fn publish(&mut self, message: &[u8], transactions: &Transactions) -> Result<()> {
         self.topics.publish(&Bytes::copy_from_slice(message), &mut Clients(&self.admin, transactions))
     }
+}
+
+/// What these topics may be called, by the state. It knows renamed and dropped tables until it is compacted.
+pub fn possible_names(cluster: &Cluster, reader: &Reader) -> Result<BTreeSet<String>> {
+    let (mut names, topic) = (BTreeSet::from([transaction_topic(&cluster.pipeline)]), &cluster.state_topic);
+    let (low, high) = cluster.settled_bounds(reader, topic)?;
+    state::read_to_end(cluster, reader, topic, low..high, |message| {
+        let [key, value] = [message.key(), message.payload()].map(|it| String::from_utf8_lossy(it.unwrap_or_default()));
+        for table in captured_tables(&State::from([(key.into(), value.into())])).unwrap_or_default() {
+            let name = table_topic(&cluster.pipeline, &table);
+            names.extend([hashed_topic(&name, &table), name]);
+        }
+        true
+    })?;
+    Ok(names)
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::message::{Header, OwnedHeaders, OwnedMessage};
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientContext, Message};
 use txtrail_runtime::kafka::{Cluster, Complaints, TIMEOUT, TRANSACTION_TIMEOUT};
@@ -125,6 +125,11 @@ impl Transactions {
         let headers = header.map(|(key, value)| OwnedHeaders::new().insert(Header { key, value: Some(value) }));
         let partition = key.is_none().then_some(0);
         self.send(BaseRecord { key, payload: value, headers, partition, ..BaseRecord::with_opaque_to(topic, 0) })
+    }
+
+    pub fn send_copy(&self, of: &OwnedMessage) -> Result<()> {
+        let record = BaseRecord::with_opaque_to(of.topic(), 0).partition(of.partition());
+        self.send(BaseRecord { key: of.key(), payload: of.payload(), headers: of.headers().cloned(), ..record })
     }
 
     fn send(&self, record: BaseRecord<[u8], [u8], usize>) -> Result<()> {

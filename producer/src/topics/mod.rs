@@ -21,7 +21,7 @@ use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{ChangeKind, Definition, TableId, TableName};
 
 pub use avro::check_registry;
-pub use names::{hashed as hashed_topic, topic as table_topic};
+pub use names::{hashed as hashed_topic, topic as table_topic, transaction_topic};
 
 use crate::events::{ChangeEvent, Event, Events, Filter, Origin};
 use format::{Encoder, Encoding, Envelope, Record, Schemas, TableEnvelope};
@@ -212,7 +212,7 @@ impl Topics {
         if self.transactions.is_none()
             && let Some(schemas) = self.envelope.transaction_schemas()
         {
-            let topic = format!("{}.transaction", self.config.pipeline());
+            let topic = transaction_topic(self.config.pipeline());
             let limits = broker.ensure(&topic, 1)?.ok_or_else(|| collision(&topic))?;
             self.transactions = Some(self.outlet(topic, limits, &schemas)?);
         }

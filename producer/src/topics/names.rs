@@ -16,6 +16,11 @@ pub fn topic(pipeline: &str, table: &TableName) -> String {
     hashed(&whole, table)
 }
 
+/// Of the transactions' boundaries.
+pub fn transaction_topic(pipeline: &str) -> String {
+    format!("{pipeline}.transaction")
+}
+
 /// For a topic whose usual name Kafka takes for that of another, since it does not tell `.` from `_`.
 pub fn hashed(topic: &str, table: &TableName) -> String {
     let hash = short_hash(&format!("{}\0{}", table.schema, table.name));

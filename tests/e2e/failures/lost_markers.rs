@@ -8,61 +8,75 @@ use rdkafka::message::OwnedMessage;
 use super::T;
 use crate::harness::{Kafka, Pipeline, Process, wait_until};
 
-fn count(records: &[OwnedMessage], text: &str) -> usize {
-    records.iter().filter(|it| String::from_utf8_lossy(it.payload().unwrap_or_default()).contains(text)).count()
+const TEXT: &str = "precious";
+
+fn count(records: &[OwnedMessage]) -> usize {
+    records.iter().filter(|it| String::from_utf8_lossy(it.payload().unwrap_or_default()).contains(TEXT)).count()
 }
 
-/// Inserts a row, and lets a new producer commit it while the log's only broker is away.
-fn commit_without_a_marker(pipeline: &Pipeline, kafka: &Kafka, id: u32, text: &str) -> Process {
-    let (log, hold) = (pipeline.log_topic(), pipeline.folder.join("hold"));
-    pipeline.source.run(&format!("INSERT INTO t VALUES ({id}, '{text}')"));
-    fs::create_dir(&hold).unwrap();
+/// A pipeline that has these topics on the third broker alone, and its producer, held before the commit of a row.
+fn about_to_commit(kafka: &Kafka, topics: &[&str]) -> (Pipeline, Process) {
+    let pipeline = Pipeline::postgres(T);
+    pipeline.set_text("kafka.brokers", &kafka.addresses);
+    pipeline.set("topics.partitions = 2");
+    pipeline.set(r#"kafka.properties = { "transaction.timeout.ms" = "600000" }"#);
+    topics.iter().for_each(|topic| kafka.create_topic_on(&format!("{}.{topic}", pipeline.name), 3));
+    pipeline.catch_up();
+
+    pipeline.source.run(&format!("INSERT INTO t VALUES (2, '{TEXT}')"));
+    fs::create_dir(pipeline.folder.join("hold")).unwrap();
     let producer = pipeline.spawn_with("produce", &[("TXTRAIL_FAILPOINT", "producer.before_commit:hold")]);
-    let held = hold.join("producer.before_commit");
+    let held = pipeline.folder.join("hold/producer.before_commit");
     loop {
         wait_until("the producer is about to commit", || held.exists());
-        if count(&kafka.uncommitted_records(&log), text) > 0 {
-            break;
+        if count(&kafka.uncommitted_records(&pipeline.log_topic())) > 0 {
+            return (pipeline, producer);
         }
         fs::remove_file(&held).unwrap();
     }
-    kafka.leader(&log).stop();
-    wait_until("the log has no leader", || !kafka.has_leader(&log));
-    fs::rename(hold, pipeline.folder.join(text)).unwrap();
-    wait_until("the producer misses the log", || producer.log().contains("trying again"));
-    assert_eq!(count(&kafka.records(&format!("{}.public.t", pipeline.name)), text), 1, "the commit did not happen");
-    producer
 }
 
 #[test]
-fn a_commit_that_never_reaches_the_log_loses_nothing() {
-    let (pipeline, kafka) = (Pipeline::postgres(T), Kafka::start(3));
-    pipeline.set_text("kafka.brokers", &kafka.addresses);
-    pipeline.set("topics.partitions = 1");
-    pipeline.set(r#"kafka.properties = { "transaction.timeout.ms" = "300000" }"#);
-    let log = pipeline.log_topic();
-    kafka.administer(&format!(
-        "kafka-topics.sh --bootstrap-server $BROKERS --create --topic {log} --replica-assignment 3"
-    ));
-    pipeline.catch_up();
+fn a_commit_that_misses_a_partition_loses_nothing() {
+    // The topics that are away, whether the producer lives, what ends the transaction, and the row's records.
+    let cases: [(&[&str], _, _, _); 5] = [
+        (&["log"], true, "committing it", 1),
+        (&["log"], false, "aborting it", 2),
+        (&["log", "public.t"], true, "aborting it", 1),
+        (&["log", "public.t"], false, "aborting it", 1),
+        (&["public.t"], false, "committing it", 2),
+    ];
+    let kafka = Kafka::start(3);
+    let held = cases.map(|(topics, ..)| about_to_commit(&kafka, topics));
+    kafka.brokers[2].stop();
+    wait_until("the broker's topics have no leader", || !kafka.has_leader(&held[0].0.log_topic()));
 
-    // A producer that lives knows the outcome, so the table's topic gets nothing twice.
-    let producer = commit_without_a_marker(&pipeline, &kafka, 2, "outlasted");
+    for (pipeline, _) in &held {
+        fs::rename(pipeline.folder.join("hold"), pipeline.folder.join("released")).unwrap();
+    }
+    let mut running = Vec::new();
+    for ((pipeline, producer), (topics, lives, ..)) in held.into_iter().zip(cases) {
+        if topics.contains(&"log") {
+            wait_until("the producer misses the log", || producer.log().contains("trying again"));
+        } else {
+            kafka.await_text(&pipeline.log_topic(), TEXT);
+        }
+        running.push((pipeline, lives.then_some(producer)));
+    }
     kafka.brokers[2].start();
-    kafka.await_text(&log, "outlasted");
-    assert!(producer.log().contains("committing it again"), "Kafka wrote the marker after all");
-    producer.stop();
-    pipeline.catch_up();
-    assert_eq!(count(&kafka.records(&format!("{}.public.t", pipeline.name)), "outlasted"), 1);
+    wait_until("the broker's topics have a leader", || kafka.has_leader(&running[0].0.log_topic()));
 
-    // Its successor does not, and reads the change from the source again.
-    commit_without_a_marker(&pipeline, &kafka, 3, "succeeded").kill();
-    kafka.brokers[2].start();
-    wait_until("the log has a leader", || kafka.has_leader(&log));
-    let successor = pipeline.txtrail("produce --until-caught-up");
-    assert!(successor.log.contains("aborting it"), "{}", successor.log);
-    pipeline.catch_up();
-    pipeline.assert_equal(&["t"]);
-    assert_eq!(pipeline.target.rows("SELECT id FROM t__ct ORDER BY header__change_seq"), ["2", "3"]);
-    assert_eq!(pipeline.events("gap"), 0);
+    for ((pipeline, producer), (topics, _, verdict, records)) in running.into_iter().zip(cases) {
+        let producer = producer.unwrap_or_else(|| pipeline.spawn("produce"));
+        wait_until(verdict, || producer.log().contains(verdict));
+        let table_topic = format!("{}.public.t", pipeline.name);
+        kafka.await_text(&pipeline.log_topic(), TEXT);
+        kafka.await_text(&table_topic, TEXT);
+        producer.stop();
+        pipeline.catch_up();
+        pipeline.assert_equal(&["t"]);
+        assert_eq!(pipeline.target.rows("SELECT id FROM t__ct"), ["2"]);
+        assert_eq!(pipeline.events("gap"), 0);
+        assert_eq!(count(&kafka.records(&table_topic)), records, "{topics:?}");
+    }
 }

@@ -87,10 +87,18 @@ impl Kafka {
 
     pub fn create_topic(&self, topic: &str, partitions: i32, cleanup_policy: &str) {
         let new = NewTopic::new(topic, partitions, TopicReplication::Fixed(-1));
-        let new = new.set("cleanup.policy", cleanup_policy);
-        let results = block_on(self.admin().create_topics([&new], &AdminOptions::new()));
+        self.create(&new.set("cleanup.policy", cleanup_policy));
+    }
+
+    /// With one partition, and no copy elsewhere.
+    pub fn create_topic_on(&self, topic: &str, broker: i32) {
+        self.create(&NewTopic::new(topic, 1, TopicReplication::Variable(&[&[broker]])));
+    }
+
+    fn create(&self, new: &NewTopic) {
+        let results = block_on(self.admin().create_topics([new], &AdminOptions::new()));
         results.unwrap().remove(0).unwrap();
-        wait_until("the topic exists", || self.has_leader(topic));
+        wait_until("the topic exists", || self.has_leader(new.name));
     }
 
     pub fn delete_topic(&self, topic: &str) {
