@@ -11,7 +11,8 @@ use foldhash::HashMap;
 use txtrail_runtime::link::State;
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{
-    Call, Change, ChangeKind, Damage, Definition, Message, Note, Operation, Reassembly, Row, Statement, Step, TableId,
+    Call, Change, ChangeKind, Damage, Definition, Head, Message, Note, Operation, Reassembly, Row, Statement, Step,
+    TableId,
 };
 
 use crate::output::{LOAD_KEY, Load, TABLE_KEY, entries, parse_entry};
@@ -84,6 +85,7 @@ pub type Filter = Box<dyn FnMut(&Arc<Definition>, ChangeKind, &[String]) -> bool
 pub struct Events {
     filter: Option<Filter>,
     tables: Tables,
+    head: Head,
     reassembly: Reassembly,
     open: Option<Open>,
     /// The last unfinished source transaction, and how many changes of each table were given.
@@ -102,6 +104,10 @@ impl Events {
         let damaged = |damage: Damage| Error::stop(format!("the log has {damage}"));
         let (message, mut operations) = (Message::open(bytes).map_err(damaged)?, Vec::new());
         let header = message.header;
+        if self.head.has_seen(&header) {
+            return Ok(());
+        }
+        self.head.advance(&header);
         if header.part == 0 {
             self.abandon(out);
             let (id, position) = (header.transaction_id.into(), header.position.into());

@@ -40,11 +40,6 @@ impl Messages {
         self.ends.push(self.buffer.len());
     }
 
-    pub fn last(&self) -> Option<&[u8]> {
-        let (&end, earlier) = self.ends.split_last()?;
-        Some(&self.buffer[earlier.last().copied().unwrap_or(0)..end])
-    }
-
     pub fn split(self) -> impl Iterator<Item = Bytes> {
         let (buffer, mut start) = (Bytes::from(self.buffer), 0);
         self.ends.into_iter().map(move |end| buffer.slice(std::mem::replace(&mut start, end)..end))

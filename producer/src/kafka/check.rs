@@ -80,7 +80,7 @@ fn check_topics(
                 Some(None) => {
                     findings.setup.push(creation(cluster, &topic, settings.partitions, &table_settings(cluster)))
                 }
-                Some(Some(_)) => _ = findings.passes(topics.check_rights(&topic, &["Write"])),
+                Some(Some(_)) => _ = findings.passes(topics.check_rights(&topic, &["Read", "Write"])),
                 None => {}
             }
         }

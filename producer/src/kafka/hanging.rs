@@ -1,24 +1,25 @@
 //! Ends the transactions that Kafka has left open for want of a [marker](super::markers).
 //!
 //! Only a record makes a partition part of a transaction, so each gets a copy of its last, and then a commit or an
-//! abort. Aborting the log or the state loses nothing: the source forgets only what is confirmed, and the state follows
-//! from the log. A table's records may be aborted only together with the messages that they were made from.
+//! abort. Aborting the log or the state loses nothing: the source forgets only what is confirmed, and the rest of the
+//! state follows from the log. A table's records may be aborted only together with the messages that they came from.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::OwnedMessage;
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{Message, Offset, Timestamp, TopicPartitionList};
 use txtrail_runtime::kafka::{Cluster, Reader, TIMEOUT, close_apart};
 use txtrail_runtime::{Error, Result};
 
 use super::table_topics::possible_names;
 use super::transactions::Transactions;
 
-/// Fencing returns after the markers are written, so only a new leader that is catching up needs this.
-const SETTLING: Duration = Duration::from_secs(1);
+/// How long a transaction must stay open after fencing to count as hanging: a new leader may be catching up.
+pub const SETTLING: Duration = Duration::from_secs(1);
 /// The library's time for a request grows with the square of its partitions.
 const PARTITIONS_AT_ONCE: usize = 500;
 
@@ -26,6 +27,7 @@ type Partition = (String, i32);
 
 /// A partition's open records.
 struct Hanging {
+    /// By the producer's clock. None if the topic has the broker's.
     first_millis: Option<i64>,
     last: OwnedMessage,
 }
@@ -86,38 +88,43 @@ impl Finder<'_> {
     }
 
     fn find(&self, partitions: &[Partition]) -> Result<Vec<Hanging>> {
-        let starts = self.open_starts(partitions).map_err(|error| self.failed(&error))?;
-        if starts.count() == 0 { Ok(Vec::new()) } else { self.read(&starts).map_err(|error| self.failed(&error)) }
+        self.open_ranges(partitions).and_then(|ranges| self.read(ranges)).map_err(|error| self.failed(&error))
     }
 
-    fn open_starts(&self, partitions: &[Partition]) -> KafkaResult<TopicPartitionList> {
+    fn open_ranges(&self, partitions: &[Partition]) -> KafkaResult<BTreeMap<Partition, Range<i64>>> {
         let (highs, started) = (ends(&self.open, partitions)?, Instant::now());
         loop {
-            let mut starts = TopicPartitionList::new();
-            for (((topic, id), stable), &high) in partitions.iter().zip(ends(&self.stable, partitions)?).zip(&highs) {
-                if stable < high {
-                    starts.add_partition_offset(topic, *id, Offset::Offset(stable))?;
-                }
-            }
-            if starts.count() == 0 || started.elapsed() > SETTLING {
-                return Ok(starts);
+            let ranges = ends(&self.stable, partitions)?.into_iter().zip(&highs).map(|(stable, &high)| stable..high);
+            let open: BTreeMap<_, _> = partitions.iter().cloned().zip(ranges).filter(|it| !it.1.is_empty()).collect();
+            if open.is_empty() || started.elapsed() > SETTLING {
+                return Ok(open);
             }
             std::thread::sleep(SETTLING / 20);
         }
     }
 
-    fn read(&self, starts: &TopicPartitionList) -> KafkaResult<Vec<Hanging>> {
-        let (mut found, mut unread) = (BTreeMap::<Partition, Hanging>::new(), starts.count());
-        self.open.assign(starts)?;
-        while unread > 0 {
+    fn read(&self, mut unread: BTreeMap<Partition, Range<i64>>) -> KafkaResult<Vec<Hanging>> {
+        if unread.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (mut starts, mut found) = (TopicPartitionList::new(), BTreeMap::<Partition, Hanging>::new());
+        for ((topic, id), range) in &unread {
+            starts.add_partition_offset(topic, *id, Offset::Offset(range.start))?;
+        }
+        self.open.assign(&starts)?;
+        while !unread.is_empty() {
             match self.open.poll(2 * TIMEOUT).ok_or(KafkaError::NoMessageReceived)? {
                 Ok(record) => {
                     let partition = (record.topic().into(), record.partition());
-                    let first_millis =
-                        found.get(&partition).map_or(record.timestamp().to_millis(), |it| it.first_millis);
+                    let own = if let Timestamp::CreateTime(millis) = record.timestamp() { Some(millis) } else { None };
+                    let first_millis = found.get(&partition).map_or(own, |earlier| earlier.first_millis);
                     found.insert(partition, Hanging { first_millis, last: record.detach() });
                 }
-                Err(KafkaError::PartitionEOF(_)) => unread -= 1,
+                // It does not say of which topic.
+                Err(KafkaError::PartitionEOF(_)) => {
+                    let positions = self.open.position()?.to_topic_map();
+                    unread.retain(|it, range| positions.get(it).and_then(|next| next.to_raw()) < Some(range.end));
+                }
                 // It may be any broker. If it is one that is needed, the time runs out.
                 Err(KafkaError::MessageConsumption(Code::BrokerTransportFailure)) => {}
                 Err(error) => return Err(error),

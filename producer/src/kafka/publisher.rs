@@ -16,7 +16,7 @@ use txtrail_schemas::{Message, Note};
 use super::pace::Pace;
 use super::recovery::{Ledger, STREAM_KEY, recover};
 use super::table_topics::TableTopics;
-use super::transactions::{Offsets, Transactions};
+use super::transactions::{Commit, Transactions};
 use super::{hanging, markers, state, topics};
 
 const MAX_TRANSACTION_BYTES: usize = 8 << 20;
@@ -136,16 +136,16 @@ impl Publisher {
             self.ledger.copy().iter().try_for_each(|note| self.transactions.send_to_state(note))?;
         }
         self.send_parcels(inlet)?;
-        let Offsets { tracked: offset, last } = self.transactions.commit()?;
+        let Commit { asked, log: last, tracked: offset, .. } = self.transactions.commit()?;
         failpoint("producer.after_commit");
         self.ended = Instant::now();
         let rest =
             if self.ended - self.began >= TURNED_AWAY { self.rest + LEAST_REST } else { self.rest - LEAST_REST / 50 };
         self.rest = rest.clamp(LEAST_REST, LONGEST_REST);
-        if let Some(message) = self.pending.iter().rev().find_map(|parcel| parcel.messages.last()) {
+        if self.pending.iter().any(|parcel| !parcel.messages.ends.is_empty()) {
             self.unconfirmed = Some(last);
             std::thread::sleep(self.rest);
-            markers::confirm(&self.cluster, &self.transactions, last, message)?;
+            markers::confirm(&self.transactions, &self.cluster.log_topic, last, asked)?;
             self.unconfirmed = None;
         }
         if copies {
@@ -176,7 +176,8 @@ impl Publisher {
         {
             self.transactions.begin()?;
             self.transactions.send_to_state(&Note { key: STREAM_KEY.into(), value: Some(stream.to_string()) })?;
-            self.transactions.commit()?;
+            let Commit { asked, state, .. } = self.transactions.commit()?;
+            markers::confirm(&self.transactions, &self.cluster.state_topic, state, asked)?;
         }
         Ok(())
     }

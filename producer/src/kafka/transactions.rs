@@ -25,21 +25,25 @@ pub struct Transactions {
 
 struct Deliveries {
     complaints: Complaints,
-    tracked_offset: AtomicI64,
-    last_offset: AtomicI64,
+    /// Of the last record with each opaque value.
+    offsets: [AtomicI64; 4],
     failure: Mutex<Option<KafkaError>>,
 }
 
-/// Of a transaction's messages in the log.
-pub struct Offsets {
-    /// The last that was `tracked`.
+/// A commit that Kafka has reported, and the offsets of the last records so far.
+pub struct Commit {
+    pub asked: Instant,
+    pub log: i64,
+    /// Of those in the log that were sent as `tracked`.
     pub tracked: i64,
-    pub last: i64,
+    pub state: i64,
 }
 
-/// The opaque values of the log's records.
+/// Records' opaque values.
+const OTHER: usize = 0;
 const UNTRACKED: usize = 1;
 const TRACKED: usize = 2;
+const STATE: usize = 3;
 const QUEUE_BYTES: usize = 32 << 20;
 
 impl ClientContext for Deliveries {
@@ -57,13 +61,7 @@ impl ProducerContext for Deliveries {
 
     fn delivery(&self, result: &DeliveryResult, opaque: usize) {
         match result {
-            Ok(message) if opaque >= UNTRACKED => {
-                self.last_offset.store(message.offset(), Ordering::Relaxed);
-                if opaque == TRACKED {
-                    self.tracked_offset.store(message.offset(), Ordering::Relaxed);
-                }
-            }
-            Ok(_) => {}
+            Ok(message) => self.offsets[opaque].store(message.offset(), Ordering::Relaxed),
             Err((error, _)) => _ = self.failure.lock().map(|mut first| _ = first.get_or_insert_with(|| error.clone())),
         }
     }
@@ -90,8 +88,7 @@ impl Transactions {
         ];
         let deliveries = Deliveries {
             complaints: cluster.complaints.clone(),
-            tracked_offset: AtomicI64::new(0),
-            last_offset: AtomicI64::new(0),
+            offsets: Default::default(),
             failure: Mutex::default(),
         };
         let this = Self {
@@ -115,7 +112,8 @@ impl Transactions {
     }
 
     pub fn send_to_state(&self, note: &Note) -> Result<()> {
-        let mut record = BaseRecord::with_opaque_to(&self.cluster.state_topic, 0).partition(0).key(note.key.as_bytes());
+        let mut record =
+            BaseRecord::with_opaque_to(&self.cluster.state_topic, STATE).partition(0).key(note.key.as_bytes());
         record.payload = note.value.as_deref().map(str::as_bytes);
         self.send(record)
     }
@@ -124,11 +122,11 @@ impl Transactions {
     pub fn send_to_table(&self, Encoded { topic, key, value, header }: Encoded) -> Result<()> {
         let headers = header.map(|(key, value)| OwnedHeaders::new().insert(Header { key, value: Some(value) }));
         let partition = key.is_none().then_some(0);
-        self.send(BaseRecord { key, payload: value, headers, partition, ..BaseRecord::with_opaque_to(topic, 0) })
+        self.send(BaseRecord { key, payload: value, headers, partition, ..BaseRecord::with_opaque_to(topic, OTHER) })
     }
 
     pub fn send_copy(&self, of: &OwnedMessage) -> Result<()> {
-        let record = BaseRecord::with_opaque_to(of.topic(), 0).partition(of.partition());
+        let record = BaseRecord::with_opaque_to(of.topic(), OTHER).partition(of.partition());
         self.send(BaseRecord { key: of.key(), payload: of.payload(), headers: of.headers().cloned(), ..record })
     }
 
@@ -166,12 +164,13 @@ impl Transactions {
         self.checked(self.producer.context().failure.lock().ok().and_then(|mut first| first.take()).map_or(Ok(()), Err))
     }
 
-    pub fn commit(&self) -> Result<Offsets> {
+    pub fn commit(&self) -> Result<Commit> {
         self.flush()?;
         txtrail_runtime::failpoint("producer.before_commit");
+        let asked = Instant::now();
         self.checked(self.producer.commit_transaction(2 * TIMEOUT))?;
-        let Deliveries { tracked_offset, last_offset, .. } = &**self.producer.context();
-        Ok(Offsets { tracked: tracked_offset.load(Ordering::Relaxed), last: last_offset.load(Ordering::Relaxed) })
+        let last = |opaque: usize| self.producer.context().offsets[opaque].load(Ordering::Relaxed);
+        Ok(Commit { asked, log: last(UNTRACKED).max(last(TRACKED)), tracked: last(TRACKED), state: last(STATE) })
     }
 
     pub fn abort(&self) -> Result<()> {
@@ -179,9 +178,9 @@ impl Transactions {
         self.checked(self.producer.abort_transaction(2 * TIMEOUT))
     }
 
-    /// The offset before which no transaction on the log is open.
-    pub fn stable_log_end(&self) -> Result<i64> {
-        self.checked(self.producer.client().fetch_watermarks(&self.cluster.log_topic, 0, TIMEOUT)).map(|(_, end)| end)
+    /// The offset before which no transaction on the log or the state is open.
+    pub fn stable_end(&self, topic: &str) -> Result<i64> {
+        self.checked(self.producer.client().fetch_watermarks(topic, 0, TIMEOUT)).map(|(_, end)| end)
     }
 
     fn checked<T>(&self, outcome: KafkaResult<T>) -> Result<T> {

@@ -51,13 +51,14 @@ fn a_commit_that_misses_a_partition_loses_nothing() {
     kafka.brokers[2].stop();
     wait_until("the broker's topics have no leader", || !kafka.has_leader(&held[0].0.log_topic()));
 
+    let said = held.each_ref().map(|(_, producer)| producer.log().len());
     for (pipeline, _) in &held {
         fs::rename(pipeline.folder.join("hold"), pipeline.folder.join("released")).unwrap();
     }
     let mut running = Vec::new();
-    for ((pipeline, producer), (topics, lives, ..)) in held.into_iter().zip(cases) {
+    for (((pipeline, producer), (topics, lives, ..)), said) in held.into_iter().zip(cases).zip(said) {
         if topics.contains(&"log") {
-            wait_until("the producer misses the log", || producer.log().contains("trying again"));
+            wait_until("the producer misses the log", || producer.log()[said..].contains("trying again"));
         } else {
             kafka.await_text(&pipeline.log_topic(), TEXT);
         }
@@ -77,6 +78,7 @@ fn a_commit_that_misses_a_partition_loses_nothing() {
         pipeline.assert_equal(&["t"]);
         assert_eq!(pipeline.target.rows("SELECT id FROM t__ct"), ["2"]);
         assert_eq!(pipeline.events("gap"), 0);
+        assert_eq!(pipeline.txtrail("tail --from-start --until-caught-up").succeeds().matches(TEXT).count(), 1);
         assert_eq!(count(&kafka.records(&table_topic)), records, "{topics:?}");
     }
 }
