@@ -15,6 +15,8 @@ pub mod logging;
 pub mod metrics;
 mod request;
 mod retry;
+#[doc(hidden)]
+pub mod shaping;
 mod shutdown;
 pub mod snapshot;
 #[doc(hidden)]

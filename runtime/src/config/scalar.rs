@@ -73,7 +73,7 @@ impl std::ops::Deref for Text {
 }
 
 /// Reads a string through `parse`. Failing inside the visitor gives the error the value's line.
-pub(super) fn from_text<'de, D: Deserializer<'de>, T>(
+pub(crate) fn from_text<'de, D: Deserializer<'de>, T>(
     deserializer: D,
     parse: impl FnOnce(&str) -> Result<T, String>,
 ) -> Result<T, D::Error> {

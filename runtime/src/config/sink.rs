@@ -8,9 +8,10 @@ use txtrail_schemas::TableName;
 
 use super::rule::{Rule, rules_for};
 use super::scalar::{OneOrMany, Workers, choice};
-use super::{ColumnRule, Deferred, Pattern, Text, any_matches};
+use super::{ColumnRule, Deferred, Pattern, SinkTableConfig, Text, any_matches};
 use crate::Result;
 use crate::db::TargetUrl;
+use crate::shaping::MaskKey;
 
 // The first value of each is its default.
 choice!(OutputKind { Replica = "replica", Ct = "ct", Acd = "acd" });
@@ -44,6 +45,9 @@ pub struct SinkConfig {
     pub rename: BTreeMap<Pattern, Text>,
     #[serde(default, rename = "column")]
     pub column_rules: OneOrMany<ColumnRule>,
+    #[serde(default)]
+    pub table: OneOrMany<SinkTableConfig>,
+    pub(super) mask_key: Option<Spanned<Deferred>>,
     #[serde(default)]
     pub constraints: Constraints,
     #[serde(default)]
@@ -82,6 +86,10 @@ fn replica_and_ct() -> OneOrMany<OutputKind> {
 impl SinkConfig {
     pub fn target_url(&self) -> Result<TargetUrl> {
         TargetUrl::parse(&self.url.get_ref().resolve()?).map_err(|error| error.context("sink.url"))
+    }
+
+    pub fn mask_key(&self) -> Result<Option<MaskKey>> {
+        self.mask_key.as_ref().map(|key| MaskKey::new(&key.get_ref().resolve()?)).transpose()
     }
 
     /// Tells whether the table is among its `tables`, and the rules send it here.

@@ -1,5 +1,7 @@
 //! The settings of `[source]`, and of its tables.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use toml::Spanned;
 use txtrail_schemas::TableName;
@@ -9,6 +11,7 @@ use super::scalar::{OneOrMany, Workers, choice};
 use super::{Deferred, Pattern, Rate, Text, any_matches};
 use crate::Result;
 use crate::db::SourceUrl;
+use crate::shaping::{Filter, Mask, MaskKey, RowRules};
 
 choice!(Capture { Log = "log", Triggers = "triggers" });
 
@@ -37,6 +40,7 @@ pub struct SourceConfig {
     pub trust_username: bool,
     #[serde(default)]
     pub table: OneOrMany<TableConfig>,
+    pub(super) mask_key: Option<Spanned<Deferred>>,
     pub(super) rule: Option<Spanned<OneOrMany<Rule>>>,
 }
 
@@ -49,6 +53,10 @@ pub struct TableConfig {
     pub exclude_columns: OneOrMany<Text>,
     #[serde(default)]
     pub key: OneOrMany<Text>,
+    #[serde(rename = "where")]
+    filter: Option<Filter>,
+    #[serde(default)]
+    mask: BTreeMap<Text, Mask>,
     #[serde(skip)]
     inherited: bool,
 }
@@ -60,6 +68,10 @@ fn yes() -> bool {
 impl SourceConfig {
     pub fn url(&self) -> Result<SourceUrl> {
         SourceUrl::parse(&self.url.get_ref().resolve()?).map_err(|error| error.context("source.url"))
+    }
+
+    pub fn mask_key(&self) -> Result<Option<MaskKey>> {
+        self.mask_key.as_ref().map(|key| MaskKey::new(&key.get_ref().resolve()?)).transpose()
     }
 
     pub fn captures(&self, table: &TableName) -> bool {
@@ -104,6 +116,10 @@ impl TableConfig {
         self.name.get_ref()
     }
 
+    pub fn row_rules(&self) -> RowRules<'_> {
+        RowRules { filter: self.filter.as_ref(), masks: &self.mask }
+    }
+
     /// Tells whether a column that has or had these names is captured.
     pub fn keeps(&self, names: &[&str]) -> bool {
         let lists = |listed: &[Text]| listed.iter().any(|name| names.contains(&&**name));
@@ -123,6 +139,8 @@ impl TableConfig {
             columns: self.columns.as_ref().map(follow),
             exclude_columns: follow(&self.exclude_columns),
             key: OneOrMany(key),
+            filter: self.filter.clone(),
+            mask: self.mask.clone(),
             inherited: true,
         }
     }

@@ -8,6 +8,7 @@ use super::rule::Transfer;
 use super::{AcdTruncate, Capture, Config, Deferred, EVERY_SITE, OutputKind, SinkConfig};
 use crate::Error;
 use crate::db::{ChangeLog, SourceUrl};
+use crate::shaping::{Mask, MaskKey, RowRules};
 
 type Checked = Result<(), (Range<usize>, Error)>;
 
@@ -24,6 +25,14 @@ fn check_url(url: &Spanned<Deferred>) -> Checked {
         url.get_ref().resolve().and_then(|text| SourceUrl::parse(&text)).map_err(|error| (url.span(), error))?;
     }
     Ok(())
+}
+
+/// Checks the key that a rule's `hash` needs. One from the environment is checked by the process that reads it.
+fn check_mask_key<T>(key: &Option<Spanned<Deferred>>, rules: RowRules, at: &Spanned<T>, section: &str) -> Checked {
+    let hashes = rules.masks.values().any(|mask| *mask == Mask::Hash);
+    require(!hashes || key.is_some(), at, &format!("this table's mask hash needs a mask_key in {section}"))?;
+    let Some(key) = key.as_ref().filter(|key| key.get_ref().is_literal()) else { return Ok(()) };
+    key.get_ref().resolve().and_then(|secret| MaskKey::new(&secret)).map(drop).map_err(|error| (key.span(), error))
 }
 
 impl Config {
@@ -62,6 +71,7 @@ impl Config {
             let one_way = table.columns.is_none() || table.exclude_columns.is_empty();
             require(one_way, &table.name, "give this table either columns or exclude_columns")?;
             require(table.key.iter().all(|name| table.keeps(&[name])), &table.name, "this table's key is left out")?;
+            check_mask_key(&source.mask_key, table.row_rules(), &table.name, "[source]")?;
         }
         self.sinks.iter().enumerate().try_for_each(|(place, sink)| self.validate_sink(sink, &self.sinks[..place]))
     }
@@ -103,6 +113,11 @@ impl Config {
         require(!sink.write.is_empty(), at, "this sink's write names none of replica, ct and acd")?;
         for rule in sink.column_rules.iter() {
             rule.mistake().map_or(Ok(()), |message| require(false, &rule.name, message))?;
+        }
+        for table in sink.table.iter() {
+            let one_way = table.columns.is_none() || table.exclude_columns.is_empty();
+            require(one_way, &table.name, "give this table either columns or exclude_columns")?;
+            check_mask_key(&sink.mask_key, table.row_rules(), &table.name, "its [[sink]]")?;
         }
         let deletes = sink.writes(OutputKind::Acd) && sink.acd.truncate == AcdTruncate::Deletes;
         require(!deletes || sink.writes(OutputKind::Replica), at, "truncate = \"deletes\" needs \"replica\" in write")?;
