@@ -2,7 +2,9 @@ use super::{Product, Route, test_routes};
 use crate::harness::{Bank, Pipeline, Process, Random, Way, pause};
 
 test_routes!(crashes_kills_and_twins_lose_and_repeat_nothing {
+    #[ignore = "scripts/test --all"]
     mariadb_to_oracle: MariaDb => Oracle, "batch";
+    #[ignore = "scripts/test --all"]
     oracle_to_mariadb: Oracle => MariaDb, "transactional";
     mariadb_to_sqlite: MariaDb => Sqlite, "batch";
     sqlite_to_postgres: Sqlite => Postgres, "batch";

@@ -6,6 +6,7 @@ use crate::harness::{Distance, Pipeline, Random, Shop, Way};
 test_routes!(linked_tables_are_written_in_sets_and_as_if_in_order {
     postgres: Postgres => Postgres, "batch";
     mariadb: Postgres => MariaDb, "batch";
+    #[ignore = "scripts/test --all"]
     oracle: Postgres => Oracle, "batch";
     sqlite: Postgres => Sqlite, "batch";
 });
@@ -100,6 +101,7 @@ fn a_hot_row_that_fires_a_trigger_is_committed_in_parts() {
 
 test_routes!(a_deep_tree_is_deleted_from_its_leaves {
     mariadb: Postgres => MariaDb, "batch";
+    #[ignore = "scripts/test --all"]
     oracle: Postgres => Oracle, "batch";
 });
 fn a_deep_tree_is_deleted_from_its_leaves(route: Route) {

@@ -48,6 +48,7 @@ fn assert_scans(route: Route, pipeline: &Pipeline, table: &str, changes: &str, m
 test_routes!(many_changes_share_a_scan_or_use_an_index {
     postgres: Postgres => Postgres, "transactional";
     mariadb: Postgres => MariaDb, "batch";
+    #[ignore = "scripts/test --all"]
     oracle: Postgres => Oracle, "transactional";
     sqlite: Postgres => Sqlite, "transactional";
 });

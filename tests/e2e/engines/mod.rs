@@ -98,11 +98,12 @@ impl Route {
 
 /// Makes a test for each `name: Source => Target, "mode";` of a function that takes a [`Route`].
 macro_rules! test_routes {
-    ($function:ident { $($name:ident: $source:ident => $target:ident, $mode:literal;)* }) => {
+    ($function:ident { $($(#[$attribute:meta])? $name:ident: $source:ident => $target:ident, $mode:literal;)* }) => {
         mod $function {
             use crate::engines::{Product, Route};
             $(
                 #[test]
+                $(#[$attribute])?
                 fn $name() {
                     super::$function(Route { source: Product::$source, target: Product::$target, mode: $mode });
                 }

@@ -5,6 +5,7 @@ use super::{Route, test_routes};
 test_routes!(a_refused_schema_change_suspends_only_its_table {
     postgres: Postgres => Postgres, "batch";
     mariadb: Postgres => MariaDb, "batch";
+    #[ignore = "scripts/test --all"]
     oracle: MariaDb => Oracle, "transactional";
     sqlite: Postgres => Sqlite, "batch";
 });

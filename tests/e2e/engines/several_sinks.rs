@@ -4,6 +4,7 @@ use super::{Product, Route, test_routes};
 use crate::harness::{Kafka, Way};
 
 test_routes!(a_sink_that_is_behind_gets_each_change_once {
+    #[ignore = "scripts/test --all"]
     mariadb_to_oracle: MariaDb => Oracle, "batch";
     sqlite_to_mariadb: Sqlite => MariaDb, "transactional";
     postgres_triggers_to_sqlite: Postgres => Sqlite, "batch";

@@ -13,14 +13,19 @@ test_routes!(values_arrive_exactly_or_are_refused_by_name {
     postgres_to_sqlite: Postgres => Sqlite, "batch";
     mariadb_to_postgres: MariaDb => Postgres, "batch";
     mariadb_to_mariadb: MariaDb => MariaDb, "batch";
+    #[ignore = "scripts/test --all"]
     mariadb_to_oracle: MariaDb => Oracle, "transactional";
     mariadb_to_sqlite: MariaDb => Sqlite, "transactional";
     oracle_to_postgres: Oracle => Postgres, "transactional";
+    #[ignore = "scripts/test --all"]
     oracle_to_mariadb: Oracle => MariaDb, "transactional";
+    #[ignore = "scripts/test --all"]
     oracle_to_oracle: Oracle => Oracle, "batch";
+    #[ignore = "scripts/test --all"]
     oracle_to_sqlite: Oracle => Sqlite, "batch";
     sqlite_to_postgres: Sqlite => Postgres, "batch";
     sqlite_to_mariadb: Sqlite => MariaDb, "transactional";
+    #[ignore = "scripts/test --all"]
     sqlite_to_oracle: Sqlite => Oracle, "batch";
     sqlite_to_sqlite: Sqlite => Sqlite, "batch";
 });

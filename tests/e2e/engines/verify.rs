@@ -109,6 +109,7 @@ fn assert_exact_under_load(pipeline: &Pipeline) {
 test_routes!(from_the_log {
     postgres_to_postgres: Postgres => Postgres, "batch";
     mariadb_to_sqlite: MariaDb => Sqlite, "batch";
+    #[ignore = "scripts/test --all"]
     oracle_to_mariadb: Oracle => MariaDb, "batch";
 });
 fn from_the_log(route: Route) {
@@ -118,6 +119,7 @@ fn from_the_log(route: Route) {
 }
 
 test_routes!(from_triggers {
+    #[ignore = "scripts/test --all"]
     postgres_to_oracle: Postgres => Oracle, "batch";
     mariadb_to_postgres: MariaDb => Postgres, "batch";
     sqlite_to_sqlite: Sqlite => Sqlite, "batch";

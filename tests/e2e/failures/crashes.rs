@@ -113,6 +113,7 @@ fn running_processes_ride_out_a_crash_of_either_database(way: Way) {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn the_producer_keeps_its_connection_through_a_crash_of_the_broker() {
     let (postgres, kafka) = (Postgres::start(&["wal_sender_timeout=5s"]), Kafka::start(1));
     let pipeline = Pipeline::on(&postgres, Way::Batch, Bank::SCHEMA);

@@ -1,6 +1,7 @@
 use crate::harness::{Bank, Kafka, Pipeline, Postgres, Process, Way};
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn the_logs_leader_fails_over_to_another_broker() {
     let (pipeline, kafka) = (Pipeline::postgres(Bank::SCHEMA), Kafka::start(3));
     pipeline.set_text("kafka.brokers", &kafka.addresses);
@@ -17,6 +18,7 @@ fn the_logs_leader_fails_over_to_another_broker() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn the_source_fails_over_to_a_standby_with_a_synchronised_slot() {
     let target = Postgres::shared().database("");
     let primary = Postgres::start(&["--18"]);

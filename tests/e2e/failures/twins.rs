@@ -34,6 +34,7 @@ fn two_sinks() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn two_transactional_sinks() {
     assert_safe_with_a_twin(Way::Transactional, "sink main", false);
 }
@@ -49,6 +50,7 @@ fn a_frozen_sink_wakes_beside_its_successor() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn a_frozen_run_without_kafka_wakes_beside_its_successor() {
     assert_safe_with_a_twin(Way::Direct, "run", true);
 }

@@ -68,9 +68,13 @@ macro_rules! test_each_way {
 }
 pub(crate) use test_each_way;
 
-/// Makes two tests of a function that takes a shared [`MySql`].
+/// Makes two tests of a function that takes a shared [`MySql`]. Oracle's server is the slower, so its test is left to
+/// `scripts/test --all`, unless `always` follows the name.
 macro_rules! test_each_flavor {
     ($function:ident) => {
+        crate::harness::test_each_flavor!($function, always, #[ignore = "scripts/test --all"]);
+    };
+    ($function:ident, always $(, #[$attribute:meta])?) => {
         mod $function {
             use crate::harness::MySql;
 
@@ -80,6 +84,7 @@ macro_rules! test_each_flavor {
             }
 
             #[test]
+            $(#[$attribute])?
             fn oracle() {
                 super::$function(MySql::oracle());
             }

@@ -142,6 +142,7 @@ fn in_mariadb() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn in_oracle_mysql() {
     let (source, target) = (Postgres::shared().database(SCHEMA), MySql::oracle().database(""));
     the_past_is_as_the_source_had_it(Pipeline::between(source, target, Way::Direct));

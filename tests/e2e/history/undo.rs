@@ -74,6 +74,7 @@ fn on_mariadb_from_a_history_in_postgres() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn on_oracle_mysql() {
     on_mysql(MySql::oracle(), MySql::oracle().database(""));
 }

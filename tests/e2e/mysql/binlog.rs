@@ -32,7 +32,7 @@ fn what_was_undone_never_arrives(server: &MySql) {
     assert_eq!(pipeline.target.rows(HISTORY), ["I1", "I4", "I11", "I14", "I23", "I25", "I24"]);
     pipeline.assert_equal(&["t", "plain"]);
 }
-test_each_flavor!(what_was_undone_never_arrives);
+test_each_flavor!(what_was_undone_never_arrives, always);
 
 fn a_logged_statement_is_a_stop_with_a_way_out(server: &MySql) {
     let server = MySql::start(server.flavor, &[]);
@@ -110,7 +110,7 @@ fn a_replica_takes_over_by_gtid(server: &MySql) {
     pipeline.set_text("source.url", &pipeline.source.url());
     pipeline.try_catch_up().fails(&["--accept-gap"]);
 }
-test_each_flavor!(a_replica_takes_over_by_gtid);
+test_each_flavor!(a_replica_takes_over_by_gtid, always);
 
 #[test]
 fn without_gtids_a_load_meets_the_stream_and_another_tool_is_taken_over() {
@@ -156,4 +156,4 @@ fn a_reader_needs_only_the_documented_grants(server: &MySql) {
     assert_eq!(pipeline.target.rows("SELECT * FROM p"), ["2"]);
     assert_eq!(pipeline.target.count("c"), 0);
 }
-test_each_flavor!(a_reader_needs_only_the_documented_grants);
+test_each_flavor!(a_reader_needs_only_the_documented_grants, always);

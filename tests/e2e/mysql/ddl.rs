@@ -17,7 +17,7 @@ fn renames_and_plain_columns_cost_no_reload(server: &MySql) {
     assert_eq!(pipeline.events("load"), 1);
     assert_eq!(pipeline.target.rows("SELECT b FROM u__ct WHERE header__change_oper = 'I'"), ["10000000000"]);
 }
-test_each_flavor!(renames_and_plain_columns_cost_no_reload);
+test_each_flavor!(renames_and_plain_columns_cost_no_reload, always);
 
 fn rows_that_ddl_changed_are_loaded_again(server: &MySql) {
     let pipeline = pipeline(

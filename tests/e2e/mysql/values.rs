@@ -73,7 +73,7 @@ fn every_character_set_arrives(server: &MySql) {
     assert_eq!(pipeline.target.count(&format!("texts WHERE id = 2 AND {same}")), 1);
 }
 
-test_each_flavor!(every_character_set_arrives);
+test_each_flavor!(every_character_set_arrives, always);
 
 #[test]
 fn a_byte_that_is_no_character_is_refused_by_its_column() {

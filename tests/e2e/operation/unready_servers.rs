@@ -26,6 +26,7 @@ fn a_database_that_is_down_is_named_or_waited_for() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn a_broker_that_is_down_is_named_or_waited_for() {
     let kafka = Kafka::start(1);
     kafka.brokers[0].crash();

@@ -245,6 +245,7 @@ fn with_the_event_trigger() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn with_the_event_trigger_in_transactional_mode() {
     assert_ends_equal(Role::Superuser.going(Way::Transactional, ANCHOR), false);
 }
@@ -262,6 +263,7 @@ fn by_polling() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn by_polling_without_kafka() {
     assert_ends_equal(Role::Owner.going(Way::Direct, ANCHOR), false);
 }

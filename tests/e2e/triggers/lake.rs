@@ -67,6 +67,7 @@ fn duckdb_reads_each_operation_once_from_a_folder_despite_a_crash() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn s3_gets_each_operation_once_despite_refusals_an_outage_and_a_crash() {
     let (s3, pipeline) = (S3::start(), pipeline(|_| "s3://${PLACE}".into()));
     let spawn = |arguments, secret, place, failpoint| {

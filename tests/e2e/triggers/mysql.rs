@@ -128,7 +128,7 @@ fn any_writer_stages_exact_values(server: &MySql) {
     );
     assert_eq!(pipeline.target.value("SELECT DISTINCT CNX_ACD_ChangeUser FROM times_CNX_ACD"), writer.user());
 }
-test_each_flavor!(any_writer_stages_exact_values);
+test_each_flavor!(any_writer_stages_exact_values, always);
 
 fn alter_misses_no_write_and_other_changes_end_in_a_reload(server: &MySql) {
     let pipeline =

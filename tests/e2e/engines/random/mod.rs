@@ -119,6 +119,7 @@ fn from_mariadbs_binlog() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn from_mysqls_binlog() {
     assert_ends_equal(Product::Oracle, "log", FOR_THE_BINLOG);
 }
