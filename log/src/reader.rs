@@ -24,6 +24,11 @@ pub struct Item {
 }
 
 impl Item {
+    /// Puts another operation at the same place.
+    pub fn with(&self, operation: Operation) -> Self {
+        Self { operation, number: self.number, statement: self.statement.clone(), audience: self.audience.clone() }
+    }
+
     /// Lists the sinks that a change or call is for. An empty list means all.
     pub fn sinks(&self) -> &[String] {
         self.audience.as_ref().map_or(&[], |audience| &audience.sinks)

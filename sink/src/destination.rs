@@ -12,7 +12,8 @@ use txtrail_runtime::link::ProducerState;
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Call, Define, Gap, Head, Mark, Note, Step, TableId};
 
-use crate::plan::{Catalog, Entry, SourceTransaction, TableRecord};
+use crate::plan::{Catalog, Entry, SourceTransaction, TableRecord, Withheld};
+use crate::shaping::RuleEvent;
 
 #[async_trait(?Send)]
 pub(crate) trait Destination {
@@ -149,6 +150,12 @@ pub(crate) enum TableEvent {
         table: TableId,
         columns: Vec<i32>,
     },
+    Rules(RuleEvent),
+    /// The producer's rules withhold this of a table, whose definition may be yet to come.
+    SourceRules {
+        table: TableId,
+        withheld: Withheld,
+    },
     /// The next chunks of a table's load may repeat rows.
     Overlap(TableId),
     /// Messages are missing for this reason, and every table is about to be loaded again.
@@ -164,7 +171,8 @@ impl TableEvent {
         match self {
             Self::Define(define) => Some(define.definition.id),
             Self::Mark(Mark { table, .. }) | Self::Gap(Gap { table, .. }) => Some(*table),
-            Self::NotNull { table, .. } | Self::Overlap(table) => Some(*table),
+            Self::NotNull { table, .. } | Self::SourceRules { table, .. } | Self::Overlap(table) => Some(*table),
+            Self::Rules(event) => Some(event.table()),
             Self::Truncate(_) | Self::Call(_) | Self::LeftOut(_) | Self::Lineage(_) | Self::Hole { .. } => None,
         }
     }
@@ -172,8 +180,8 @@ impl TableEvent {
     /// Tells whether it may be taken before or after the loaded rows and marks of other tables.
     pub(crate) fn may_join_run(&self) -> bool {
         match self {
-            Self::Define(_) | Self::NotNull { .. } | Self::Overlap(_) => true,
-            Self::Gap(_) | Self::LeftOut(_) | Self::Lineage(_) => true,
+            Self::Define(_) | Self::NotNull { .. } | Self::SourceRules { .. } | Self::Overlap(_) => true,
+            Self::Gap(_) | Self::LeftOut(_) | Self::Lineage(_) | Self::Rules(_) => true,
             Self::Mark(mark) => matches!(mark.step, Step::LoadStart | Step::LoadEnd),
             Self::Truncate(_) | Self::Call(_) | Self::Hole { .. } => false,
         }

@@ -3,7 +3,7 @@
 //! Work goes on in sessions. Each starts from the checkpoint in the target and keeps nothing of the
 //! one before, so a failure of any kind, at any moment, is handled exactly as a crash is.
 //!
-//! A `session` reads the log and hands batches to a `destination`, which `target` chooses. `plan` decides what to write,
+//! A `session` reads the log, applies the rules in `shaping`, and hands batches to a `destination`, which `target` chooses. `plan` decides what to write,
 //! and `sql` writes it to a database. Commands ask their questions through [`Target`].
 
 mod compat;
@@ -14,6 +14,7 @@ mod fixtures;
 mod plan;
 pub mod query;
 mod session;
+mod shaping;
 mod sql;
 mod status;
 mod stop;

@@ -37,6 +37,8 @@ pub struct Arrival {
     pub items: usize,
     /// Why messages before this one were left out.
     pub skipped: Option<String>,
+    /// How much its rows have grown under a sink's masks.
+    pub added_bytes: usize,
 }
 
 impl Arrival {
@@ -96,7 +98,13 @@ impl Follower {
     pub(super) fn jump(&mut self, bytes: Bytes, gap: Option<String>, received: &mut Received) {
         self.reader = LogReader::default().for_sink(&self.sink);
         match Message::open(&bytes).and_then(|message| self.reader.read(&message, &mut received.items)) {
-            Ok(_) => received.messages.push(Arrival { bytes, offset: None, items: received.items.len(), skipped: gap }),
+            Ok(_) => received.messages.push(Arrival {
+                bytes,
+                offset: None,
+                items: received.items.len(),
+                skipped: gap,
+                added_bytes: 0,
+            }),
             Err(damage) => self.break_off(format!("the producer sent {damage}")),
         }
     }
@@ -127,7 +135,7 @@ impl Follower {
         match self.admit(&bytes, &mut received.items) {
             Ok(true) => {
                 let items = received.items.len() - before;
-                received.messages.push(Arrival { bytes, offset, items, skipped: self.broken.take() });
+                received.messages.push(Arrival { bytes, offset, items, skipped: self.broken.take(), added_bytes: 0 });
                 self.started = true;
             }
             Ok(false) => {}

@@ -7,9 +7,13 @@ use std::ops::Range;
 use crate::Error;
 
 pub(super) fn locate(error: Error, span: Option<Range<usize>>, text: &str, file: &str) -> Error {
+    error.context(line(span, text, file))
+}
+
+pub(super) fn line(span: Option<Range<usize>>, text: &str, file: &str) -> String {
     match span.and_then(|span| text.get(..span.start)) {
-        Some(before) => error.context(format!("{file}, line {}", before.matches('\n').count() + 1)),
-        None => error.context(file),
+        Some(before) => format!("{file}, line {}", before.matches('\n').count() + 1),
+        None => file.into(),
     }
 }
 
@@ -45,6 +49,11 @@ pub(super) fn explain(message: &str) -> Error {
         Some((key, [])) if message.starts_with("missing field") => Error::config(format!("the key `{key}` is missing")),
         _ => Error::config(message.trim()),
     }
+}
+
+/// Tells whether one word may be a slip for the other.
+pub fn is_near(given: &str, word: &str) -> bool {
+    strsim::normalized_damerau_levenshtein(&given.to_lowercase(), &word.to_lowercase()) >= 0.7
 }
 
 /// Names the nearest of the `valid` words, or all of them if none is near.

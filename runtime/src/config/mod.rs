@@ -24,7 +24,7 @@ use toml::Spanned;
 use txtrail_schemas::TableName;
 
 pub use column::{ColumnRule, Unfit};
-pub use mistake::suggest;
+pub use mistake::{is_near, suggest};
 pub use pattern::{Pattern, any_matches};
 pub use rule::{EVERY_SITE, Lane, Route};
 pub(crate) use scalar::from_text;
@@ -88,6 +88,9 @@ impl Config {
             mistake::locate(explained, error.span(), text, file)
         })?;
         config.validate().map_err(|(span, error)| mistake::locate(error, Some(span), text, file))?;
+        for table in config.sinks.0.iter_mut().flat_map(|sink| &mut sink.table.0) {
+            table.line = mistake::line(Some(table.name.span()), text, file);
+        }
         let rules = config.rules().to_vec();
         config.sinks.0.iter_mut().for_each(|sink| sink.rules.clone_from(&rules));
         Ok(config)
@@ -179,13 +182,15 @@ impl Config {
         self.source.record_user.unwrap_or_else(|| self.sinks.iter().any(|sink| sink.writes(OutputKind::Acd)))
     }
 
-    /// Tells whether the table has a topic, or some sink writes its history, which need whole old rows.
+    /// Tells whether the table has a topic, or some sink writes its history or filters it, which need whole old rows.
     pub fn needs_old_rows(&self, table: &TableName) -> bool {
         // With no sink here, one may be configured elsewhere, and the default writes history.
         self.sinks.is_empty()
             || self.topics.is_some()
             || self.sinks.iter().any(|sink| {
-                (sink.writes(OutputKind::Ct) || sink.writes(OutputKind::Acd)) && any_matches(&sink.tables, table)
+                let filters = sink.table.iter().any(|it| it.row_rules().filter.is_some() && it.name().matches(table));
+                (filters || sink.writes(OutputKind::Ct) || sink.writes(OutputKind::Acd))
+                    && any_matches(&sink.tables, table)
             })
     }
 }

@@ -22,11 +22,23 @@ pub struct SinkTableConfig {
     #[serde(default)]
     mask: BTreeMap<Text, Mask>,
     pub keep: Option<Period>,
+    #[serde(skip)]
+    pub(super) line: String,
 }
 
 impl SinkTableConfig {
     pub fn name(&self) -> &Pattern {
         self.name.get_ref()
+    }
+
+    /// Names its file and line, for a mistake that only its table shows.
+    pub fn line(&self) -> &str {
+        &self.line
+    }
+
+    /// Tells whether it leaves out or masks anything.
+    pub fn shapes(&self) -> bool {
+        self.columns.is_some() || !self.exclude_columns.is_empty() || self.filter.is_some() || !self.mask.is_empty()
     }
 
     pub fn row_rules(&self) -> RowRules<'_> {

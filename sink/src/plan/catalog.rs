@@ -6,12 +6,12 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use txtrail_runtime::config::{OnExistingRows, OutputKind, SinkConfig};
-use txtrail_runtime::link::LOAD_KEY;
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Column, Definition, Reference, TableId, TableName};
 
 use super::columns::{ChosenType, TargetDefinition, UnfitNotes};
 use super::names::Naming;
+use super::provenance::{Provenance, RulePeriods};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TableRecord {
@@ -33,7 +33,7 @@ pub(crate) struct TableRecord {
     /// Version 0.1.0 wrote such masks. With None, every mask does, if the table has that key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shifted_masks_end: Option<(i64, u64)>,
-    /// Its replica stands still only because the settings left it out.
+    /// Its replica stands still only because of the settings, so the sink asks for its load once they want it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unwanted: bool,
     /// Why its history tables cannot follow its definition. They are not written until a reload.
@@ -46,6 +46,13 @@ pub(crate) struct TableRecord {
     pub unfit: UnfitNotes,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
+    /// What the definition was shaped from, if the sink has rules for the table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Provenance>,
+    #[serde(default, skip_serializing_if = "RulePeriods::is_empty")]
+    pub sink_rules: RulePeriods,
+    #[serde(default, skip_serializing_if = "RulePeriods::is_empty")]
+    pub source_rules: RulePeriods,
 }
 
 pub(crate) type HoldId = u64;
@@ -178,7 +185,18 @@ impl TableRecord {
             not_null,
             unfit,
             hold: None,
+            provenance: None,
+            sink_rules: RulePeriods::default(),
+            source_rules: RulePeriods::default(),
         }
+    }
+
+    /// Returns the table as the log has it, and the rules that it was last written under.
+    pub(crate) fn provenance(&self) -> Provenance {
+        let mut provenance =
+            self.provenance.clone().unwrap_or_else(|| Provenance::new(self.definition.source().clone()));
+        provenance.raw.id = self.definition.id;
+        provenance
     }
 
     /// Tells whether the target has a table for it, or is about to.
@@ -293,19 +311,10 @@ impl Catalog {
             .map(|it| -> &Definition { &it.definition })
     }
 
-    /// Lists the tables whose replicas have entered the settings, and need a load.
+    /// Lists the tables whose replicas have entered the settings or fallen behind the rules, and need a load.
     pub(crate) fn added(&self) -> impl Iterator<Item = &Definition> {
         let unwanted = self.records().filter(|it| it.state == ReplicaState::Suspended && it.unwanted);
         unwanted.map(|it| -> &Definition { &it.definition }).filter(|it| self.wants(it, OutputKind::Replica))
-    }
-
-    /// Tells whether the producer's note with this key is kept from the target.
-    ///
-    /// A load's note has key values of its table. Only a sink that is taking that load needs it, to go on without
-    /// Kafka, and to no other may the values be shown.
-    pub(crate) fn withholds(&self, key: &str) -> bool {
-        let is_loading = |id: &str| id.parse().ok().and_then(|id| self.find(id)).is_some_and(TableRecord::awaits_load);
-        key.strip_prefix(LOAD_KEY).is_some_and(|id| !is_loading(id))
     }
 }
 

@@ -12,6 +12,7 @@ pub(crate) mod history;
 mod keys;
 mod names;
 mod open_tables;
+mod provenance;
 mod replica;
 pub(crate) mod schema;
 mod shape;
@@ -29,6 +30,7 @@ pub(crate) use history::{AcdTable, ChangeTable, HistoryLayout};
 pub(crate) use keys::{ForeignKey, Keys, Reaction, UniqueIndex};
 pub(crate) use names::{Naming, SHADOW_PREFIX, Schemas, TableCase, fit, is_shadow, shadow_name};
 pub(crate) use open_tables::{HistoryPlan, OpenTable, OpenTables, PARTIAL_ROWS, layout_for, plan_history, plan_rows};
+pub(crate) use provenance::{Provenance, Withheld};
 pub(crate) use replica::{KeyProbes, Layout, Planner, Unsent, Usage, may_pile_up_versions, moves, repairs};
 pub(crate) use shape::{Uniqueness, admit_changes, admit_inserts, admit_key, shape_refusal};
 pub(crate) use statement::{

@@ -9,7 +9,7 @@ use txtrail_schemas::{Column, Kind, Row, TableName};
 use super::events::{Event, EventKind, origins};
 use super::timeline::{RowTimeline, Timelines, lacks_values};
 use crate::plan::history::ct;
-use crate::plan::{ChangeSeq, Field, NewColumn, Structure, TableRecord};
+use crate::plan::{ChangeSeq, Field, NewColumn, Structure, TableRecord, Withheld};
 use crate::sql::driver::SqlRead;
 
 // Places in `Table::fields`.
@@ -150,6 +150,11 @@ impl Table {
     pub(super) fn cascades(&self) -> Option<String> {
         let parent = &self.record.definition.references.first()?.parent;
         Some(format!("a foreign key's cascades from {parent} change its rows, and the source does not log those"))
+    }
+
+    /// Lists what the producer's rules and the sink's have kept from the change at this position.
+    pub(super) fn withheld_at(&self, seq: ChangeSeq) -> impl Iterator<Item = &Withheld> {
+        [&self.record.source_rules, &self.record.sink_rules].into_iter().filter_map(move |periods| periods.at(seq))
     }
 
     /// Makes a note for each column of which the target has other values than the source had.

@@ -78,6 +78,7 @@ pub(super) async fn script(snapshot: &mut Snapshot, list: ChangeList, extent: Ex
         lost.extend(
             dropped.map(|(_, cell)| format!("The column {} of {} is gone, and left out.", cell.name, table.name)),
         );
+        lost.extend(rule_notes(table, &change));
         if let Some(sql) = reverse(engine, table, &change)? {
             statements.add(&[], &[&place.to_le_bytes()[..], sql.as_bytes()].concat())?;
         }
@@ -155,12 +156,45 @@ fn identity_key(table: &Table, row: &Row) -> Vec<u8> {
     sort_key([Value::Integer(table.record.definition.id)].into_iter().chain(row.values()))
 }
 
+/// Says what rules may have hidden of a change that can be reversed all the same.
+fn rule_notes(table: &Table, change: &Change) -> Vec<String> {
+    let (name, mut notes) = (&table.name, Vec::new());
+    for withheld in table.withheld_at(change.seq) {
+        if withheld.is_filtered {
+            notes.push(format!("The history has only some rows of {name}, and changes to the others stay."));
+        }
+        let masked = table.columns.iter().filter(|it| withheld.masked.contains(&it.column.id));
+        notes.extend(masked.filter(|_| change.operation == Operation::Update).map(|it| {
+            format!("The column {} of {name} is masked, and a change that its mask hides stays.", it.column.name)
+        }));
+    }
+    if let Some(provenance) = table.record.provenance.as_ref().filter(|_| change.operation != Operation::Insert) {
+        let left_out = provenance.raw.columns.iter().filter(|it| provenance.left_out.contains(&it.id));
+        notes.extend(
+            left_out.map(|it| format!("The column {} of {name} is not in the history, and left out.", it.name)),
+        );
+    }
+    notes
+}
+
 /// Spells the statement that reverses a change, unless that touched only columns that are gone.
 fn reverse(engine: SourceSql, table: &Table, change: &Change) -> Result<Option<String>> {
+    const OTHER_SINK: &str = "undo it from a sink that has the source's own rows, or by hand";
+    let is_whole_row = matches!(change.operation, Operation::Insert | Operation::Delete);
+    if is_whole_row && table.withheld_at(change.seq).any(|it| it.is_filtered) {
+        let (word, name) = (change.operation.word(), &table.name);
+        return Err(Error::stop(format!("{name} had a where, so its {word} may stand for an update")).help(OTHER_SINK));
+    }
     let cells: Vec<_> = change.cells(table).filter(|(place, _)| !table.columns[*place].dropped).collect();
     let pairs = |old: bool, wanted: &dyn Fn(&Cell) -> bool| -> Result<Vec<Pair>> {
         let pair = |(place, cell): &(usize, _)| {
             let (kept, Cell { old: before, new: after, .. }) = (&table.columns[*place], cell);
+            if table.withheld_at(change.seq).any(|it| it.masked.contains(&kept.column.id)) {
+                let (column, name) = (&kept.column.name, &table.name);
+                return Err(
+                    Error::stop(format!("the history has only masked values of {column} in {name}")).help(OTHER_SINK)
+                );
+            }
             let what = format!("the history lacks a value of {} in {}", kept.column.name, table.name);
             match (if old { *before } else { *after }, &kept.replaced) {
                 (None | Some(Value::Unchanged), Some(event)) => Err(Error::stop(what).detail(event.describe())),

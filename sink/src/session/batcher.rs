@@ -14,9 +14,9 @@ use txtrail_log::Item;
 use txtrail_log::feed::{Arrival, Received};
 use txtrail_runtime::metrics::{Stage, Tally};
 use txtrail_runtime::{Error, ErrorKind, Overflow, now_micros};
-use txtrail_schemas::{ChangeKind, Gap, Head, Header, Note, Operation, TableId};
+use txtrail_schemas::{ChangeKind, Head, Header, Note, Operation, TableId};
 
-use super::items::{change_of, is_only_stored, is_plain, row_bytes, stored_event};
+use super::items::{change_of, is_only_stored, is_plain, passing_event, row_bytes, stored_event};
 use super::limit::{BatchLimit, BatchSize};
 use crate::destination::{Batch, BatchPolicy, Checkpoint, Destination, Flow, LoadStep, TableEvent, TransactionEnd};
 use crate::failed_work::{FailedWork, Progress};
@@ -139,7 +139,7 @@ impl Batcher {
             let its_items = &items.as_slice()[..message.items];
             // A row that came in fragments is larger than the message that ends it.
             let first_bytes = its_items.first().and_then(change_of).map_or(0, row_bytes);
-            let bytes = message.size_bytes().max(first_bytes) + (message.items + 1) * ENTRY_BYTES;
+            let bytes = message.size_bytes().max(first_bytes) + message.added_bytes + (message.items + 1) * ENTRY_BYTES;
             if header.part == 0 {
                 if let Some(most) = self.limit.get()
                     && header.last
@@ -294,8 +294,8 @@ impl Batcher {
                 open.notes.push(note);
                 event
             }
-            Operation::Note(note) => match Gap::of(&note) {
-                Some(gap) => TableEvent::Gap(gap),
+            Operation::Note(note) => match passing_event(&note) {
+                Some(event) => event,
                 None => TableEvent::Lineage(open.notes.push_mut(note).clone()),
             },
             Operation::Address(_) | Operation::Resync(_) | Operation::Statement(_) => return Ok(()),

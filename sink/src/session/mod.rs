@@ -8,20 +8,22 @@ mod limit;
 #[cfg(test)]
 mod tests;
 
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
-use txtrail_log::feed::{Delivery, Feed, FeedEnd, Input, Start};
+use txtrail_log::feed::{Delivery, Feed, FeedEnd, Input, Received, Start};
 use txtrail_runtime::config::Config;
-use txtrail_runtime::link::LocalProducer;
+use txtrail_runtime::link::{LocalProducer, ProducerState};
 use txtrail_runtime::metrics::Stage;
 use txtrail_runtime::source_name::TwoSources;
 use txtrail_runtime::{Error, ErrorKind, Result, Shutdown};
 use txtrail_schemas::{Definition, Head, Note};
 
-use crate::destination::{BatchPolicy, Checkpoint, Destination, Flow, Interrupt, Replay};
+use crate::destination::{BatchPolicy, Checkpoint, Commit, Destination, Flow, Interrupt, Replay};
 use crate::failed_work::FailedWork;
-use crate::plan::reload_advice;
+use crate::plan::{Entry, SourceTransaction, reload_advice};
+use crate::shaping::Shaper;
 use crate::stop;
 use added_tables::AddedTables;
 use batcher::Batcher;
@@ -57,6 +59,8 @@ pub(crate) struct Session {
     destination: Box<dyn Destination>,
     policy: BatchPolicy,
     feed: Feed,
+    /// None for a sink that has no rules.
+    shaper: Option<Shaper>,
     batcher: Batcher,
     until_caught_up: bool,
     shutdown: Shutdown,
@@ -79,7 +83,7 @@ impl Session {
     ) -> Result<Option<Self>> {
         let SessionOptions { config, until_caught_up, shutdown, local_producer, suspect, limit } = options;
         let Some(connection) = input.connect().await else { return Ok(None) };
-        let state = destination.resume().await?;
+        let (state, shaper) = resume(&mut *destination).await?;
         // The source may forget only what is durable, and the state is that of this checkpoint only if it still stands.
         if connection.is_in_process() {
             destination.flush(&[]).await?;
@@ -101,6 +105,7 @@ impl Session {
             destination,
             policy,
             feed,
+            shaper,
             batcher: Batcher::new(policy, limit, stage, suspect),
             until_caught_up,
             shutdown,
@@ -154,7 +159,8 @@ impl Session {
             self.destination.abort().await?;
             self.flush().await?;
             if matches!(outcome, Ok(Ending::Done)) && !self.shutdown.is_requested() {
-                self.added_tables.ask(&mut *self.destination).await?;
+                self.added_tables.settle();
+                self.look_back().await?;
             }
             if outcome.is_ok() { self.review(health).await } else { Ok(()) }
         };
@@ -190,7 +196,7 @@ impl Session {
             };
             match delivery {
                 Some(Delivery::Messages(received)) => {
-                    self.batcher.take(&mut *self.destination, received).await?;
+                    self.take(received).await?;
                     heard = Instant::now();
                 }
                 Some(Delivery::End(outcome)) => {
@@ -214,13 +220,33 @@ impl Session {
             if !self.batcher.may_have_written_ahead() && (is_quiet || self.flushed_at.elapsed() >= interval) {
                 self.flush().await?;
                 self.review(health).await?;
+                if !self.batcher.has_whole_transactions() && !self.batcher.is_in_transaction() {
+                    self.added_tables.settle();
+                }
                 let head = &self.destination.checkpoint().head;
                 if self.added_tables.is_due(head.clock_micros.max(self.batcher.progress().idle_micros)) {
-                    self.added_tables.ask(&mut *self.destination).await?;
+                    self.look_back().await?;
                 }
                 self.feed.forward_requests(async || self.destination.reload_requests().await).await?;
             }
         }
+    }
+
+    /// Hands messages to the batcher, as the rules leave them. All before a mistake in those is committed.
+    async fn take(&mut self, mut received: Received) -> Flow {
+        let shaped = self.shaper.as_mut().map_or(Ok(()), |shaper| shaper.shape(&mut received));
+        self.added_tables.note_loads(&received.items, &self.destination.catalog().settings().name);
+        self.batcher.take(&mut *self.destination, received).await?;
+        if shaped.is_err() {
+            self.commit().await?;
+        }
+        Ok(shaped?)
+    }
+
+    /// Does what waits until the sink has read all that the producer published at its start.
+    async fn look_back(&mut self) -> Result<()> {
+        self.shaper.as_mut().map_or(Ok(()), Shaper::match_rules)?;
+        self.added_tables.ask(&mut *self.destination).await
     }
 
     /// Ends a session that has caught up, once the loads that it has read are in place.
@@ -311,5 +337,28 @@ impl Session {
         }
         health.works();
         Ok(())
+    }
+}
+
+/// Resumes a destination, and has it follow any change of the sink's rules before a message is read.
+async fn resume(destination: &mut dyn Destination) -> Result<(ProducerState, Option<Shaper>)> {
+    'again: loop {
+        let state = destination.resume().await?;
+        let Head { stream, change, clock_micros, .. } = destination.checkpoint().head;
+        let Some((shaper, events)) = Shaper::resume(destination.catalog(), stream)? else { return Ok((state, None)) };
+        if events.is_empty() {
+            return Ok((state, Some(shaper)));
+        }
+        let transaction = Rc::new(SourceTransaction::out_of_order(String::new(), clock_micros));
+        let at = Entry { change: (), number: change + 1, transaction, statement: None };
+        for event in events {
+            if let Commit::Again(_) = destination.table_event(event, &at).await? {
+                destination.abort().await?;
+                continue 'again;
+            }
+        }
+        destination.flush(&[]).await?;
+        // It then sheds what it kept for the loads that were given up.
+        return Ok((destination.resume().await?, Some(shaper)));
     }
 }

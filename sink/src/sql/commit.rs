@@ -9,6 +9,7 @@ use super::transaction::SmallTransaction;
 use super::writer::Writer;
 use crate::destination::{Batch, Flow, Interrupt, Replay, TransactionEnd};
 use crate::plan::{Checks, Entry, Write, may_pile_up_versions};
+use crate::shaping::storable;
 
 /// Up to this size a target transaction is sent in one round trip, with no savepoint and no COPY.
 const SMALL_ENTRIES: usize = 64;
@@ -135,6 +136,7 @@ fn add_closing_writes(writer: &Writer, ends: &[TransactionEnd], writes: &mut Vec
         store.add_transaction(writes, &end.transaction, end.changes);
     }
     for Note { key, value } in ends.iter().flat_map(|end| &end.notes) {
-        writes.push(store.state_write(key, value.as_deref().filter(|_| !writer.tables.catalog().withholds(key))));
+        let value = value.as_ref().and_then(|value| storable(writer.tables.catalog(), key, value));
+        writes.push(store.state_write(key, value.as_deref()));
     }
 }

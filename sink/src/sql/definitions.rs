@@ -27,6 +27,7 @@ pub(super) async fn open(writer: &mut Writer, table: TableId) -> Flow {
 pub(super) async fn take(writer: &mut Writer, Define { definition, load }: Define) -> Flow {
     let table = definition.id;
     let loads = load.is_some_and(|audience| audience.includes(&writer.tables.settings().name));
+    let is_new = writer.tables.catalog().find(table).is_none();
     let mut known = match writer.tables.catalog().find(table) {
         Some(record) => Some(record.clone()),
         None => take_over(writer, &definition).await?,
@@ -48,6 +49,10 @@ pub(super) async fn take(writer: &mut Writer, Define { definition, load }: Defin
     let definition = writer.tables.map(&mut writer.transaction, definition, known.as_ref()).await?;
     let known = known.unwrap_or_else(|| TableRecord::new(definition.clone()));
     let mut record = TableRecord { definition, displaced: false, ..known };
+    if is_new {
+        let withheld = writer.tables.announced.remove(&table).unwrap_or_default();
+        record.source_rules.begin(writer.transaction.position(), withheld);
+    }
     if loads && record.history_refusal.take().is_some() && !record.unrecorded {
         writer.transaction.event("gap", &record.definition, "its history was suspended up to here");
     }
@@ -183,6 +188,7 @@ pub(super) async fn retire_all(
     for mut record in tables.catalog().records().cloned().collect::<Vec<_>>() {
         replica::drop_shadow(transaction, &mut record).await?;
         parking.discard(transaction, &record.definition, "a gap");
+        record.provenance.iter_mut().for_each(|it| it.is_lost |= record.state != ReplicaState::Retired);
         if is_new_stream {
             let unused = tables.catalog().records().fold(0, |least, it| it.definition.id.min(least)) - 1;
             tables.forget(transaction, record.definition.replace_id(unused)).await?;

@@ -145,6 +145,8 @@ impl Holds {
         // Through names, inheritance, foreign keys or a procedure, these may reach any replica.
         let reaches_replicas = match event {
             TableEvent::Mark(Mark { step: Step::LoadEnd, .. }) => return Ok(()),
+            // Its load is given up, so only a job that is at work is in the way.
+            TableEvent::Rules(_) if self.running.is_none() => return Ok(()),
             TableEvent::Mark(Mark { step, .. }) => *step == Step::Dropped,
             TableEvent::Call(call) => call.document.is_none(),
             TableEvent::Define(define) => match catalog.find(define.definition.id) {

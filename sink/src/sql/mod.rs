@@ -22,6 +22,7 @@ mod parking;
 mod reader;
 mod repairs;
 mod rows;
+mod rules;
 mod runs;
 mod status;
 mod store;

@@ -15,6 +15,7 @@ use super::unfit::UnfitTally;
 use super::writer::{Writer, without_replay};
 use crate::destination::Flow;
 use crate::plan::ReplicaState;
+use crate::shaping::TableShape;
 
 /// How many changes share a transaction, so that a running sink never waits long.
 const AT_ONCE: usize = 200;
@@ -131,8 +132,11 @@ async fn apply(writer: &mut Writer, change: &ParkedChange) -> Flow<Result<()>> {
             Err(error) => Ok(Err(error)),
         };
     }
-    if tables.catalog().find(change.table_id).is_none() {
+    let Some(record) = tables.catalog().find(change.table_id) else {
         return Ok(Err(Error::new(ErrorKind::Refused, "its table is gone, and another has taken its name")));
+    };
+    if let Err(error) = TableShape::as_recorded(tables.settings(), record) {
+        return Ok(Err(error.with_kind(ErrorKind::Refused)));
     }
     tables.open(transaction, change.table_id).await?;
     if change.history.is_none() {

@@ -84,7 +84,7 @@ impl Comparer<'_> {
         // With no key, a row that is there ahead of its insert would be there twice after it.
         if !subject.table().has_usable_key() {
             if self.share.workers() > 1 {
-                self.source.hold(subject.table(), false).await?;
+                self.source.hold(subject.raw(), false).await?;
                 self.source.release().await?;
             }
             return Ok(if self.needs_all_memory() { Glance::Alone } else { Glance::Undecided });
@@ -93,7 +93,7 @@ impl Comparer<'_> {
             self.target.hold_rows(subject).await?;
             self.target.open(&subject.records[0]).await
         };
-        let (estimated_rows, replica) = tokio::try_join!(self.source.hold(subject.table(), false), hold_replica)?;
+        let (estimated_rows, replica) = tokio::try_join!(self.source.hold(subject.raw(), false), hold_replica)?;
         if self.needs_all_memory() {
             tokio::try_join!(self.source.release(), self.target.release())?;
             return Ok(Glance::Alone);
@@ -121,7 +121,7 @@ impl Comparer<'_> {
         self.source.pin().await?;
         let checkpoint = self.target.hold(subject).await?;
         let hold_source = async {
-            let estimated_rows = self.source.hold(subject.table(), true).await?;
+            let estimated_rows = self.source.hold(subject.raw(), true).await?;
             Ok((estimated_rows, subject.changes(self.source, self.sink, &checkpoint).await?))
         };
         let ((estimated_rows, changes), replica) =
@@ -159,7 +159,7 @@ impl Comparer<'_> {
         };
         let mut progress = Progress::new("comparing", table.table_name().to_string());
         let expected_rows = if span.is_some() { estimated_rows / share.workers() as u64 } else { estimated_rows };
-        let mut from_source = |row: &[u8]| {
+        let mut take = |row: &[u8]| {
             if !is_inside(row) {
                 return Ok(());
             }
@@ -169,10 +169,11 @@ impl Comparer<'_> {
             }
             add(row, false)
         };
+        let mut from_source = |raw: &[u8]| subject.shape_row(raw, &mut take);
         let scan_source = async {
             match span {
-                Some(span) => self.source.scan_span(table, span.keys.clone(), &mut from_source).await,
-                None => self.source.scan(table, None, &mut from_source).await,
+                Some(span) => self.source.scan_span(subject.raw(), span.keys.clone(), &mut from_source).await,
+                None => self.source.scan(subject.raw(), None, &mut from_source).await,
             }
         };
         let scan_replica = async {

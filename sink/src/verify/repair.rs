@@ -68,7 +68,7 @@ impl<'a> Repair<'a> {
         replica: &Structure,
     ) -> Result<()> {
         let (table, right) = (self.subject.table(), &mut self.right);
-        source.hold(table, true).await?;
+        source.hold(self.subject.raw(), true).await?;
         let mut changes = self.subject.changes(source, sink, checkpoint).await?;
         // A value that cannot be taken back is written ahead of its time, when another row may still have it.
         let constrained = replica.has_side_effects() || replica.other_unique || replica.unique_keys.len() > 1;
@@ -101,7 +101,8 @@ impl<'a> Repair<'a> {
             let identity = right.hasher.identity(row);
             if keyed && right.wanted.contains(&identity) && !seen.insert(identity) { Ok(()) } else { right.take(row) }
         };
-        source.scan(table, keyed.then_some(&keys[..]), &mut take).await?;
+        let (subject, keys) = (self.subject, (keyed && self.subject.has_raw_key()).then_some(&keys[..]));
+        source.scan(subject.raw(), keys, &mut |raw| subject.shape_row(raw, &mut take)).await?;
         rewind(&mut right.rows, &changes, |row| right.hasher.identity(row));
         Ok(())
     }

@@ -11,6 +11,7 @@ use super::digest::Difference;
 use super::hasher::Hasher;
 use crate::destination::{Checkpoint, Stored};
 use crate::plan::{Field, Losses, Query, Structure, TableRecord};
+use crate::shaping::TableShape;
 
 /// After any error, `connect` comes next. A transient one may only mean that the moment was bad.
 #[async_trait(?Send)]
@@ -79,6 +80,8 @@ pub(crate) struct Repaired {
 pub(crate) struct Subject {
     /// The record of its live replica, then those of the tables that cascades come to it through.
     pub records: Vec<TableRecord>,
+    /// The rules of each of those tables.
+    pub shapes: Vec<TableShape>,
     pub replica: TableName,
 }
 
@@ -87,11 +90,31 @@ impl Subject {
         self.records[0].definition.source()
     }
 
+    /// Returns the table as the source has it, before the sink's rules.
+    pub(crate) fn raw(&self) -> &Definition {
+        self.shapes[0].raw()
+    }
+
+    /// Tells whether the replica's keys are the source's own, so that the source can find rows by them.
+    pub(crate) fn has_raw_key(&self) -> bool {
+        let masks = &self.shapes[0].provenance().masks;
+        self.raw().key_columns().all(|column| !masks.contains_key(&column.id))
+    }
+
+    /// Hands `each` what the rules leave of one of the source's rows.
+    pub(crate) fn shape_row(&self, raw: &[u8], each: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
+        if self.shapes[0].is_raw() {
+            return each(raw);
+        }
+        let row = self.shapes[0].row(Row::from_encoded(raw.into())).map_err(|_| unfollowed())?;
+        row.map_or(Ok(()), |row| each(row.encoded()))
+    }
+
     pub(crate) fn tables(&self) -> Vec<Definition> {
         self.records.iter().map(|record| record.definition.source().clone()).collect()
     }
 
-    /// Reads the changes after the checkpoint that the source's snapshot holds.
+    /// Reads the changes after the checkpoint that the source's snapshot holds, as the rules leave them.
     pub(crate) async fn changes(
         &self,
         source: &mut dyn SnapshotReader,
@@ -99,8 +122,22 @@ impl Subject {
         checkpoint: &Checkpoint,
     ) -> Result<Vec<Change>> {
         let (bookmark, offset) = (&*checkpoint.head.bookmark, checkpoint.offset);
-        let mut changes = source.changes(&Since { sink: &sink.name, bookmark, offset, tables: &self.tables() }).await?;
+        let tables: Vec<_> = self.shapes.iter().map(|shape| shape.raw().clone()).collect();
+        let mut changes = source.changes(&Since { sink: &sink.name, bookmark, offset, tables: &tables }).await?;
         changes.retain(|change| change.kind != ChangeKind::Truncate || sink.on_truncate != OnTruncate::Ignore);
-        Ok(changes)
+        if self.shapes.iter().all(TableShape::is_raw) {
+            return Ok(changes);
+        }
+        let mut shaped = Vec::new();
+        for change in changes {
+            let shape = self.shapes.iter().find(|it| it.raw().id == change.table && change.kind != ChangeKind::Cascade);
+            shaped.extend(shape.ok_or_else(unfollowed)?.change(change).map_err(|_| unfollowed())?);
+        }
+        Ok(shaped)
     }
+}
+
+fn unfollowed() -> Error {
+    Error::transient("a change is on its way whose outcome under the sink's rules is not known")
+        .help("let the sink catch up")
 }

@@ -16,6 +16,7 @@ use super::share::Share;
 use super::verdict::{Outcome, Verdict};
 use crate::destination::Stored;
 use crate::plan::{ReplicaState, TableRecord, reload_advice};
+use crate::shaping::TableShape;
 
 /// A running pipeline moves the checkpoint sooner than this, by a heartbeat if need be.
 const STANDSTILL: Duration = Duration::from_secs(8);
@@ -208,7 +209,7 @@ impl<'a> Verifier<'a> {
             let reload = || reload_advice(&self.config, name);
             let record = match record.map(|record| (record, record.state)) {
                 Some((record, ReplicaState::Live)) => record,
-                Some((_, ReplicaState::Suspended)) => {
+                Some((record, ReplicaState::Suspended)) if !record.unwanted || !self.config.takes(name) => {
                     return Err(Error::stop(format!("the replica of {name} is suspended")).help(reload()));
                 }
                 Some(_) => return Err(Error::transient(format!("{name} is being loaded")).help("let the load end")),
@@ -231,7 +232,8 @@ impl<'a> Verifier<'a> {
         let replica = replica.ok_or_else(|| {
             Error::stop(format!("{table} has no replica")).help(format!("run `txtrail reload {table}`"))
         })?;
-        Ok(Subject { records, replica })
+        let shapes = records.iter().map(|it| TableShape::as_recorded(&self.config, it)).collect::<Result<_>>()?;
+        Ok(Subject { records, shapes, replica })
     }
 
     /// Repairs the `tables` whose `verdicts` say that they differ. Only a comparison says that one is repaired.

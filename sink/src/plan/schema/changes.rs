@@ -37,6 +37,8 @@ pub(crate) fn carry_over(record: &mut TableRecord, definition: &Definition) {
     let gone = record.definition.clone();
     let new_id = |id: &i32| Some(definition.columns[definition.place_of(&gone.source().column(*id)?.name)?].id);
     record.not_null = record.not_null.iter().filter_map(new_id).collect();
+    record.sink_rules.renumber(new_id);
+    record.source_rules.renumber(new_id);
     for table in record.outputs_mut() {
         table.lookups.clear();
         table.types = None;

@@ -2,6 +2,7 @@
 
 mod ahead;
 mod columns;
+mod rules;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::OnceLock;
@@ -42,7 +43,8 @@ pub(crate) async fn check(
     let mut preflight = Preflight { target, ahead: Ahead::default(), settings, loads: config.source.load, findings };
     let mut written = vec![preflight.own_tables().await?];
     let has_types = preflight.findings.passes(admit_types(&mut *preflight.target, settings).await).is_some();
-    let taken: Vec<_> = tables.wait().iter().filter(|table| settings.takes(&table.table_name())).collect();
+    let shaped = rules::shape(settings, tables.wait(), records.as_deref().unwrap_or_default(), preflight.findings);
+    let taken: Vec<_> = shaped.iter().map(|table| &**table).collect();
     warn_of_unknown_tables(settings, tables.wait(), preflight.findings);
     columns::warn_of_rules(settings, &taken, preflight.findings);
     let mut catalog = Catalog::new(database.settings().clone(), records.clone().unwrap_or_default());

@@ -20,11 +20,12 @@ use super::tables::columns;
 use super::unfit::UnfitTally;
 use super::workers::Workers;
 use super::writer::{Writer, without_replay};
-use super::{commit, definitions, large, loosen, truncate};
+use super::{commit, definitions, large, loosen, rules, truncate};
 use crate::destination::{
     Batch, BatchPolicy, Checkpoint, Commit, Destination, Flow, LoadStep, TableEvent, TransactionEnd,
 };
 use crate::plan::{Catalog, Checks, Entry, SourceTransaction};
+use crate::shaping::unstorable;
 
 /// How often an open transaction shows that it is alive.
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(5);
@@ -146,6 +147,8 @@ impl SqlDestination {
                 Ok(self.loops.admit(settings, naming, &key, &value.unwrap_or_default()).await?)
             }
             TableEvent::NotNull { table, columns } => loosen::follow_not_null(writer, table, columns).await,
+            TableEvent::Rules(event) => rules::follow(writer, event).await,
+            TableEvent::SourceRules { table, withheld } => rules::follow_source(writer, table, withheld).await,
             // With its key, the shadow takes a chunk's rows in place of those that it has.
             TableEvent::Overlap(table) => writer.tables.index_shadow(&mut writer.transaction, table).await,
             TableEvent::Hole { why, is_new_stream } => definitions::retire_all(writer, &why, is_new_stream).await,
@@ -196,15 +199,14 @@ impl Destination for SqlDestination {
         self.holds.resume(&mut self.writer).await?;
         self.with_new_rules = self.writer.tables.with_new_rules(&self.writer.transaction.dialect().naming);
         let (store, target) = self.writer.transaction.parts();
-        let (state, catalog) = (store.read_state(target).await?, self.writer.tables.catalog());
+        let (mut state, catalog) = (store.read_state(target).await?, self.writer.tables.catalog());
         self.loops = Loops::new(catalog.records().next().is_none());
         self.loops.admit_all(catalog.settings(), &target.dialect().naming, &state).await?;
         // A hole in the log may have hidden the end of a load.
-        let withheld = state.keys().filter(|key| catalog.withholds(key));
-        let deletions: Vec<_> = withheld.map(|key| Note { key: key.clone(), value: None }).collect();
+        let corrections = unstorable(catalog, &mut state);
         self.writer.tables.mark_unwanted(&mut self.writer.transaction).await?;
-        if !deletions.is_empty() || self.writer.transaction.is_open() {
-            self.flush(&deletions).await?;
+        if !corrections.is_empty() || self.writer.transaction.is_open() {
+            self.flush(&corrections).await?;
         }
         Ok(state)
     }

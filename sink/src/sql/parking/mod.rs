@@ -381,6 +381,23 @@ impl Parking {
         }
     }
 
+    /// Gives up those that its history lacks too.
+    pub(super) async fn discard_with_history(
+        &mut self,
+        transaction: &mut Transaction,
+        definition: &Definition,
+        by: &str,
+    ) -> Result<()> {
+        self.discard(transaction, definition, by);
+        let all = if self.has_history { self.read(transaction, Which::All).await? } else { Vec::new() };
+        for parked in all.iter().filter(|it| it.for_history && it.table_id == definition.id) {
+            transaction.queue().extend(self.tables.delete_change(parked));
+            let detail = format!("operation {} is discarded by {by}, and the history lacks it", parked.number);
+            transaction.event("discard", definition, &detail);
+        }
+        Ok(())
+    }
+
     /// Fails if calls or changes for the history are parked, since another stream may use their numbers again.
     pub(super) async fn expect_no_calls(&self, transaction: &mut Transaction) -> Result<()> {
         if self.read(transaction, Which::All).await?.iter().any(|it| it.is_call() || it.history.is_some()) {

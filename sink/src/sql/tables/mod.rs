@@ -17,8 +17,8 @@ use super::transaction::Transaction;
 use crate::destination::Flow;
 use crate::plan::{
     AcdTable, Backlog, Catalog, ChangeTable, Ddl, Entry, HistoryLayout, Layout, Naming, OUTPUTS, OpenTable, OpenTables,
-    ReplicaState, TableRecord, TargetDefinition, TargetTable, Unsent, Usage, Write, admit_changes, admit_key, fit,
-    layout_for, plan_rows,
+    ReplicaState, TableRecord, TargetDefinition, TargetTable, Unsent, Usage, Withheld, Write, admit_changes, admit_key,
+    fit, layout_for, plan_rows,
 };
 
 pub(super) struct Tables {
@@ -30,6 +30,8 @@ pub(super) struct Tables {
     mapped: foldhash::HashSet<TableId>,
     waiting: groups::Waiting,
     scratch: Scratch,
+    /// What the producer withholds of the tables that the open transaction is about to define.
+    pub announced: foldhash::HashMap<TableId, Withheld>,
 }
 
 impl Tables {
@@ -42,6 +44,7 @@ impl Tables {
             open: OpenTables::default(),
             gave_up_load: false,
             mapped: Default::default(),
+            announced: Default::default(),
         }
     }
 

@@ -1,0 +1,134 @@
+//! One table under a sink's rules: its definition, rows and changes as the destination gets them.
+
+use txtrail_runtime::config::{SinkConfig, SinkTableConfig, short_hash};
+use txtrail_runtime::shaping::{Mask, Shape, Undecided};
+use txtrail_runtime::{Error, Result};
+use txtrail_schemas::{Change, Column, Definition, Kind, Row, Value};
+
+use super::rules::{admit_columns, keeps, rules_of};
+use crate::plan::{Provenance, TableRecord};
+
+pub(crate) struct TableShape {
+    provenance: Provenance,
+    /// None if no rule applies, or if the sink does not take the table.
+    shape: Option<Shape>,
+    has_rules: bool,
+}
+
+impl TableShape {
+    /// Applies the rules that match any name which the table has had.
+    pub(crate) fn new(settings: &SinkConfig, table: &Provenance) -> Result<Self> {
+        let rules = rules_of(settings, table);
+        let mut provenance = table.followed_by(table.raw.clone(), true);
+        let is_shaped = !rules.is_empty() && settings.takes(&table.raw.table_name());
+        let shape = is_shaped.then(|| locate(settings, &rules, table)).transpose()?;
+        if let Some(shape) = &shape {
+            describe(settings, &rules, shape, &mut provenance)?;
+        }
+        if !rules.is_empty() {
+            provenance.raw.columns.iter_mut().for_each(|column| column.fill = None);
+            provenance.raw.key_defaults.clear();
+        }
+        Ok(Self { provenance, shape, has_rules: !rules.is_empty() })
+    }
+
+    /// Stands for a table that gets no more rows, and whose names and rules are only remembered.
+    pub(super) fn of_past(provenance: Provenance) -> Self {
+        Self { provenance, shape: None, has_rules: false }
+    }
+
+    /// Applies the rules to a record's table. Fails if the sink has yet to follow a change of them.
+    pub(crate) fn as_recorded(settings: &SinkConfig, record: &TableRecord) -> Result<Self> {
+        let recorded = record.provenance();
+        let shape = Self::new(settings, &recorded)?;
+        if shape.provenance.has_rules_of(&recorded) {
+            return Ok(shape);
+        }
+        Err(Error::transient(format!("the sink has written {} under other rules", recorded.raw.table_name()))
+            .help("start the sink with this configuration, and let it load the table again"))
+    }
+
+    pub(crate) fn provenance(&self) -> &Provenance {
+        &self.provenance
+    }
+
+    /// Returns what the table's record is to keep, unless the table passes as it is.
+    pub(super) fn to_record(&self) -> Option<Provenance> {
+        self.has_rules.then(|| self.provenance.clone())
+    }
+
+    /// Tells whether its rows pass as they are.
+    pub(crate) fn is_raw(&self) -> bool {
+        self.shape.is_none()
+    }
+
+    /// Returns the table as the log has it.
+    pub(crate) fn raw(&self) -> &Definition {
+        &self.provenance.raw
+    }
+
+    pub(crate) fn definition(&self) -> &Definition {
+        self.shape.as_ref().map_or(&self.provenance.raw, Shape::definition)
+    }
+
+    /// Tells whether a filter reads the column at this raw place.
+    pub(super) fn filters_by(&self, place: usize) -> bool {
+        self.shape.as_ref().is_some_and(|shape| shape.filtered_places().any(|it| it == place))
+    }
+
+    pub(super) fn mask(&self, place: usize) -> Option<Mask> {
+        self.shape.as_ref()?.mask(place)
+    }
+
+    /// Returns what is left of a raw row.
+    pub(crate) fn row(&self, raw: Row) -> Result<Option<Row>, Undecided> {
+        let Some(shape) = &self.shape else { return Ok(Some(raw)) };
+        Ok(shape.admits(&raw)?.then(|| shape.row(&raw)))
+    }
+
+    /// Returns what is left of a raw change.
+    pub(crate) fn change(&self, raw: Change) -> Result<Option<Change>, Undecided> {
+        match &self.shape {
+            Some(shape) => shape.change(&raw),
+            None => Ok(Some(raw)),
+        }
+    }
+}
+
+/// Applies the rules, and gives a mistake the line of the first rule that brings it about.
+fn locate(settings: &SinkConfig, rules: &[&SinkTableConfig], table: &Provenance) -> Result<Shape> {
+    apply(settings, rules, table).map_err(|error| {
+        let mistake = |count| Some(apply(settings, &rules[..count], table).err()?.context(rules[count - 1].line()));
+        (1..=rules.len()).find_map(mistake).unwrap_or(error)
+    })
+}
+
+pub(super) fn apply(settings: &SinkConfig, rules: &[&SinkTableConfig], table: &Provenance) -> Result<Shape> {
+    rules.iter().try_for_each(|rule| admit_columns(rule, table))?;
+    let row_rules: Vec<_> = rules.iter().map(|rule| rule.row_rules()).collect();
+    let hashes = row_rules.iter().flat_map(|rule| rule.masks.values()).any(|mask| *mask == Mask::Hash);
+    let key = if hashes { settings.mask_key()? } else { None };
+    let is_kept = |column: &Column| rules.iter().all(|rule| keeps(rule, table, column));
+    let former_names = |column: &Column| table.former_columns.get(&column.id).cloned().unwrap_or_default();
+    Shape::new(&table.raw, &row_rules, &is_kept, &former_names, key)
+}
+
+/// Notes what the rules do, so that a later session can tell whether they have changed.
+fn describe(settings: &SinkConfig, rules: &[&SinkTableConfig], shape: &Shape, table: &mut Provenance) -> Result<()> {
+    let mut filters: Vec<_> =
+        rules.iter().filter_map(|rule| Some(rule.row_rules().filter?.text().to_owned())).collect();
+    if !filters.is_empty() {
+        filters.extend(shape.filtered_places().map(|place| table.raw.columns[place].id.to_string()));
+        filters.sort();
+        table.filter = Some(short_hash(&filters.join("\n")));
+    }
+    for (place, column) in table.raw.columns.iter().enumerate() {
+        let Some(mask) = shape.mask(place) else { continue };
+        let key = if mask == Mask::Hash { settings.mask_key()? } else { None };
+        let proof = key.map(|key| short_hash(&hex::encode(key.hash(Value::text(""), Kind::Text))));
+        table.masks.insert(column.id, format!("{}{}", mask.word(), proof.map_or(String::new(), |it| format!(" {it}"))));
+    }
+    let kept = || shape.definition().columns.iter().chain(&shape.definition().computed);
+    table.left_out = table.columns().map(|it| it.id).filter(|id| kept().all(|it| it.id != *id)).collect();
+    Ok(())
+}
