@@ -1,6 +1,7 @@
 //! The configuration file. `docs/configuration.md` is its reference.
 
 mod column;
+mod constant;
 mod mistake;
 mod pattern;
 mod rule;
@@ -24,6 +25,7 @@ use toml::Spanned;
 use txtrail_schemas::TableName;
 
 pub use column::{ColumnRule, Unfit};
+pub use constant::Constant;
 pub use mistake::{is_near, suggest};
 pub use pattern::{Pattern, any_matches};
 pub use rule::{EVERY_SITE, Lane, Route};
@@ -93,6 +95,9 @@ impl Config {
         }
         let rules = config.rules().to_vec();
         config.sinks.0.iter_mut().for_each(|sink| sink.rules.clone_from(&rules));
+        for constant in config.sinks.0.iter_mut().flat_map(|sink| sink.constants.values_mut()) {
+            constant.get_mut().location = mistake::line(Some(constant.span()), text, file);
+        }
         Ok(config)
     }
 

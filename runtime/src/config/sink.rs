@@ -8,7 +8,7 @@ use txtrail_schemas::TableName;
 
 use super::rule::{Rule, rules_for};
 use super::scalar::{OneOrMany, Workers, choice};
-use super::{ColumnRule, Deferred, Pattern, SinkTableConfig, Text, any_matches};
+use super::{ColumnRule, Constant, Deferred, Pattern, SinkTableConfig, Text, any_matches};
 use crate::Result;
 use crate::db::TargetUrl;
 use crate::shaping::MaskKey;
@@ -48,6 +48,8 @@ pub struct SinkConfig {
     #[serde(default)]
     pub table: OneOrMany<SinkTableConfig>,
     pub(super) mask_key: Option<Spanned<Deferred>>,
+    #[serde(default)]
+    pub(super) constants: BTreeMap<Text, Spanned<Constant>>,
     #[serde(default)]
     pub constraints: Constraints,
     #[serde(default)]
@@ -90,6 +92,16 @@ impl SinkConfig {
 
     pub fn mask_key(&self) -> Result<Option<MaskKey>> {
         self.mask_key.as_ref().map(|key| MaskKey::new(&key.get_ref().resolve()?)).transpose()
+    }
+
+    /// Lists the constants, each with its column's name.
+    pub fn constants(&self) -> impl Iterator<Item = (&str, &Constant)> {
+        self.constants.iter().map(|(name, constant)| (&**name, constant.get_ref()))
+    }
+
+    /// Tells whether it may share its tables with other pipelines.
+    pub fn has_constants(&self) -> bool {
+        !self.constants.is_empty()
     }
 
     /// Tells whether the table is among its `tables`, and the rules send it here.

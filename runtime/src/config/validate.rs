@@ -111,6 +111,12 @@ impl Config {
         require(is_name(&sink.name, 48), at, "this sink's name takes 1 to 48 letters, digits, _ - or .")?;
         require(earlier.iter().all(|other| other.name != sink.name), at, "give each sink a name of its own")?;
         require(!sink.write.is_empty(), at, "this sink's write names none of replica, ct and acd")?;
+        for (name, constant) in &sink.constants {
+            let is_plain = (1..=63).contains(&name.len()) && !name.contains('\0');
+            require(is_plain, constant, "a constant's name takes 1 to 63 bytes")?;
+            let twins = sink.constants.keys().filter(|other| other.eq_ignore_ascii_case(name));
+            require(twins.count() == 1, constant, "two constants have this name, but for its case")?;
+        }
         for rule in sink.column_rules.iter() {
             rule.mistake().map_or(Ok(()), |message| require(false, &rule.name, message))?;
         }

@@ -12,6 +12,7 @@ use txtrail_schemas::{Column, Definition, Reference, TableId, TableName};
 use super::columns::{ChosenType, TargetDefinition, UnfitNotes};
 use super::names::Naming;
 use super::provenance::{Provenance, RulePeriods};
+use super::scope::{self, Constants};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TableRecord {
@@ -46,6 +47,9 @@ pub(crate) struct TableRecord {
     pub unfit: UnfitNotes,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
+    /// The sink's constants, which its rows in these tables have.
+    #[serde(default, skip_serializing_if = "Constants::is_empty")]
+    pub constants: Constants,
     /// What the definition was shaped from, if the sink has rules for the table.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provenance: Option<Provenance>,
@@ -185,6 +189,7 @@ impl TableRecord {
             not_null,
             unfit,
             hold: None,
+            constants: Constants::new(),
             provenance: None,
             sink_rules: RulePeriods::default(),
             source_rules: RulePeriods::default(),
@@ -283,7 +288,8 @@ impl Catalog {
         let (id, earlier) = (source.id, known.filter(|it| it.has_place()).map(|it| &it.definition));
         let others =
             self.records().filter(|it| it.definition.id != id && it.state != ReplicaState::Retired && it.has_place());
-        TargetDefinition::new(source, &self.settings, naming, earlier, others.map(|it| &it.definition))
+        let mapped = TargetDefinition::new(source, &self.settings, naming, earlier, others.map(|it| &it.definition))?;
+        scope::admit_names(&self.settings, naming, &mapped).map(|()| mapped)
     }
 
     pub(crate) fn wants(&self, definition: &Definition, output: OutputKind) -> bool {

@@ -15,6 +15,7 @@ mod open_tables;
 mod provenance;
 mod replica;
 pub(crate) mod schema;
+mod scope;
 mod shape;
 mod statement;
 mod structure;
@@ -32,6 +33,7 @@ pub(crate) use names::{Naming, SHADOW_PREFIX, Schemas, TableCase, fit, is_shadow
 pub(crate) use open_tables::{HistoryPlan, OpenTable, OpenTables, PARTIAL_ROWS, layout_for, plan_history, plan_rows};
 pub(crate) use provenance::{Provenance, Withheld};
 pub(crate) use replica::{KeyProbes, Layout, Planner, Unsent, Usage, may_pile_up_versions, moves, repairs};
+pub(crate) use scope::{Constants, Scope, are_apart, constants_of, steps_with_constants, without_constants};
 pub(crate) use shape::{Uniqueness, admit_changes, admit_inserts, admit_key, shape_refusal};
 pub(crate) use statement::{
     Action, Comparison, Expect, Field, Query, Replacement, RowCopy, Statement, Test, Write, folds,

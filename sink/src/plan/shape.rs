@@ -22,6 +22,10 @@ pub(crate) fn shape_refusal(table: &TableName, obstacle: &Obstacle) -> Error {
             format!("has the foreign partition {table}, whose rows do not commit with the checkpoint"),
             "replace that partition by an ordinary table".into(),
         ),
+        Obstacle::NoConstant { column } => (
+            format!("has no column {column}, which the sink's constants name"),
+            "add that column, and put it into the table's key and unique indexes".into(),
+        ),
         Obstacle::RowSecurity => (
             "has row security, which may hide rows from the url's user".into(),
             "give that role BYPASSRLS, or disable row level security on the table".into(),
@@ -69,6 +73,12 @@ pub(crate) fn admit_key(
 ) -> Result<Uniqueness> {
     let key: Vec<_> = definition.key_columns().map(|column| &*column.name).collect();
     let in_key = |name: &String| key.iter().any(|it| structure.same_name(it, name));
+    let is_within_key = |index: &&Vec<String>| !index.is_empty() && index.iter().all(in_key);
+    if let Some(index) = structure.unique_across_tenants.iter().find(is_within_key) {
+        let why = format!("the key ({}) of the replica {table} lacks the sink's constants", index.join(", "));
+        return Err(Error::stop(format!("{why}, so two tenants could not have the same key"))
+            .help("put the constants' columns at the front of that key or unique index"));
+    }
     if !definition.has_usable_key() || structure.unique_at_commit.iter().any(|index| index.iter().all(in_key)) {
         return Ok(Uniqueness::Enforced);
     }

@@ -8,6 +8,7 @@ use foldhash::fast::RandomState;
 use txtrail_schemas::{DataType, Kind, TableName, Value, cells};
 
 use super::entry::LARGE_ROW_BYTES;
+use super::scope::Scope;
 use super::structure::{SourceType, TargetColumn};
 
 /// A column of the target, and the type of the values that go into it.
@@ -73,7 +74,7 @@ pub(crate) enum Action {
     Delete(Expect),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Statement {
     pub table: TableName,
     pub action: Action,
@@ -269,9 +270,12 @@ pub(crate) struct RowCopy<'a> {
     pub constants: Vec<(&'a Field, Value<'a>)>,
     /// Columns of `to`, each with the name of the column that it is copied from.
     pub columns: Vec<(&'a Field, &'a str)>,
+    /// The rows of `from` that are meant.
+    pub scope: Scope,
 }
 
 /// Makes a table's rows those of another.
+#[derive(Clone)]
 pub(crate) struct Replacement {
     pub table: TableName,
     pub from: TableName,
@@ -282,4 +286,6 @@ pub(crate) struct Replacement {
     pub merge: bool,
     /// A row that differs is deleted and inserted, which lets rows trade their unique values.
     pub reinserts: bool,
+    /// The rows of `table` that are meant. New ones get its constants, which `from` does not have.
+    pub scope: Scope,
 }

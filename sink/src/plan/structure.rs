@@ -30,6 +30,10 @@ pub(crate) enum Obstacle {
         name: String,
         on_insert: bool,
     },
+    /// It lacks the column of one of the sink's constants.
+    NoConstant {
+        column: String,
+    },
     /// Other tables inherit from it, and this trigger may send new rows to them.
     RoutingTrigger {
         name: String,
@@ -63,6 +67,9 @@ pub(crate) struct Structure {
     /// The tables that inherit from it, however far down. Partitions are not among them.
     #[serde(default)]
     pub heirs: Vec<TableName>,
+    /// The columns of each unique index that lacks one of the sink's constants.
+    #[serde(default)]
+    pub unique_across_tenants: Vec<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, serde::Deserialize)]
@@ -216,12 +223,21 @@ pub(crate) struct NewColumn {
     pub expression: Option<String>,
     /// Its text is to be compared byte by byte, which makes an index on it far cheaper.
     pub sorts_by_bytes: bool,
+    /// It is `NOT NULL` in a new table, even outside the key.
+    pub not_null: bool,
 }
 
 impl NewColumn {
     pub(crate) fn of(definition: &Definition, column: &Column) -> Self {
         let (Column { name, fill, expression, .. }, engine) = (column.clone(), &definition.engine);
-        Self { name, data_type: SourceType::new(engine, &column.data_type), fill, expression, sorts_by_bytes: false }
+        Self {
+            name,
+            data_type: SourceType::new(engine, &column.data_type),
+            fill,
+            expression,
+            sorts_by_bytes: false,
+            not_null: false,
+        }
     }
 
     pub(crate) fn all_of(definition: &Definition, columns: &[Column]) -> Vec<Self> {
@@ -241,7 +257,7 @@ impl NewColumn {
     pub(crate) fn own(name: &str, kind: Kind) -> Self {
         let scale = (kind == Kind::Timestamp).then_some(6);
         let data_type = SourceType::new("", &DataType { kind, scale, ..DataType::default() });
-        Self { name: name.into(), data_type, fill: None, expression: None, sorts_by_bytes: false }
+        Self { name: name.into(), data_type, fill: None, expression: None, sorts_by_bytes: false, not_null: false }
     }
 
     pub(crate) fn text(name: &str, characters: i32) -> Self {

@@ -12,7 +12,7 @@ use super::table::{OPERATION, SEQ, Table};
 use crate::destination::Stored;
 use crate::plan::{ChangeSeq, Comparison, Query, ReplicaState, TableRecord, Test};
 use crate::sql::driver::select;
-use crate::sql::{Database, Reader, text_at};
+use crate::sql::{Database, Reader, expect_unchanged, text_at};
 
 pub(super) struct Snapshot {
     reader: Reader,
@@ -32,6 +32,7 @@ impl Snapshot {
         };
         let mut reader = Reader::open(database).await?.ok_or_else(nothing)?;
         let Stored { checkpoint, mut records } = reader.snapshot().await?.ok_or_else(nothing)?;
+        expect_unchanged(&settings, records.iter())?;
         records.sort_by_key(|record| record.definition.table_name());
         // Answers use the source's names. The records' tables have the target's.
         records.iter_mut().for_each(|record| record.definition = record.definition.source().clone().into());

@@ -69,7 +69,7 @@ impl Documents {
     }
 }
 
-fn spec() -> TableSpec {
+pub(super) fn spec() -> TableSpec {
     let columns = [
         NewColumn::change_seq("ChangeSeq"),
         NewColumn::own("DocumentName", Kind::Text),

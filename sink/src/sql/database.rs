@@ -9,6 +9,7 @@ use txtrail_schemas::Note;
 
 use super::driver::{Driver, Durability, SqlCheck, SqlRead, SqlWrite, write_alone};
 use super::store::{Owner, Store};
+use super::tenants::Scoped;
 use crate::destination::Checkpoint;
 
 #[derive(Clone)]
@@ -33,12 +34,19 @@ impl Database {
     }
 
     pub(crate) async fn connect(&self) -> Result<Box<dyn SqlWrite>> {
-        self.driver.connect(&self.owner.pipeline, &self.settings).await
+        let target = self.driver.connect(&self.owner.pipeline, &self.settings).await?;
+        Ok(if self.settings.has_constants() { Box::new(Scoped::new(target, &self.settings)) } else { target })
     }
 
     /// Connects only to look, and notes in `findings` what would stop a sink.
     pub(crate) async fn examine(&self, findings: &mut Findings) -> Result<Box<dyn SqlCheck>> {
-        self.driver.examine(&self.owner.pipeline, &self.settings, findings).await
+        let target = self.driver.examine(&self.owner.pipeline, &self.settings, findings).await?;
+        Ok(if self.settings.has_constants() { Box::new(Scoped::new(target, &self.settings)) } else { target })
+    }
+
+    /// Connects only to look, and sees the rows of every tenant.
+    pub(super) async fn connect_to_all_tenants(&self) -> Result<Box<dyn SqlRead>> {
+        Ok(self.driver.examine(&self.owner.pipeline, &self.settings, &mut Findings::default()).await?)
     }
 
     /// Connects only to look. This creates nothing, and ends nobody's session.

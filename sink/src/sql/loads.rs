@@ -326,7 +326,15 @@ impl<'a> Loads<'a> {
         let (from, fields) = (shadow.name.clone(), layout.fields().cloned().collect());
         let cascades = transaction.dialect().cascades_in_replacements && structure.keys.cascade_from_deletes();
         Ok(Some(Swap {
-            replacement: Replacement { table: name, from, fields, key, merge, reinserts: layout.plain },
+            replacement: Replacement {
+                table: name,
+                from,
+                fields,
+                key,
+                merge,
+                reinserts: layout.plain,
+                scope: Default::default(),
+            },
             rekeys,
             may_reinsert: !(merge || cascades || layout.has_own_columns || structure.has_triggers()),
         }))

@@ -7,6 +7,7 @@ use txtrail_runtime::Result;
 use txtrail_schemas::TableName;
 
 use super::driver::SqlWrite;
+use super::tenants::Claims;
 use crate::plan::{Ddl, Structure, is_shadow};
 
 const TABLES_AT_ONCE: usize = 500;
@@ -18,6 +19,8 @@ pub(super) struct Structures {
     foreseen: HashSet<TableName>,
     /// The tables that were just found to have no rows.
     empty: HashSet<TableName>,
+    /// What other sinks write, once that has been read.
+    pub claims: Option<Claims>,
 }
 
 impl Structures {

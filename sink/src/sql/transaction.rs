@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use txtrail_runtime::config::OnError;
+use txtrail_runtime::config::{OnError, SinkConfig};
 use txtrail_runtime::{Error, ErrorKind, Result, failpoint};
 use txtrail_schemas::{Definition, TableName};
 
@@ -12,6 +12,7 @@ use super::database::Database;
 use super::driver::{Dialect, Durability, SqlWrite};
 use super::store::{Owner, Store, StoredCheckpoint, TableSpec, lost_race};
 use super::structures::Structures;
+use super::tenants::Claims;
 use crate::destination::{Checkpoint, Flow, Interrupt};
 use crate::plan::{ChangeSeq, Checks, Ddl, SourceTransaction, Structure, Write};
 
@@ -385,6 +386,15 @@ impl Transaction {
 
     pub(super) async fn has_rows(&mut self, table: &TableName) -> Result<bool> {
         self.structures.has_rows(&mut *self.target, table).await
+    }
+
+    /// Fails if another sink writes the table, and no constant sets its rows apart from this one's.
+    pub(super) async fn admit_sharing(&mut self, settings: &SinkConfig, table: &TableName) -> Result<()> {
+        let claims = match &mut self.structures.claims {
+            Some(claims) => claims,
+            unread => unread.insert(Claims::read(&mut *self.target, &self.owner, settings).await?),
+        };
+        claims.admit(&self.target.dialect().naming, table)
     }
 
     /// Inspects a table that must exist.

@@ -88,5 +88,13 @@ async fn write_deletes(
     let stored = (0..table.layout.positions.len()).filter(|&place| table.layout.positions[place].is_some());
     let named = insert.set[constants.len()..].iter().zip(stored).filter(|(_, place)| table.names_row_by(*place));
     let columns = named.map(|(field, place)| (field, &*definition.columns[place].name)).collect();
-    target.copy_rows(&RowCopy { from: &replica.insert.table, to: &insert.table, constants, columns }).await
+    target
+        .copy_rows(&RowCopy {
+            from: &replica.insert.table,
+            to: &insert.table,
+            constants,
+            columns,
+            scope: Default::default(),
+        })
+        .await
 }

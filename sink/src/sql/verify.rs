@@ -48,6 +48,7 @@ impl Replicas for SqlReplicas {
     async fn connect(&mut self) -> Result<Option<(Stored, ProducerState)>> {
         let Some(mut reader) = Reader::open(&self.database).await? else { return Ok(None) };
         let Some(stored) = reader.snapshot().await? else { return Ok(None) };
+        super::tenants::expect_unchanged(self.database.settings(), stored.records.iter())?;
         let state = reader.read_state().await?;
         self.reader.insert(reader).target().rollback().await.map(|()| Some((stored, state)))
     }

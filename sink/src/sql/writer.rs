@@ -8,6 +8,7 @@ use super::database::Database;
 use super::loads::Loads;
 use super::parking::{ErrorTables, Parking};
 use super::tables::Tables;
+use super::tenants;
 use super::transaction::Transaction;
 use crate::destination::{Flow, Interrupt};
 use crate::plan::{
@@ -36,7 +37,8 @@ impl Writer {
     /// Locks the checkpoint, and only then reads what belongs to it.
     pub(super) async fn begin_beside_sink(&mut self) -> Result<()> {
         self.transaction.begin_beside_sink().await?;
-        self.reload().await
+        self.reload().await?;
+        tenants::expect_unchanged(self.tables.settings(), self.tables.catalog().records())
     }
 
     /// Reads what is stored with the checkpoint.

@@ -14,6 +14,8 @@ pub(crate) struct Follows {
     pub adds: bool,
     /// Renames and widens columns.
     pub alters: bool,
+    /// Other tenants write the table too, and set their values aside under the same names.
+    pub is_shared: bool,
 }
 
 /// Makes the steps that create a history table. An ACD table's index is not among them, as it follows the source's key.
@@ -65,6 +67,9 @@ pub(crate) fn steps(
     added.retain(|_| follows.adds);
     let live = history.columns.iter().filter(|it| definition.column(it.id).is_some());
     let taken: Vec<_> = live.chain(&added).map(|column| column.name.clone()).collect();
+    if follows.is_shared {
+        names = before.iter().map(|column| column.name.clone()).collect();
+    }
     names.extend(taken.iter().chain(definition.columns.iter().map(|it| &it.name)).cloned());
     for dropped in history.columns.iter_mut().filter(|it| definition.column(it.id).is_none() && among(&taken, &it.name))
     {
@@ -118,7 +123,7 @@ mod tests {
             for definition in &definitions {
                 let found = structure(table.iter().map(|(_, column)| &*column.name));
                 let id_of = |name: &str| definition.columns.iter().find(|it| it.name == name).unwrap().id;
-                for step in steps(&mut history, definition, &found, Follows { adds: true, alters: true }, 63) {
+                for step in steps(&mut history, definition, &found, Follows { adds: true, alters: true, is_shared: false }, 63) {
                     let at = |name: &str| table.iter().position(|(_, column)| column.name.eq_ignore_ascii_case(name));
                     match step {
                         Ddl::AddColumn(column) if at(&column.name).is_none() => table.push((id_of(&column.name), column)),

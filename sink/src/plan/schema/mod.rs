@@ -3,5 +3,6 @@
 mod changes;
 pub(crate) mod history;
 pub(crate) mod replica;
+pub(crate) mod widening;
 
 pub(crate) use changes::{carry_over, differences, renames};

@@ -14,9 +14,10 @@ use txtrail_schemas::{Column, Definition, Kind, TableName};
 use super::database::Database;
 use super::driver::{SqlCheck, list};
 use super::loops::Loops;
-use super::store::Store;
+use super::store::{Owner, Store};
 use super::tables::columns::{admit_key_types, admit_retyping, admit_types, inherit, with_adapters};
 use super::tables::history::admit_names;
+use super::tenants::{self, Claims};
 use crate::plan::columns::Role;
 use crate::plan::history::{acd, headers};
 use crate::plan::schema::{history, replica};
@@ -39,8 +40,19 @@ pub(crate) async fn check(
 ) -> Result<()> {
     let (mut target, settings) = (database.examine(findings).await?, &**database.settings());
     let records = findings.passes(Store::find_records(&mut *target, database.owner()).await);
+    if findings.passes(tenants::admit_change(database, records.as_deref().unwrap_or_default()).await).is_none() {
+        return Ok(());
+    }
     let known: HashMap<_, _> = records.iter().flatten().map(|it| (it.definition.table_name(), it)).collect();
-    let mut preflight = Preflight { target, ahead: Ahead::default(), settings, loads: config.source.load, findings };
+    let mut preflight = Preflight {
+        target,
+        ahead: Ahead::default(),
+        owner: database.owner(),
+        claims: None,
+        settings,
+        loads: config.source.load,
+        findings,
+    };
     let mut written = vec![preflight.own_tables().await?];
     let has_types = preflight.findings.passes(admit_types(&mut *preflight.target, settings).await).is_some();
     let shaped = rules::shape(settings, tables.wait(), records.as_deref().unwrap_or_default(), preflight.findings);
@@ -93,6 +105,9 @@ fn warn_of_unknown_tables(settings: &SinkConfig, tables: &[Definition], findings
 struct Preflight<'a> {
     target: Box<dyn SqlCheck>,
     ahead: Ahead,
+    owner: &'a Owner,
+    /// What other sinks write, once that has been read.
+    claims: Option<Claims>,
     settings: &'a SinkConfig,
     /// A new table's rows will be loaded.
     loads: bool,
@@ -138,6 +153,26 @@ impl Preflight<'_> {
                 None
             }
             outcome => self.findings.passes(outcome),
+        }
+    }
+
+    /// Checks a table that this sink is about to take, and that another may write.
+    async fn sharing(&mut self, name: &TableName) -> Result<()> {
+        let claims = match &mut self.claims {
+            Some(claims) => claims,
+            unread => unread.insert(Claims::read(&mut *self.target, self.owner, self.settings).await?),
+        };
+        self.findings.passes(claims.admit(&self.target.dialect().naming, name));
+        Ok(())
+    }
+
+    /// Warns of the unique indexes in which two tenants' rows may collide.
+    fn shared_indexes(&mut self, name: &TableName, structure: &Structure) {
+        for index in &structure.unique_across_tenants {
+            self.findings.warn(
+                format!("a unique index of {name}, on ({}), lacks the sink's constants", index.join(", ")),
+                "add their columns to it, unless its values are to be unique among all tenants",
+            );
         }
     }
 
@@ -210,7 +245,13 @@ impl Preflight<'_> {
                 Some(structure) if output == OutputKind::Replica => {
                     self.found_replica(table, &name, &structure).await?
                 }
-                Some(structure) => _ = self.table_passes(admit_inserts(&name, &structure)),
+                Some(structure) => {
+                    self.table_passes(admit_inserts(&name, &structure));
+                    self.shared_indexes(&name, &structure);
+                    if self.settings.has_constants() {
+                        self.sharing(&name).await?;
+                    }
+                }
                 None => {
                     self.note_creation(&name, &self.creation_steps(table, output)).await?;
                     creates = true;
@@ -243,7 +284,13 @@ impl Preflight<'_> {
         if self.findings.passes(admit_changes(name, structure)).is_none() {
             return Ok(());
         }
-        self.findings.passes(Layout::new(name, table, structure, Usage::Replica));
+        if tenants::may_be_shared(self.settings, table, structure) {
+            self.sharing(name).await?;
+        }
+        // A tenant adds the columns that another's table lacks.
+        if !(self.settings.has_constants() && self.target.is_made_by_txtrail(name).await?) {
+            self.findings.passes(Layout::new(name, table, structure, Usage::Replica));
+        }
         let found = TargetTable { name: name.clone(), columns: table.columns.clone(), ..TargetTable::default() };
         let is_emptied =
             self.loads && self.settings.on_existing_rows != OnExistingRows::Merge && structure.links.is_empty();
@@ -255,6 +302,7 @@ impl Preflight<'_> {
         let uniqueness = self.findings.passes(admit_key(name, table, structure, merges));
         self.key(name, uniqueness);
         self.triggers(name, structure);
+        self.shared_indexes(name, structure);
         if self.loads && self.ahead.has_rows(&mut *self.target, name).await? {
             let (findings, message) = (&mut *self.findings, format!("{name} has rows already, before its first load"));
             match self.settings.on_existing_rows {
@@ -311,6 +359,7 @@ impl Preflight<'_> {
                         self.key(name, uniqueness);
                     }
                     self.triggers(name, &structure);
+                    self.shared_indexes(name, &structure);
                 }
             }
         }
@@ -329,7 +378,9 @@ impl Preflight<'_> {
             self.findings.warn(format!("the history table {name} is missing"), fix);
             return Ok(());
         };
-        if self.table_passes(admit_inserts(name, &structure)).is_none() {
+        self.shared_indexes(name, &structure);
+        // Other tenants add columns, and widen them.
+        if self.table_passes(admit_inserts(name, &structure)).is_none() || self.settings.has_constants() {
             return Ok(());
         }
         let prefix = if output == OutputKind::Ct { &*self.settings.ct.header_prefix } else { acd::HEADER_PREFIX };

@@ -196,6 +196,7 @@ impl Destination for SqlDestination {
     async fn resume(&mut self) -> Result<ProducerState> {
         self.writer.transaction.read_checkpoint().await?;
         self.writer.reload().await?;
+        self.writer.tables.follow_constants(&mut self.writer.transaction, &self.database).await?;
         self.holds.resume(&mut self.writer).await?;
         self.with_new_rules = self.writer.tables.with_new_rules(&self.writer.transaction.dialect().naming);
         let (store, target) = self.writer.transaction.parts();

@@ -2,6 +2,7 @@
 
 pub(crate) mod mysql;
 pub(crate) mod postgres;
+mod scope;
 pub(crate) mod sqlite;
 mod trim;
 
@@ -12,12 +13,13 @@ use txtrail_runtime::snapshot::EachRow;
 use txtrail_runtime::{Findings, Result, failpoint};
 use txtrail_schemas::{Call, DataType, Definition, Row, TableName, Value};
 
+pub(crate) use scope::{Move, Way};
 pub(crate) use trim::{Condition, Trim};
 
 use crate::destination::Flow;
 use crate::plan::columns::CapacityOf;
 use crate::plan::{
-    Checks, Ddl, Field, Losses, Naming, Query, Replacement, RowCopy, SourceType, Structure, TargetColumn, Write,
+    Checks, Ddl, Field, Losses, Naming, Query, Replacement, RowCopy, Scope, SourceType, Structure, TargetColumn, Write,
 };
 
 /// Connects to one database.
@@ -99,6 +101,11 @@ pub(crate) trait SqlRead {
     }
 
     async fn has_rows(&mut self, table: &TableName) -> Result<bool>;
+
+    /// Tells whether the table is known to have been created by some pipeline's sink.
+    async fn is_made_by_txtrail(&mut self, _table: &TableName) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Begins a transaction that writes nothing, and whose scans all see the moment of the first.
     async fn begin_snapshot(&mut self) -> Result<()>;
@@ -201,6 +208,20 @@ pub(crate) trait SqlWrite: SqlRead {
     async fn write_and_truncate(&mut self, writes: &[Write], tables: &[TableName], row_by_row: bool) -> Result<()> {
         self.write(writes).await?;
         self.truncate(tables, row_by_row).await
+    }
+
+    /// Deletes one tenant's rows from tables together.
+    async fn delete_within(&mut self, parts: &[(TableName, Scope)]) -> Result<()>;
+
+    async fn move_values(&mut self, values: &Move<'_>) -> Result<()>;
+
+    /// Keeps other tenants' sinks from altering the table, until `unlock_structure` or the transaction's end.
+    async fn lock_structure(&mut self, _table: &TableName) -> Result<()> {
+        Ok(())
+    }
+
+    async fn unlock_structure(&mut self, _table: &TableName) -> Result<()> {
+        Ok(())
     }
 
     async fn trim(&mut self, trim: &Trim<'_>) -> Result<()>;

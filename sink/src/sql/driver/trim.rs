@@ -3,7 +3,8 @@
 use txtrail_schemas::TableName;
 
 use super::list;
-use crate::plan::Comparison;
+use super::scope::Quotes;
+use crate::plan::{Comparison, Scope};
 
 pub(crate) struct Trim<'a> {
     pub table: &'a TableName,
@@ -11,9 +12,12 @@ pub(crate) struct Trim<'a> {
 }
 
 /// A condition on the column of this name, with values as text.
+#[derive(Clone, Copy)]
 pub(crate) enum Condition<'a> {
     Compares(&'a str, Comparison, &'a str),
     IsAmong(&'a str, &'a [String]),
+    /// The row is one tenant's.
+    Within(&'a Scope),
 }
 
 impl Trim<'_> {
@@ -23,6 +27,7 @@ impl Trim<'_> {
             Condition::Compares(column, how, text) => {
                 format!("{} {} {}", identifier(column), how.symbol(), literal(text))
             }
+            Condition::Within(scope) => format!("1 = 1{}", Quotes { identifier, literal }.and_within(scope, "")),
             Condition::IsAmong(column, texts) => {
                 format!("{} IN ({})", identifier(column), list(texts, |it| literal(it)))
             }

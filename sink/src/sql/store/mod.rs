@@ -16,9 +16,11 @@ pub(super) use checkpoint::{StoredCheckpoint, lost_race};
 pub(crate) use own_table::{OwnTable, Owner, TableSpec, text_at};
 pub(super) use scratch::{Scratch, ScratchRow};
 
-use super::driver::{SqlRead, SqlWrite};
+use super::driver::{SqlRead, SqlWrite, select};
 use crate::destination::Checkpoint;
-use crate::plan::{Action, ChangeSeq, Expect, NewColumn, SourceTransaction, Statement, TableRecord, Test, Write};
+use crate::plan::{
+    Action, ChangeSeq, Expect, NewColumn, Query, SourceTransaction, Statement, TableRecord, Test, Write,
+};
 
 /// The format of checkpoints, of tables' records, and of the producer's state.
 const VERSION: i64 = 1;
@@ -85,6 +87,30 @@ impl Store {
         let [_, spec, ..] = Self::specs();
         let Some(table) = OwnTable::find(target, owner, &spec).await? else { return Ok(Vec::new()) };
         read_records(&table, target, None).await
+    }
+
+    /// Reads the records of each sink that `is_meant`, if `is_wanted` holds for any one of them.
+    pub(crate) async fn records_of_others(
+        target: &mut dyn SqlRead,
+        owner: &Owner,
+        is_meant: impl Fn(&Owner) -> bool,
+        is_wanted: impl Fn(&TableRecord) -> bool,
+    ) -> Result<Vec<(Owner, TableRecord)>> {
+        let ([checkpoints, tables, ..], mut found) = (Self::specs(), Vec::new());
+        let checkpoints = OwnTable::find(target, owner, &checkpoints).await?;
+        let Some((checkpoints, tables)) = checkpoints.zip(OwnTable::find(target, owner, &tables).await?) else {
+            return Ok(found);
+        };
+        let sinks = select(target, &Query::new(checkpoints.name(), &checkpoints.fields(&["pipeline", "sink"]))).await?;
+        for other in sinks.iter().map(|row| Owner { pipeline: text_at(row, 0), sink: text_at(row, 1) }).filter(is_meant)
+        {
+            let (theirs, wanted) = (tables.of(&other), tables.fields(&["version", "record"]));
+            let first = select(target, &Query { limit: Some(1), ..theirs.query(&wanted, None) }).await?.pop();
+            if first.map(|row| parse(&theirs, &row)).transpose()?.is_some_and(|record| is_wanted(&record)) {
+                found.extend(read_records(&theirs, target, None).await?.into_iter().map(|it| (other.clone(), it)));
+            }
+        }
+        Ok(found)
     }
 
     pub(crate) fn scratch(&self) -> &Scratch {

@@ -12,7 +12,7 @@ use crate::plan::{
 use crate::sql::driver::{Durability, SqlRead, SqlWrite, select};
 
 /// Whose rows they are. These are the first two columns of each table.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Owner {
     pub pipeline: String,
     pub sink: String,
@@ -133,6 +133,11 @@ impl OwnTable {
             let cause = created.err().unwrap_or_else(|| Error::stop("it is gone again"));
             cause.context(format!("cannot create {name} in the target"))
         })
+    }
+
+    /// Returns the same table, for the rows of another sink.
+    pub(super) fn of(&self, owner: &Owner) -> Self {
+        Self { insert: self.insert.clone(), owner: owner.clone() }
     }
 
     pub(crate) fn name(&self) -> &TableName {

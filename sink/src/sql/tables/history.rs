@@ -13,6 +13,7 @@ use crate::plan::{
     Catalog, Ddl, HistoryLayout, Naming, NewColumn, SourceKey, Structure, TableRecord, TargetDefinition, TargetTable,
     admit_inserts,
 };
+use crate::sql::tenants;
 use crate::sql::transaction::Transaction;
 
 /// Creates one history table, if the sink writes it and it is missing. Returns its name.
@@ -65,10 +66,21 @@ pub(super) async fn open(
         let head = &transaction.checkpoint().head;
         record.shifted_masks_end.get_or_insert((head.clock_micros, head.change));
     }
-    let key = SourceKey::of(definition);
+    let (key, is_shared) = (SourceKey::of(definition), settings.has_constants());
+    if is_shared && slot.is_none() {
+        transaction.admit_sharing(settings, &name).await?;
+        if transaction.target().is_made_by_txtrail(&name).await? {
+            // MySQL keeps a table whose transaction was undone, and that may have been before its index was made.
+            for step in history::create(&headers, definition, output).iter().skip(1) {
+                transaction.alter(&name, step).await?;
+            }
+            *slot = Some(TargetTable { name: name.clone(), created: true, ..TargetTable::default() });
+        }
+    }
     let table =
         slot.get_or_insert_with(|| TargetTable { name: name.clone(), key: key.clone(), ..TargetTable::default() });
-    let follows = Follows { adds: adds == config::Ddl::Apply, alters: alters == config::Ddl::Apply };
+    let follows = Follows { adds: adds == config::Ddl::Apply, alters: alters == config::Ddl::Apply, is_shared };
+    let columns_before = table.columns.len();
     let lacking = headers.iter().filter(|it| structure.column(&it.name).is_none());
     let mut steps: Vec<_> = lacking.cloned().map(Ddl::AddColumn).collect();
     steps.extend(history::steps(table, definition, &structure, follows, max_bytes));
@@ -81,7 +93,10 @@ pub(super) async fn open(
     for step in &steps {
         transaction.alter(&name, step).await?;
     }
-    let has_other_columns = steps.iter().any(|step| !matches!(step, Ddl::AddIndex(_)));
+    let mut has_other_columns = steps.iter().any(|step| !matches!(step, Ddl::AddIndex(_)));
+    if is_shared && follows.alters && table.columns.len() != columns_before {
+        has_other_columns |= tenants::widen(transaction, table, definition).await?;
+    }
     if columns::retype(transaction, (table, Role::History), definition).await? || has_other_columns {
         structure = transaction.structure(&name).await?;
     }

@@ -12,13 +12,15 @@ use txtrail_runtime::config::{Mode, OutputKind, SinkConfig};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Change, ChangeKind, Definition, TableId, TableName};
 
+use super::database::Database;
 use super::store::{Scratch, Store};
+use super::tenants;
 use super::transaction::Transaction;
 use crate::destination::Flow;
 use crate::plan::{
     AcdTable, Backlog, Catalog, ChangeTable, Ddl, Entry, HistoryLayout, Layout, Naming, OUTPUTS, OpenTable, OpenTables,
     ReplicaState, TableRecord, TargetDefinition, TargetTable, Unsent, Usage, Withheld, Write, admit_changes, admit_key,
-    fit, layout_for, plan_rows,
+    constants_of, fit, layout_for, plan_rows,
 };
 
 pub(super) struct Tables {
@@ -120,10 +122,22 @@ impl Tables {
         Ok(())
     }
 
+    /// Takes the settings' constants in place of those that the tables were written with, if the tables are ready.
+    pub(super) async fn follow_constants(&mut self, transaction: &mut Transaction, database: &Database) -> Result<()> {
+        let constants = constants_of(self.settings());
+        let behind: Vec<_> = self.catalog.records().filter(|it| it.constants != constants).cloned().collect();
+        tenants::admit_change(database, &behind).await?;
+        for record in behind {
+            self.save(transaction, record).await?;
+        }
+        if transaction.is_open() { transaction.commit_in_place().await } else { Ok(()) }
+    }
+
     /// Stores a record, if it has changed.
     pub(super) async fn save(&mut self, transaction: &mut Transaction, mut record: TableRecord) -> Result<()> {
         let table = record.definition.id;
         record.hold = record.hold.filter(|_| record.awaits_load());
+        record.constants = constants_of(self.settings());
         if self.catalog.find(table) == Some(&record) {
             Ok(())
         } else {

@@ -1,7 +1,7 @@
 //! Creates, adopts and alters replicas, and the shadow tables that loads fill.
 
+use txtrail_runtime::Error;
 use txtrail_runtime::config::{OnExistingRows, OutputKind, SinkConfig};
-use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Definition, Reference, TableName};
 
 use super::columns;
@@ -12,6 +12,7 @@ use crate::plan::{
     Ddl, Layout, NewColumn, ReplicaState, RowCopy, SourceKey, TableRecord, TargetDefinition, TargetTable, Usage,
     admit_changes, admit_key, reload_advice, shadow_name,
 };
+use crate::sql::tenants;
 use crate::sql::transaction::Transaction;
 
 pub(crate) fn wanted_name(
@@ -23,25 +24,51 @@ pub(crate) fn wanted_name(
 }
 
 /// Takes a replica that someone else made as it is, if there is one. With `loads`, its first load is about to begin.
+///
+/// A tenant creates one that is missing, since a shadow has no constants and cannot take its place.
 pub(crate) async fn adopt(
     transaction: &mut Transaction,
     settings: &SinkConfig,
     definition: &TargetDefinition,
     loads: bool,
-) -> Result<Option<TargetTable>> {
+) -> Flow<Option<TargetTable>> {
     let name = wanted_name(transaction, settings, definition);
-    let Some(structure) = transaction.inspect(&name).await? else { return Ok(None) };
+    let Some(structure) = transaction.inspect(&name).await? else {
+        if !settings.has_constants() {
+            return Ok(None);
+        }
+        let mut table = create(transaction, name, definition).await?;
+        return add_key(transaction, &mut table, definition).await.map(|()| Some(table));
+    };
     admit_changes(&name, &structure)?;
-    Layout::new(&name, definition, &structure, Usage::Replica)?;
+    if tenants::may_be_shared(settings, definition, &structure) {
+        transaction.admit_sharing(settings, &name).await?;
+    }
+    let is_tenants = settings.has_constants() && transaction.target().is_made_by_txtrail(&name).await?;
+    if !is_tenants {
+        Layout::new(&name, definition, &structure, Usage::Replica)?;
+    }
     admit_key(&name, definition, &structure, settings.on_existing_rows == OnExistingRows::Merge)?;
     if loads && settings.on_existing_rows == OnExistingRows::Stop && transaction.has_rows(&name).await? {
         return Err(Error::stop(format!(
             "{name} in the target has rows already, and its first load is about to begin"
         ))
-        .help("empty it, or set on_existing_rows = \"replace\" or \"merge\""));
+        .help("empty it, or set on_existing_rows = \"replace\" or \"merge\"")
+        .into());
     }
     let columns = replica::columns(definition, transaction.dialect().computes(definition));
-    Ok(Some(TargetTable { name, columns, key: SourceKey::of(definition), ..TargetTable::default() }))
+    let mut table = TargetTable { name, columns, key: SourceKey::of(definition), ..TargetTable::default() };
+    if is_tenants {
+        table.created = true;
+        for column in table.columns.iter().filter(|it| structure.column(&it.name).is_none()) {
+            let step = Ddl::AddColumn(NewColumn { fill: None, ..NewColumn::of(definition, column) });
+            transaction.alter(&table.name, &definition.with_types(step, Role::Replica)).await?;
+        }
+        tenants::widen(transaction, &table, definition).await?;
+        // Rows that it was told to merge with are not its own.
+        table.created = settings.on_existing_rows != OnExistingRows::Merge;
+    }
+    Ok(Some(table))
 }
 
 /// Creates a replica or a shadow, as yet without its key.
@@ -160,6 +187,9 @@ pub(crate) async fn alter(
     {
         transaction.alter(&name, &step).await?;
     }
+    if reshaped && settings.has_constants() {
+        tenants::widen(transaction, table, definition).await?;
+    }
     // An index goes with its column.
     if reshaped || !steps.is_empty() {
         table.lookups.clear();
@@ -196,7 +226,13 @@ pub(crate) async fn copy_to_shadow(
     let columns = layout.fields().map(|field| (field, &*field.column.name)).collect();
     transaction
         .target()
-        .copy_rows(&RowCopy { from: &replica.name, to: &shadow.name, constants: Vec::new(), columns })
+        .copy_rows(&RowCopy {
+            from: &replica.name,
+            to: &shadow.name,
+            constants: Vec::new(),
+            columns,
+            scope: Default::default(),
+        })
         .await?;
     record.state = ReplicaState::Loaded;
     if record.definition.has_usable_key() { add_key(transaction, shadow, &record.definition).await } else { Ok(()) }

@@ -10,13 +10,14 @@ use txtrail_runtime::db::mysql::{Address, Session, qualified};
 use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{TableName, cells};
 
+use super::QUOTES;
 use super::catalog::{Table, text};
 use super::large::Staged;
 use super::lenient::NOT_STRICT;
 use super::plan::{Check, Plan};
 use super::sweep::{Steps, Sweep};
 use super::tables::Tables;
-use crate::plan::{Action, Statement, Structure, Write};
+use crate::plan::{Action, Scope, Statement, Structure, Write};
 
 const SCRIPT_BYTES: usize = 256 << 10;
 /// A longer statement would spare scans, but the server needs many times its length to parse it.
@@ -223,15 +224,15 @@ impl Connection {
         format!("foreign_key_checks = {}", self.enforced)
     }
 
-    /// Deletes all rows of the tables.
-    pub(super) async fn empty(&mut self, names: &[TableName]) -> Result<()> {
-        let mut tables = Vec::new();
-        for name in names {
+    /// Deletes all rows of the tables, each within its scope.
+    pub(super) async fn empty(&mut self, parts: &[(TableName, Scope)]) -> Result<()> {
+        let (mut tables, mut deletes) = (Vec::new(), Vec::new());
+        for (name, scope) in parts {
             let table = self.table(name).await?;
             self.touch(&table);
             tables.push(table.physical.clone());
+            deletes.push(QUOTES.delete(&qualified(&table.physical), scope));
         }
-        let deletes: Vec<_> = tables.iter().map(|table| format!("DELETE FROM {}", qualified(table))).collect();
         if self.tables.foreign_keys().all.iter().any(|key| tables.contains(&key.child) && tables.contains(&key.parent))
         {
             return self.run_as_one(&tables, &deletes).await;
@@ -239,7 +240,7 @@ impl Connection {
         for delete in &deletes {
             self.run_exactly(delete).await?;
         }
-        self.emptied = tables.pop();
+        self.emptied = tables.pop().filter(|_| parts.iter().all(|(_, scope)| scope.values().next().is_none()));
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use super::tables::{Alias, Overlay, TEMPORARY};
 use super::transaction::{EarlyStep, Transaction, run_first_that_fits};
 use super::types::{Types, exact_collation, fit_key, index_parts, off_row, without_width};
 use crate::destination::Flow;
-use crate::plan::{Ddl, NewColumn};
+use crate::plan::{Ddl, NewColumn, is_shadow};
 use crate::sql::driver::list;
 
 /// How tables are made and altered on one server.
@@ -24,6 +24,9 @@ pub(super) struct Policy {
     pub row_id: Option<String>,
     /// A step that waits for the commit is first tried on an empty copy, while a refusal can still suspend its table.
     pub rehearses: bool,
+    /// Other tenants may create the same tables and columns, and would make a rename after the commit fail. So those
+    /// get their names at once, which harms no one if the transaction is undone.
+    pub shares_tables: bool,
 }
 
 pub(super) fn table_options(flavor: Flavor, comment: &str) -> String {
@@ -86,9 +89,11 @@ pub(super) fn table_bodies(
     };
     [ColumnType::clone, off_row].map(|spell| {
         let declarations =
-            list(columns.iter().zip(&types), |(NewColumn { name, .. }, stored)| match key.contains(name) {
-                true => format!("{} {stored} NOT NULL", identifier(name)),
-                false => format!("{} {} NULL", identifier(name), spell(stored)),
+            list(columns.iter().zip(&types), |(NewColumn { name, not_null, .. }, stored)| {
+                match *not_null || key.contains(name) {
+                    true => format!("{} {stored} NOT NULL", identifier(name)),
+                    false => format!("{} {} NULL", identifier(name), spell(stored)),
+                }
             });
         format!("({declarations}{index}) {}", policy.table_options)
     })
@@ -191,7 +196,7 @@ impl<'a> Alter<'a> {
         let bodies = table_bodies(self.types, self.policy, columns, key, deferrable);
         let statements =
             |table| bodies.iter().map(|body| format!("CREATE TABLE {} {body}", qualified(table))).collect::<Vec<_>>();
-        if !self.transaction.locks_checkpoint() {
+        if !self.transaction.locks_checkpoint() || self.policy.shares_tables && !is_shadow(name) {
             return Ok(self.transaction.aside(async |side| run_first_that_fits(side, &statements(name)).await).await?);
         }
         // A load's table has another name in each replay.
@@ -295,6 +300,10 @@ impl<'a> Alter<'a> {
         let wanted = self.types.spell(&column.data_type);
         let fill = fill(column, &wanted)?;
         let id = self.transaction.step_id(&format!("add {} {} {wanted} {fill}", table.physical, column.name));
+        if self.policy.shares_tables && !is_shadow(name) {
+            let add = |stored| format!("ADD COLUMN {} {stored} NULL", identifier(&column.name));
+            return self.alter_early(table, id, &[wanted.clone(), off_row(&wanted)].map(add), false).await;
+        }
         let temporary = format!("{TEMPORARY}{id}");
         let found = catalog::read(self.connection().session(), &table.physical).await?;
         if found.is_none_or(|found| found.column(&temporary).is_err()) {

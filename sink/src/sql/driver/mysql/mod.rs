@@ -29,27 +29,30 @@ mod transaction;
 mod types;
 
 use async_trait::async_trait;
-use txtrail_runtime::config::{Constraints, OnError, SinkConfig};
+use txtrail_runtime::config::{Constraints, OnError, SinkConfig, short_hash};
 use txtrail_runtime::db::Activity;
 use txtrail_runtime::db::mysql::{
     Address, ColumnType, ENGINE, Flavor, Session, activity, identifier, literal, qualified,
 };
 use txtrail_runtime::snapshot::EachRow;
-use txtrail_runtime::{Findings, Result, own_table_comment};
+use txtrail_runtime::{Error, Findings, Result, own_table_comment};
 use txtrail_schemas::{Call, DataType, TableName, Value};
 
+use super::scope::{Move, Quotes, Way};
 use super::trim::Trim;
 use super::{Dialect, Driver, Durability, SqlCheck, SqlRead, SqlWrite};
 use crate::destination::Flow;
 use crate::plan::columns::NameLimits;
 use crate::plan::{
-    Checks, Ddl, Field, Losses, Naming, Query, Replacement, RowCopy, Schemas, SourceType, Structure, TableCase,
+    Checks, Ddl, Field, Losses, Naming, Query, Replacement, RowCopy, Schemas, Scope, SourceType, Structure, TableCase,
     TargetColumn, Write,
 };
 use connection::{Connection, connect};
 use journal::Journal;
 use transaction::Transaction;
 use types::Types;
+
+const QUOTES: Quotes = Quotes { identifier, literal };
 
 pub(crate) struct MySqlDriver(pub Address);
 
@@ -58,6 +61,11 @@ struct MySql {
     dialect: Dialect,
     types: Types,
     policy: ddl::Policy,
+}
+
+/// Spells the name of the lock that a tenant holds while it alters a table.
+fn structure_lock(table: &TableName) -> String {
+    format!("'txtrail table {}'", short_hash(&table.to_string()))
 }
 
 impl MySqlDriver {
@@ -121,6 +129,7 @@ impl MySql {
                 table_options: ddl::table_options(session.flavor, &own_table_comment(pipeline)),
                 row_id: keys::row_id_declaration(&mut session).await?,
                 rehearses: config.on_error != OnError::Stop,
+                shares_tables: config.has_constants(),
             },
             transaction: Transaction::new(Connection::new(session, enforced, max_packet_bytes), journal),
         })
@@ -173,6 +182,15 @@ impl SqlRead for MySql {
         }
         // Read in the transaction, the table could not be altered before the commit.
         Ok(self.transaction.aside(async |side| side.value(query).await).await?.is_some())
+    }
+
+    async fn is_made_by_txtrail(&mut self, table: &TableName) -> Result<bool> {
+        let (schema, name) = (literal(&table.schema), literal(&table.name));
+        let query = format!(
+            "SELECT TABLE_COMMENT FROM information_schema.TABLES WHERE TABLE_SCHEMA = {schema} AND TABLE_NAME = {name}"
+        );
+        let comment = self.connection().session().value(query).await?;
+        Ok(comment.is_some_and(|comment| comment.starts_with(&own_table_comment(""))))
     }
 
     async fn begin_snapshot(&mut self) -> Result<()> {
@@ -239,7 +257,41 @@ impl SqlWrite for MySql {
     }
 
     async fn truncate(&mut self, tables: &[TableName], _row_by_row: bool) -> Result<()> {
-        self.connection().empty(tables).await
+        let parts: Vec<_> = tables.iter().map(|table| (table.clone(), Scope::default())).collect();
+        self.connection().empty(&parts).await
+    }
+
+    async fn delete_within(&mut self, parts: &[(TableName, Scope)]) -> Result<()> {
+        self.connection().empty(parts).await
+    }
+
+    async fn move_values(&mut self, values: &Move<'_>) -> Result<()> {
+        let table = self.connection().table(values.table).await?;
+        self.connection().touch_unknown();
+        let statements = match values.way {
+            Way::Column { from, to, .. } => {
+                let stamped = table.columns.iter().filter(|it| it.stamped && !it.is_called(from) && !it.is_called(to));
+                let kept: Vec<_> = stamped.map(|column| column.name.clone()).collect();
+                Move { way: Way::Column { from, to, kept: &kept }, ..*values }.sql(QUOTES, qualified)
+            }
+            Way::Table { .. } => values.sql(QUOTES, qualified),
+        };
+        for statement in statements {
+            self.connection().run_exactly(&statement).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits only briefly, since the tenant that has the lock may be waiting for this transaction.
+    async fn lock_structure(&mut self, table: &TableName) -> Result<()> {
+        match self.connection().session().value(format!("SELECT GET_LOCK({}, 1)", structure_lock(table))).await? {
+            Some(answer) if answer == "1" => Ok(()),
+            _ => Err(Error::transient(format!("another sink is altering {table}"))),
+        }
+    }
+
+    async fn unlock_structure(&mut self, table: &TableName) -> Result<()> {
+        self.connection().run(format!("DO RELEASE_LOCK({})", structure_lock(table))).await
     }
 
     async fn trim(&mut self, trim: &Trim<'_>) -> Result<()> {

@@ -4,12 +4,13 @@ use txtrail_runtime::Result;
 use txtrail_runtime::db::mysql::{Base, ColumnType, qualified};
 use txtrail_schemas::{Kind, TableName, Value, cells};
 
+use super::QUOTES;
 use super::catalog::{Stored, Table};
 use super::connection::Connection;
 use super::plan::{Slot, exactly};
 use super::types::is_text;
 use super::{json, lenient, literal, scan};
-use crate::plan::{Field, Query, Replacement, RowCopy, TargetColumn};
+use crate::plan::{Field, Query, Replacement, RowCopy, Scope, TargetColumn};
 use crate::sql::driver::list;
 
 /// A column of the table `s`, whose values go into one of the table `t`.
@@ -103,22 +104,24 @@ fn all(tests: impl Iterator<Item = String>) -> String {
 
 fn statements(replacement: &Replacement, table: &Table, from: &Table, pairs: &[Pair]) -> Vec<String> {
     let (table, from, merge) = (qualified(&table.physical), qualified(&from.physical), replacement.merge);
-    let insert = format!(
-        "INSERT INTO {table} ({}) SELECT {} FROM {from} s",
-        list(pairs, |it| it.to.quoted()),
-        list(pairs, Pair::loaded)
-    );
+    let (scope, columns) = (&replacement.scope, pairs.iter().map(|it| (it.to.quoted(), it.loaded())));
+    let (names, values): (Vec<_>, Vec<_>) = columns.chain(QUOTES.constants(scope)).unzip();
+    let insert = format!("INSERT INTO {table} ({}) SELECT {} FROM {from} s", names.join(", "), values.join(", "));
     let key: Vec<_> = pairs.iter().filter(|pair| replacement.key.contains(&pair.field.column.name)).collect();
     let Some(first) = key.first() else {
-        return (!merge).then(|| format!("DELETE FROM {table}")).into_iter().chain([insert]).collect();
+        return (!merge).then(|| QUOTES.delete(&table, scope)).into_iter().chain([insert]).collect();
     };
-    let (same_key, equal) = (all(key.iter().map(|pair| pair.same_key())), all(pairs.iter().map(Pair::equal)));
+    let (within, equal) = (QUOTES.and_within(scope, "t."), all(pairs.iter().map(Pair::equal)));
+    let same_key = all(key.iter().map(|pair| pair.same_key())) + &within;
     let updates = !replacement.reinserts || merge;
     let kept = if updates { same_key.clone() } else { format!("{same_key} AND {equal}") };
     let assignments = list(pairs, |pair| format!("{} = {}", pair.stored(), pair.loaded()));
     let steps = [
         (!merge).then(|| {
-            format!("DELETE t FROM {table} t LEFT JOIN {from} s ON {kept} WHERE s.{} IS NULL", first.from.quoted())
+            format!(
+                "DELETE t FROM {table} t LEFT JOIN {from} s ON {kept} WHERE s.{} IS NULL{within}",
+                first.from.quoted()
+            )
         }),
         updates.then(|| format!("UPDATE {table} t JOIN {from} s ON {same_key} SET {assignments} WHERE NOT ({equal})")),
         Some(format!("{insert} LEFT JOIN {table} t ON {same_key} WHERE {} IS NULL", first.stored())),
@@ -128,12 +131,12 @@ fn statements(replacement: &Replacement, table: &Table, from: &Table, pairs: &[P
 
 pub(super) async fn copy(
     connection: &mut Connection,
-    RowCopy { from, to, constants, columns }: &RowCopy<'_>,
+    RowCopy { from, to, constants, columns, scope }: &RowCopy<'_>,
 ) -> Result<()> {
     let (source, table) = (connection.table(from).await?, connection.table(to).await?);
     let pairs: Vec<_> =
         columns.iter().map(|(field, name)| Pair::new(field, (&source, name), &table)).collect::<Result<_>>()?;
-    check_copy(connection, from, to, &pairs, &[]).await?;
+    check_copy(connection, (from, scope), to, &pairs, &[]).await?;
     let (mut names, mut values): (Vec<_>, Vec<_>) = pairs.iter().map(|it| (it.to.quoted(), it.loaded())).unzip();
     for (field, value) in constants {
         let slot = Slot::new(&table, field, false)?;
@@ -145,9 +148,10 @@ pub(super) async fn copy(
     let (table, source) = (qualified(&table.physical), qualified(&source.physical));
     connection
         .run_exactly(&format!(
-            "INSERT INTO {table} ({}) SELECT {} FROM {source} s",
+            "INSERT INTO {table} ({}) SELECT {} FROM {source} s WHERE TRUE{}",
             names.join(", "),
-            values.join(", ")
+            values.join(", "),
+            QUOTES.and_within(scope, "s.")
         ))
         .await
 }
@@ -158,7 +162,8 @@ pub(super) async fn replace(connection: &mut Connection, replacements: &[Replace
         let (from, table) = (connection.table(&replacement.from).await?, connection.table(&replacement.table).await?);
         let pair = |field| Pair::new(field, (&from, &field.column.name), &table);
         let pairs: Vec<_> = replacement.fields.iter().map(pair).collect::<Result<_>>()?;
-        check_copy(connection, &replacement.from, &replacement.table, &pairs, &replacement.key).await?;
+        check_copy(connection, (&replacement.from, &Scope::default()), &replacement.table, &pairs, &replacement.key)
+            .await?;
         connection.touch(&from);
         connection.touch(&table);
         steps.extend(statements(replacement, &table, &from, &pairs));
@@ -170,7 +175,7 @@ pub(super) async fn replace(connection: &mut Connection, replacements: &[Replace
 /// Puts each value whose column changes on the way to the test that a change's would get.
 async fn check_copy(
     connection: &mut Connection,
-    from: &TableName,
+    (from, scope): (&TableName, &Scope),
     to: &TableName,
     pairs: &[Pair<'_>],
     key: &[String],
@@ -202,6 +207,6 @@ async fn check_copy(
         }
         Ok(())
     };
-    scan::read(connection, &Query::new(from, &wanted), &mut check).await?;
+    scan::read(connection, &Query { tests: scope.tests().collect(), ..Query::new(from, &wanted) }, &mut check).await?;
     refusal.map_or(Ok(()), Err)
 }

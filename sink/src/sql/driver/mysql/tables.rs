@@ -252,6 +252,7 @@ impl Tables {
             obstacles: Vec::new(),
             cased_names: false,
             heirs: Vec::new(),
+            unique_across_tenants: Vec::new(),
             links: links.map(|(_, far)| self.overlay.known_as(far)).collect(),
             cascades: keys.clone().any(|key| key.child == table.physical && key.on_delete == Reaction::Cascade),
         }

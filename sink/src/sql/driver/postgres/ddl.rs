@@ -132,7 +132,7 @@ pub(super) fn create_statements<'a>(
     columns: impl Iterator<Item = (&'a NewColumn, String)>,
     key: &[String],
 ) -> [String; 2] {
-    let null = |column: &NewColumn| if key.contains(&column.name) { " NOT NULL" } else { "" };
+    let null = |column: &NewColumn| if column.not_null || key.contains(&column.name) { " NOT NULL" } else { "" };
     let declarations = list(columns, |(column, native)| declare(column, &native) + null(column));
     [format!("CREATE TABLE {table} ({declarations})"), format!("COMMENT ON TABLE {table} IS {}", literal(comment))]
 }

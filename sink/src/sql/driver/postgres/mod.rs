@@ -31,13 +31,14 @@ use txtrail_runtime::snapshot::EachRow;
 use txtrail_runtime::{Error, Findings, Result, failpoint, own_table_comment};
 use txtrail_schemas::{Call, TableName};
 
+use super::scope::{Move, Quotes};
 use super::trim::Trim;
 use super::{Dialect, Driver, Durability, SqlCheck, SqlRead, SqlWrite, list};
 use crate::destination::Flow;
 use crate::plan::columns::NameLimits;
 use crate::plan::{
-    Action, Checks, Ddl, Field, Losses, Naming, Query, Replacement, RowCopy, Schemas, SourceType, Structure, TableCase,
-    TargetColumn, Write,
+    Action, Checks, Ddl, Field, Losses, Naming, Query, Replacement, RowCopy, Schemas, Scope, SourceType, Structure,
+    TableCase, TargetColumn, Write,
 };
 use identity::{Unidentified, retry_if_published};
 use inheritance::{Unpartitioned, is_hypertable};
@@ -67,6 +68,8 @@ const RUN_WAITING_CHECKS: &str =
 
 const BEGIN_SNAPSHOT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
     SET LOCAL row_security = off; SET LOCAL idle_in_transaction_session_timeout = 0";
+
+const QUOTES: Quotes = Quotes { identifier, literal };
 
 pub(crate) struct PostgresDriver(pub Address);
 
@@ -161,7 +164,8 @@ impl Postgres {
                 naming,
                 capacity: capacity::of,
                 losses,
-                computes_for: Some(ENGINE),
+                // Tenants need not agree on how a column is computed.
+                computes_for: (!config.has_constants()).then_some(ENGINE),
                 can_idle_triggers: true,
                 has_one_writer: false,
                 builds_keys_late: true,
@@ -288,6 +292,11 @@ impl SqlRead for Postgres {
 
     async fn has_rows(&mut self, table: &TableName) -> Result<bool> {
         Ok(!self.session.rows(format!("SELECT FROM {} LIMIT 1", self.unpartitioned.only(table))).await?.is_empty())
+    }
+
+    async fn is_made_by_txtrail(&mut self, table: &TableName) -> Result<bool> {
+        let query = format!("SELECT obj_description(to_regclass({}), 'pg_class')", literal(&qualified(table)));
+        Ok(self.session.value(query).await?.is_some_and(|comment| comment.starts_with(&own_table_comment(""))))
     }
 
     async fn begin_snapshot(&mut self) -> Result<()> {
@@ -435,6 +444,25 @@ impl SqlWrite for Postgres {
         self.write_before(writes, &format!("{pins} WITH {} SELECT", deletes.collect::<Vec<_>>().join(", "))).await
     }
 
+    async fn delete_within(&mut self, parts: &[(TableName, Scope)]) -> Result<()> {
+        self.identify(parts.iter().map(|(table, _)| table)).await?;
+        let pins: String = parts.iter().map(|(table, _)| self.unpartitioned.pin(table)).collect();
+        // One statement, since foreign keys are checked at its end.
+        let deletes = list(parts.iter().enumerate(), |(place, (table, scope))| {
+            format!("d{place} AS ({})", QUOTES.delete(&self.unpartitioned.only(table), scope))
+        });
+        self.run(format!("{pins} WITH {deletes} SELECT")).await
+    }
+
+    async fn move_values(&mut self, values: &Move<'_>) -> Result<()> {
+        self.identify([values.table].into_iter()).await?;
+        self.run(values.sql(QUOTES, qualified).join("; ")).await
+    }
+
+    async fn lock_structure(&mut self, table: &TableName) -> Result<()> {
+        self.run(format!("SELECT pg_advisory_xact_lock(hashtext({}))", literal(&format!("txtrail {table}")))).await
+    }
+
     async fn trim(&mut self, trim: &Trim<'_>) -> Result<()> {
         if !self.unpartitioned.contains(trim.table) {
             self.inspect(trim.table).await?;
@@ -444,13 +472,14 @@ impl SqlWrite for Postgres {
         self.run(self.unpartitioned.pin(trim.table) + &delete).await
     }
 
-    async fn copy_rows(&mut self, RowCopy { from, to, constants, columns }: &RowCopy<'_>) -> Result<()> {
+    async fn copy_rows(&mut self, RowCopy { from, to, constants, columns, scope }: &RowCopy<'_>) -> Result<()> {
         let constants = constants.iter().map(|(field, value)| (field, sql::constant(field, *value)));
         let columns = columns.iter().map(|(field, from)| (field, sql::through_text(field, &identifier(from))));
         let (names, values): (Vec<_>, Vec<_>) =
             constants.chain(columns).map(|(field, value)| (sql::name(field), value)).unzip();
         let (names, values, from) = (names.join(", "), values.join(", "), self.unpartitioned.only(from));
-        self.run(format!("INSERT INTO {} ({names}) SELECT {values} FROM {from}", qualified(to))).await
+        let (to, within) = (qualified(to), QUOTES.and_within(scope, ""));
+        self.run(format!("INSERT INTO {to} ({names}) SELECT {values} FROM {from} WHERE true{within}")).await
     }
 
     async fn replace_rows(&mut self, replacements: &[Replacement]) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use txtrail_runtime::db::postgres::qualified;
 
+use super::QUOTES;
 use super::inheritance::Unpartitioned;
 use super::sql::{converted, is_key, name};
 use crate::plan::{Field, Replacement};
@@ -15,7 +16,7 @@ pub(super) fn statement(replacements: &[Replacement], tables: &Unpartitioned) ->
 
 fn steps(
     number: usize,
-    Replacement { table, from, fields, key, merge, reinserts }: &Replacement,
+    Replacement { table, from, fields, key, merge, reinserts, scope }: &Replacement,
     tables: &Unpartitioned,
 ) -> String {
     let (only, table, from) = (tables.only(table), qualified(table), qualified(from));
@@ -25,7 +26,7 @@ fn steps(
     if same.is_empty() {
         same.push("false".into());
     }
-    let same_key = same.join(" AND ");
+    let (same_key, within) = (same.join(" AND "), QUOTES.and_within(scope, "t."));
     let equal = format!(
         "ROW({})::text COLLATE \"C\" = ROW({})::text",
         list(fields, |field| format!("t.{}", name(field))),
@@ -37,20 +38,24 @@ fn steps(
     let kept = if updates || *merge { same_key.clone() } else { format!("{same_key} AND {equal}") };
 
     let mut steps = vec![format!(
-        "deleted{number} AS (DELETE FROM {only} t WHERE NOT {merge} AND NOT EXISTS (SELECT FROM {from} s WHERE {kept}) RETURNING 1)"
+        "deleted{number} AS (DELETE FROM {only} t WHERE NOT {merge}{within}
+             AND NOT EXISTS (SELECT FROM {from} s WHERE {kept}) RETURNING 1)"
     )];
     let mut after = format!("(SELECT count(*) FROM deleted{number}) >= 0");
     if updates {
         steps.push(format!(
-            "updated{number} AS (UPDATE {only} t SET {assignments} FROM {from} s WHERE {after} AND {same_key} AND NOT {equal} RETURNING 1)"
+            "updated{number} AS (UPDATE {only} t SET {assignments} FROM {from} s
+                 WHERE {after}{within} AND {same_key} AND NOT {equal} RETURNING 1)"
         ));
         after += &format!(" AND (SELECT count(*) FROM updated{number}) >= 0");
     }
-    let names = if fields.is_empty() { String::new() } else { format!("({})", list(fields, name)) };
+    let pairs = fields.iter().map(|field| (name(field), loaded(field))).chain(QUOTES.constants(scope));
+    let (names, values): (Vec<_>, Vec<_>) = pairs.unzip();
+    let names = if names.is_empty() { String::new() } else { format!("({})", names.join(", ")) };
     steps.push(format!(
         "inserted{number} AS (INSERT INTO {table} {names} OVERRIDING SYSTEM VALUE SELECT {} FROM {from} s
-             WHERE {after} AND NOT EXISTS (SELECT FROM {only} t WHERE {kept}))",
-        list(fields, loaded)
+             WHERE {after} AND NOT EXISTS (SELECT FROM {only} t WHERE {kept}{within}))",
+        values.join(", ")
     ));
     steps.join(",\n")
 }

@@ -39,7 +39,8 @@ pub(super) fn create_statement(table: &str, columns: &[NewColumn], key: &[String
 }
 
 fn declare(column: &NewColumn) -> String {
-    format!("{} {}", identifier(&column.name), types::quoted(types::declared(&column.data_type)))
+    let null = if column.not_null { " NOT NULL" } else { "" };
+    format!("{} {}{null}", identifier(&column.name), types::quoted(types::declared(&column.data_type)))
 }
 
 /// Turns foreign keys and triggers on or off. Unlike the pragma, this works inside a transaction.

@@ -24,12 +24,13 @@ use txtrail_runtime::snapshot::EachRow;
 use txtrail_runtime::{Error, ErrorKind, Findings, Result};
 use txtrail_schemas::{Call, TableName};
 
+use super::scope::{Move, Quotes};
 use super::trim::Trim;
 use super::{Dialect, Driver, Durability, SqlCheck, SqlRead, SqlWrite};
 use crate::destination::Flow;
 use crate::plan::columns::NameLimits;
 use crate::plan::{
-    Checks, Ddl, Field, Losses, Naming, Query, Replacement, RowCopy, Schemas, SourceType, Structure, TableCase,
+    Checks, Ddl, Field, Losses, Naming, Query, Replacement, RowCopy, Schemas, Scope, SourceType, Structure, TableCase,
     TargetColumn, Write,
 };
 use catalog::Table;
@@ -37,6 +38,8 @@ use catalog::Table;
 /// A cache of 32 MiB. The WAL is moved into the file at 16 MiB, and cut back to 64 MiB after a large transaction.
 const SETTINGS: &str = "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32768;
     PRAGMA wal_autocheckpoint = 4096; PRAGMA journal_size_limit = 67108864";
+
+const QUOTES: Quotes = Quotes { identifier, literal };
 
 pub(crate) struct SqliteDriver(pub PathBuf);
 
@@ -285,6 +288,16 @@ impl SqlWrite for Sqlite {
 
     async fn truncate(&mut self, tables: &[TableName], _row_by_row: bool) -> Result<()> {
         self.judge(tables.iter().try_for_each(|table| self.run(&format!("DELETE FROM {}", identifier(&table.name)))))
+    }
+
+    async fn delete_within(&mut self, parts: &[(TableName, Scope)]) -> Result<()> {
+        self.judge(
+            parts.iter().try_for_each(|(table, scope)| self.run(&QUOTES.delete(&identifier(&table.name), scope))),
+        )
+    }
+
+    async fn move_values(&mut self, values: &Move<'_>) -> Result<()> {
+        self.judge(self.run(&values.sql(QUOTES, |table| identifier(&table.name)).join("; ")))
     }
 
     async fn trim(&mut self, trim: &Trim<'_>) -> Result<()> {

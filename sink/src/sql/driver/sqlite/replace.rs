@@ -4,13 +4,14 @@ use txtrail_runtime::Result;
 use txtrail_runtime::db::sqlite::identifier;
 use txtrail_schemas::TableName;
 
+use super::QUOTES;
 use super::catalog::Table;
 use super::ddl::{index_statement, names, temporary_name};
 use super::file::File;
 use super::sql::{identical, name, same_key};
 use super::values::Slot;
 use super::{rows, types};
-use crate::plan::{Field, Replacement, RowCopy};
+use crate::plan::{Field, Replacement, RowCopy, Scope};
 use crate::sql::driver::list;
 
 /// Replaces the rows. All deletes come first, so that a row which a cascade takes by the way is inserted again.
@@ -45,7 +46,7 @@ fn convert(connection: &File, Replacement { table, from, fields, key, .. }: &Rep
     let first: Vec<_> = fields.iter().take(8).map(|field| field.column.name.clone()).collect();
     let copied = rows::copy(
         connection,
-        &RowCopy { from, to: &copy, constants: Vec::new(), columns },
+        &RowCopy { from, to: &copy, constants: Vec::new(), columns, scope: Scope::default() },
         if key.is_empty() { &first } else { key },
     );
     copied.map_err(|error| error.context(table.to_string()))?;
@@ -57,11 +58,11 @@ fn convert(connection: &File, Replacement { table, from, fields, key, .. }: &Rep
 
 /// Spells the delete, the update and the insert, where each is needed.
 fn steps(
-    Replacement { table, fields, key, merge, reinserts, .. }: &Replacement,
+    Replacement { table, fields, key, merge, reinserts, scope, .. }: &Replacement,
     from: &str,
     or_abort: &str,
 ) -> [Option<String>; 3] {
-    let table = identifier(&table.name);
+    let (table, within) = (identifier(&table.name), QUOTES.and_within(scope, "t."));
     let keyed = |left: &str, right: &str| {
         let tests = key
             .iter()
@@ -73,21 +74,24 @@ fn steps(
     let (equal, updates) = (identical(&pairs), (!reinserts || *merge) && !key.is_empty());
     let kept = if updates { keyed("s", "t") } else { format!("{} AND {equal}", keyed("s", "t")) };
     let assignments = list(fields, |field| format!("{0} = s.{0}", name(field)));
-    let (names, values) = match &fields[..] {
+    let loaded = fields.iter().map(name).zip(pairs.iter().map(|(_, loaded)| loaded.clone()));
+    let (names, values) = match &loaded.chain(QUOTES.constants(scope)).collect::<Vec<_>>()[..] {
         [] => ("rowid".into(), "NULL".into()),
-        fields => (list(fields, name), list(&pairs, |(_, loaded)| loaded.clone())),
+        all => (list(all, |(name, _)| name.clone()), list(all, |(_, value)| value.clone())),
     };
     [
-        (!merge).then(|| format!("DELETE FROM {table} AS t WHERE NOT EXISTS (SELECT 1 FROM {from} s WHERE {kept})")),
+        (!merge).then(|| {
+            format!("DELETE FROM {table} AS t WHERE NOT EXISTS (SELECT 1 FROM {from} s WHERE {kept}){within}")
+        }),
         updates.then(|| {
             format!(
-                "UPDATE {or_abort} {table} AS t SET {assignments} FROM {from} s WHERE {} AND NOT ({equal})",
+                "UPDATE {or_abort} {table} AS t SET {assignments} FROM {from} s WHERE {}{within} AND NOT ({equal})",
                 keyed("s", "t")
             )
         }),
         Some(format!(
             "INSERT {or_abort} INTO {table} ({names}) SELECT {values} FROM {from} s
-             WHERE NOT EXISTS (SELECT 1 FROM {table} t WHERE {})",
+             WHERE NOT EXISTS (SELECT 1 FROM {table} t WHERE {}{within})",
             keyed("t", "s")
         )),
     ]

@@ -143,7 +143,7 @@ pub(super) fn read(connection: &File, query: &Query, each: &mut EachRow<'_>) -> 
 /// Copies rows, each value by the way of a change's. A refusal names its row by the columns `naming`.
 pub(super) fn copy(
     connection: &File,
-    RowCopy { from, to, constants, columns }: &RowCopy,
+    RowCopy { from, to, constants, columns, scope }: &RowCopy,
     naming: &[String],
 ) -> Result<()> {
     let fields = constants.iter().map(|(field, _)| *field).chain(columns.iter().map(|(field, _)| *field));
@@ -157,7 +157,7 @@ pub(super) fn copy(
     };
     let wanted: Vec<_> = columns.iter().map(origin_field).collect();
     let (mut compiled, mut room) = (connection.prepare(&insert.sql)?, Vec::new());
-    read(connection, &Query::new(from, &wanted), &mut |row| {
+    read(connection, &Query { tests: scope.tests().collect(), ..Query::new(from, &wanted) }, &mut |row| {
         let values = || cells(row).map(|(value, _)| value);
         let all = constants.iter().map(|(_, value)| *value).chain(values());
         let written = bind(&mut compiled, &insert.slots, all, &mut room).and_then(|()| Ok(compiled.raw_execute()?));
