@@ -14,6 +14,7 @@ mod mysql;
 mod operation;
 mod replica;
 mod schema;
+mod shaping;
 mod sqlite;
 mod stops;
 mod topics;

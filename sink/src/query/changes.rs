@@ -131,8 +131,12 @@ fn unmasked(table: &Table, seq: ChangeSeq, new: &Row, mask: Value) -> Row {
         let byte = if table.mask_order == MaskOrder::Big { mask.iter().nth_back(bit / 8) } else { mask.get(bit / 8) };
         byte.is_some_and(|byte| byte >> (bit % 8) & 1 == 1)
     };
+    // A tenant's values move to a renamed column, and their masks go on naming the old one.
+    let is_known = |place: usize| table.columns.iter().any(|kept| kept.bit == place);
+    let names_another = (skipped..mask.len() * 8 + skipped).any(|place| changed(place) && !is_known(place));
+    let is_doubted = |kept: &HistoryColumn| changed(kept.bit) || names_another && table.is_shared && !kept.is_key;
     Row::new(
-        new.values().zip(&table.columns).map(|(value, kept)| if changed(kept.bit) { Value::Unchanged } else { value }),
+        new.values().zip(&table.columns).map(|(value, kept)| if is_doubted(kept) { Value::Unchanged } else { value }),
     )
 }
 

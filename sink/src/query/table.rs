@@ -34,6 +34,8 @@ pub(super) struct Table {
     /// The first place whose mask does not count the table's invisible key. None if there is none yet, or no such key.
     pub invisible_key_skipped_from: Option<ChangeSeq>,
     sees_loads: bool,
+    /// Other tenants may write it too.
+    pub is_shared: bool,
 }
 
 /// A data column of a change table.
@@ -101,7 +103,18 @@ impl Table {
         let shifted_masks_end = record.shifted_masks_end.filter(|_| structure.has_invisible_key());
         let invisible_key_skipped_from = shifted_masks_end.map(|(clock, number)| ChangeSeq::new(clock, number).next());
         let ct = placed.name.clone();
-        Ok(Self { ct, record, name, fields, columns, events, mask_order, invisible_key_skipped_from, sees_loads })
+        Ok(Self {
+            ct,
+            record,
+            name,
+            fields,
+            columns,
+            events,
+            mask_order,
+            invisible_key_skipped_from,
+            sees_loads,
+            is_shared: settings.has_constants(),
+        })
     }
 
     pub(super) fn headers(&self) -> usize {

@@ -1,0 +1,3 @@
+//! Row filters, masks, erasure, versions and tenants.
+
+mod tenants;
