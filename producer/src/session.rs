@@ -189,7 +189,8 @@ impl Session {
         let (error, skips) = (stop::offer_gap(error), self.consent.is_given());
         if skips || error.kind() != ErrorKind::Config {
             self.capture.abort();
-            stop::note(&if skips { Error::lost(error.summary()) } else { error.clone() }, self.capture.feed());
+            let config = self.capture.config().clone();
+            stop::note(&if skips { Error::lost(error.summary()) } else { error.clone() }, &config, self.capture.feed());
             _ = timeout(CLOSE_TIMEOUT, self.finish()).await;
         }
         match skips {

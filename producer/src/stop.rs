@@ -5,8 +5,9 @@
 //! position, from which the next session begins a new stream.
 
 use txtrail_log::state::{STOP_KEY, entry};
+use txtrail_runtime::config::{Config, SinkConfig};
 use txtrail_runtime::link::ProducerState;
-use txtrail_runtime::{Error, ErrorKind, ReloadRequest, Result};
+use txtrail_runtime::{Error, ErrorKind, ReloadRequest, Result, without_key};
 
 use crate::capture::Feed;
 use crate::source::{Marker, Source};
@@ -34,9 +35,11 @@ pub(crate) fn stored(state: &ProducerState) -> Result<Option<Error>> {
     }))
 }
 
-pub(crate) fn note(stop: &Error, feed: &mut Feed) {
+pub(crate) fn note(stop: &Error, config: &Config, feed: &mut Feed) {
+    // Every sink stores the note.
+    let why = if config.sinks.iter().any(SinkConfig::shapes) { without_key(&stop.summary()) } else { stop.summary() };
     _ = feed.atomically(|feed| {
-        feed.note(STOP_KEY, Some(&stop.summary()));
+        feed.note(STOP_KEY, Some(&why));
         feed.note(HELP_KEY, stop.advice().filter(|_| stop.kind() != ErrorKind::Lost).as_ref());
         Ok(())
     });

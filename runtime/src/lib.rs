@@ -32,7 +32,7 @@ pub use findings::{Finding, Findings};
 pub use request::ReloadRequest;
 pub use retry::{OnStop, Outage};
 pub use shutdown::Shutdown;
-pub use trouble::{Trouble, TroubleReport};
+pub use trouble::{Trouble, TroubleReport, without_key};
 
 /// Returns the comment on each table that a pipeline's sink creates, which keeps that pipeline from capturing it.
 pub fn own_table_comment(pipeline: &str) -> String {

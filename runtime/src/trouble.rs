@@ -61,3 +61,12 @@ impl TroubleReport {
         serde_json::to_string(self).expect("plain data")
     }
 }
+
+/// Takes the row's key out of a producer's error, such as `a row of t (id = 4711)`, for a target that may not show it.
+pub fn without_key(reason: &str) -> String {
+    let start = reason.find(" = ").and_then(|equals| reason[..equals].rfind('('));
+    match start.zip(reason.rfind(')')).filter(|(start, end)| start < end && reason[..*start].contains("a row ")) {
+        Some((start, end)) => format!("{}(…{}", &reason[..start], &reason[end..]),
+        None => reason.into(),
+    }
+}

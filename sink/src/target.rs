@@ -11,7 +11,7 @@ use txtrail_runtime::config::{Config, SinkConfig};
 use txtrail_runtime::db::{Activity, TargetUrl};
 use txtrail_runtime::link::Recovered;
 use txtrail_runtime::snapshot::SnapshotReader;
-use txtrail_runtime::{Error, Findings, ReloadRequest, Result, TroubleReport};
+use txtrail_runtime::{Error, Findings, ReloadRequest, Result, TroubleReport, without_key};
 use txtrail_schemas::{Definition, Note};
 
 use crate::destination::Destination;
@@ -83,6 +83,9 @@ impl Target {
     /// Leaves the producer's report for `status`, for a pipeline without Kafka, and gives it the checkpoint.
     pub async fn record_trouble(&self, report: &mut TroubleReport) -> Result<()> {
         let TargetKind::Sql(database) = &self.0;
+        if database.settings().shapes() {
+            report.trouble.reason = report.trouble.reason.as_deref().map(without_key);
+        }
         let write = database.note_at_checkpoint(|checkpoint| {
             report.checkpoint = Some(checkpoint.head);
             Note { key: TroubleReport::KEY.into(), value: Some(report.text()) }

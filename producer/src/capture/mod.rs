@@ -81,6 +81,10 @@ impl Capture {
         })
     }
 
+    pub(crate) fn config(&self) -> &Arc<Config> {
+        &self.config
+    }
+
     pub(crate) fn feed(&mut self) -> &mut Feed {
         &mut self.feed
     }

@@ -1,18 +1,22 @@
-//! Loads a table for a sink whose settings have gained its replica since the producer last ran.
+//! Loads a table for a sink whose settings have gained its replica, or changed its rules, since the producer last ran.
 //!
 //! This serves a sink that may not write to the state topic, where it would otherwise ask for that load itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use txtrail_log::state::entry;
 use txtrail_runtime::Result;
-use txtrail_runtime::config::{Config, OutputKind, Pattern, SinkConfig, any_matches};
+use txtrail_runtime::config::{
+    Config, OutputKind, Pattern, SinkConfig, SinkTableConfig, Text, any_matches, short_hash,
+};
 use txtrail_runtime::link::ProducerState;
-use txtrail_schemas::Audience;
+use txtrail_runtime::shaping::{Mask, RowRules};
+use txtrail_schemas::{Audience, Kind, TableName, Value};
 
 use super::Capture;
 
 const KEY: &str = "sink_tables/1";
+const RULES_KEY: &str = "sink_rules/1";
 
 /// By each sink's name, the patterns of the tables that it keeps a replica of.
 type SinkTables = BTreeMap<String, Vec<String>>;
@@ -24,11 +28,39 @@ fn configured(config: &Config) -> SinkTables {
     config.sinks.iter().map(|sink| (sink.name.to_string(), patterns(sink))).collect()
 }
 
+/// By each sink's name, the pattern of each rule, and what stands for the rule.
+type SinkRules = BTreeMap<String, BTreeSet<(String, String)>>;
+
+fn configured_rules(config: &Config) -> SinkRules {
+    let digests = |sink: &SinkConfig| {
+        // A producer that lacks the key leaves a change of it to the sink.
+        let proof = sink.mask_key().ok().flatten().map(|key| key.hash(Value::text(""), Kind::Text));
+        let digest = |rule: &SinkTableConfig| {
+            let RowRules { filter, masks } = rule.row_rules();
+            let sorted = |names: &[Text]| BTreeSet::from_iter(names.iter().map(|name| name.to_string()));
+            let (columns, excluded) = (rule.columns.as_deref().map(sorted), sorted(&rule.exclude_columns));
+            let proof = proof.filter(|_| masks.values().any(|mask| *mask == Mask::Hash)).map(hex::encode);
+            let masks = Vec::from_iter(masks.iter().map(|(name, mask)| (&**name, mask.word())));
+            let facts = serde_json::json!([columns, excluded, filter.map(|it| it.text()), masks, proof]);
+            (rule.name().to_string(), short_hash(&facts.to_string()))
+        };
+        sink.table.iter().filter(|rule| rule.shapes()).map(digest).collect()
+    };
+    config.sinks.iter().filter(|sink| sink.shapes()).map(|sink| (sink.name.to_string(), digests(sink))).collect()
+}
+
+fn rules_of<'a>(rules: &'a SinkRules, sink: &SinkConfig, table: &TableName) -> BTreeSet<&'a String> {
+    let matches = |pattern: &String| pattern.parse::<Pattern>().is_ok_and(|it| it.matches(table));
+    let own = rules.get(&*sink.name).into_iter().flatten();
+    own.filter(|(pattern, _)| matches(pattern)).map(|(_, digest)| digest).collect()
+}
+
 impl Capture {
     /// Compares the sinks' settings with those in `state`. Call it between transactions.
     pub(crate) fn load_added_tables(&mut self, state: &ProducerState) -> Result<()> {
         let (before, now) = (entry::<SinkTables>(state, KEY)?.unwrap_or_default(), configured(&self.config));
-        if before == now {
+        let rules = [entry(state, RULES_KEY)?.unwrap_or_default(), configured_rules(&self.config)];
+        if before == now && rules[0] == rules[1] {
             return Ok(());
         }
         // A sink that is new reads the log from its beginning.
@@ -38,14 +70,20 @@ impl Capture {
         let known: Vec<(_, Vec<Pattern>)> = known.collect();
         for definition in self.feed.tables.definitions().values().cloned().collect::<Vec<_>>() {
             let name = definition.table_name();
-            let gaining = known.iter().filter(|(sink, patterns)| sink.takes(&name) && !any_matches(patterns, &name));
+            let is_changed = |sink| rules_of(&rules[0], sink, &name) != rules_of(&rules[1], sink, &name);
+            let gaining = known
+                .iter()
+                .filter(|(sink, patterns)| sink.takes(&name) && (!any_matches(patterns, &name) || is_changed(sink)));
             let sinks: Vec<_> = gaining.map(|(sink, _)| sink.name.to_string()).collect();
             if !sinks.is_empty() {
-                tracing::info!("{name} will be loaded for {}, which now takes it", sinks.join(" and "));
+                tracing::info!("{name} will be loaded for {}, whose settings for it have changed", sinks.join(" and "));
                 self.feed.transact(|feed| feed.tables.define(definition, Some(Audience { sinks }), &mut feed.output));
             }
         }
         self.feed.note(KEY, Some(&now));
+        if rules[0] != rules[1] {
+            self.feed.note(RULES_KEY, Some(&rules[1]).filter(|it| !it.is_empty()));
+        }
         Ok(())
     }
 }

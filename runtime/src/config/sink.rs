@@ -104,6 +104,11 @@ impl SinkConfig {
         !self.constants.is_empty()
     }
 
+    /// Tells whether it has a `[[sink.table]]` that leaves out or masks anything.
+    pub fn shapes(&self) -> bool {
+        self.table.iter().any(SinkTableConfig::shapes)
+    }
+
     /// Tells whether the table is among its `tables`, and the rules send it here.
     pub fn takes(&self, table: &TableName) -> bool {
         any_matches(&self.tables, table) && rules_for(&self.rules, table).iter().any(|rule| rule.reaches(&self.name))

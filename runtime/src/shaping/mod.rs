@@ -10,4 +10,4 @@ mod shape;
 
 pub use filter::Filter;
 pub use mask::{Mask, MaskKey};
-pub use shape::{ColumnNames, RowRules, Shape, Undecided};
+pub use shape::{ColumnNames, NO_COLUMN, RowRules, Shape, Undecided};

@@ -19,6 +19,9 @@ pub struct RowRules<'a> {
     pub masks: &'a BTreeMap<Text, Mask>,
 }
 
+/// The code of the error of a rule whose column is not there.
+pub const NO_COLUMN: &str = "no column";
+
 /// Gives the names that a column has had before today's.
 pub type ColumnNames<'a> = &'a dyn Fn(&Column) -> Vec<String>;
 
@@ -200,6 +203,7 @@ fn places(raw: &Definition, former_names: ColumnNames, name: &str, is_quoted: bo
         let hint = suggest(name, &Vec::from_iter(raw.columns.iter().map(|column| &*column.name)));
         let quotes = if is_quoted { " (text goes in single quotes)" } else { "" };
         Error::config(format!("there is no column {name}"))
+            .with_code(NO_COLUMN)
             .help(format!("correct the rule or take it out{quotes}; {hint}"))
     })
 }

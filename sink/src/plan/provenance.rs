@@ -16,9 +16,12 @@ pub(crate) struct Provenance {
     pub former_columns: BTreeMap<i32, Vec<String>>,
     /// Stands for the filters, if there are any.
     pub filter: Option<String>,
-    /// Stands for each mask and its key, by the column's id.
+    /// By each column's id, its mask's word, and after a space what stands for the key of a hash.
     pub masks: BTreeMap<i32, String>,
     pub left_out: Vec<i32>,
+    /// The columns that the log is about to drop, each with its mask's word, or with none if it is left out. They stay
+    /// hidden without a rule, which the user must take out to get past the drop.
+    pub leaving: BTreeMap<i32, Option<String>>,
     /// A hole in the log has ended it, so it may live on under a name that the sink never saw it take.
     pub is_lost: bool,
 }
@@ -26,8 +29,8 @@ pub(crate) struct Provenance {
 impl Provenance {
     /// Describes a table that has no rules and no past.
     pub(crate) fn new(raw: Definition) -> Self {
-        let (former_names, former_columns, filter, masks, left_out) = Default::default();
-        Self { raw, former_names, former_columns, filter, masks, left_out, is_lost: false }
+        let (former_names, former_columns, filter, masks, left_out, leaving) = Default::default();
+        Self { raw, former_names, former_columns, filter, masks, left_out, leaving, is_lost: false }
     }
 
     /// Describes the table under its next definition, before any rule. Unless it `keeps_ids`, only names count.
@@ -38,6 +41,7 @@ impl Provenance {
             let is_it = |old: &&Column| if keeps_ids { old.id == new.id } else { old.name == new.name };
             let Some(old) = self.columns().find(is_it) else { continue };
             let names: Vec<_> = self.names_of(old).filter(|name| **name != new.name).cloned().collect();
+            next.leaving.extend(self.leaving.get(&old.id).map(|mask| (new.id, mask.clone())));
             next.former_columns.extend((!names.is_empty()).then_some((new.id, names)));
         }
         next
@@ -55,6 +59,16 @@ impl Provenance {
     /// Lists every name that a column has had.
     pub(crate) fn names_of<'a>(&'a self, column: &'a Column) -> impl Iterator<Item = &'a String> {
         self.former_columns.get(&column.id).into_iter().flatten().chain([&column.name])
+    }
+
+    /// Keeps those of these columns hidden that are so now.
+    pub(crate) fn hide_until_dropped(&mut self, columns: &[i32]) {
+        for id in columns {
+            let mask = self.masks.get(id).and_then(|mask| mask.split(' ').next()).map(String::from);
+            if mask.is_some() || self.left_out.contains(id) {
+                self.leaving.insert(*id, mask);
+            }
+        }
     }
 
     /// Tells whether rows that were written under `earlier` are as these rules would have them.

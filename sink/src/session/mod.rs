@@ -20,7 +20,7 @@ use txtrail_runtime::source_name::TwoSources;
 use txtrail_runtime::{Error, ErrorKind, Result, Shutdown};
 use txtrail_schemas::{Definition, Head, Note};
 
-use crate::destination::{BatchPolicy, Checkpoint, Commit, Destination, Flow, Interrupt, Replay};
+use crate::destination::{BatchPolicy, Checkpoint, Destination, Flow, Interrupt, Replay, TableEvent};
 use crate::failed_work::FailedWork;
 use crate::plan::{Entry, SourceTransaction, reload_advice};
 use crate::shaping::Shaper;
@@ -207,6 +207,9 @@ impl Session {
                             // A producer that has caught up lets go of the link before it says so.
                             if self.until_caught_up && !self.shutdown.is_requested() {
                                 self.finish().await?;
+                                if self.shaper.is_some() && self.sees_local_producer_finish().await {
+                                    return Ok(Ending::Done);
+                                }
                             }
                             Ok(Ending::Restart { suspect: None })
                         }
@@ -239,13 +242,17 @@ impl Session {
         self.batcher.take(&mut *self.destination, received).await?;
         if shaped.is_err() {
             self.commit().await?;
+            self.destination.abort().await?;
+            if let Some(event) = self.shaper.as_mut().and_then(Shaper::take_last_event) {
+                store(&mut *self.destination, vec![event]).await?;
+            }
         }
         Ok(shaped?)
     }
 
     /// Does what waits until the sink has read all that the producer published at its start.
     async fn look_back(&mut self) -> Result<()> {
-        self.shaper.as_mut().map_or(Ok(()), Shaper::match_rules)?;
+        self.shaper.as_mut().map_or(Ok(()), Shaper::conclude)?;
         self.added_tables.ask(&mut *self.destination).await
     }
 
@@ -279,6 +286,15 @@ impl Session {
             }
         }
         Ok(Ending::Restart { suspect: None })
+    }
+
+    /// Waits a moment for the producer in this process to say that it has caught up, and tells whether it has.
+    async fn sees_local_producer_finish(&mut self) -> bool {
+        if let Some(producer) = &mut self.local_producer {
+            let finished = producer.wait_for(|it| matches!(it, LocalProducer::Finished(_)));
+            _ = tokio::time::timeout(4 * TICK, finished).await;
+        }
+        self.has_reached_local_producer()
     }
 
     fn has_reached_local_producer(&self) -> bool {
@@ -342,23 +358,29 @@ impl Session {
 
 /// Resumes a destination, and has it follow any change of the sink's rules before a message is read.
 async fn resume(destination: &mut dyn Destination) -> Result<(ProducerState, Option<Shaper>)> {
-    'again: loop {
+    loop {
         let state = destination.resume().await?;
-        let Head { stream, change, clock_micros, .. } = destination.checkpoint().head;
+        let stream = destination.checkpoint().head.stream;
         let Some((shaper, events)) = Shaper::resume(destination.catalog(), stream)? else { return Ok((state, None)) };
         if events.is_empty() {
             return Ok((state, Some(shaper)));
         }
-        let transaction = Rc::new(SourceTransaction::out_of_order(String::new(), clock_micros));
-        let at = Entry { change: (), number: change + 1, transaction, statement: None };
-        for event in events {
-            if let Commit::Again(_) = destination.table_event(event, &at).await? {
-                destination.abort().await?;
-                continue 'again;
-            }
+        match store(destination, events).await {
+            // It then sheds what it kept for the loads that were given up.
+            Ok(()) => return Ok((destination.resume().await?, Some(shaper))),
+            Err(Interrupt::Again(_)) => destination.abort().await?,
+            Err(Interrupt::Failed(error)) => return Err(error),
         }
-        destination.flush(&[]).await?;
-        // It then sheds what it kept for the loads that were given up.
-        return Ok((destination.resume().await?, Some(shaper)));
     }
+}
+
+/// Carries out events at the checkpoint, durably. No transaction is open.
+async fn store(destination: &mut dyn Destination, events: Vec<TableEvent>) -> Flow {
+    let Head { change, clock_micros, .. } = destination.checkpoint().head;
+    let transaction = Rc::new(SourceTransaction::out_of_order(String::new(), clock_micros));
+    let at = Entry { change: (), number: change + 1, transaction, statement: None };
+    for event in events {
+        destination.table_event(event, &at).await?.proceed()?;
+    }
+    Ok(destination.flush(&[]).await.map(drop)?)
 }

@@ -11,7 +11,7 @@ use txtrail_runtime::link::{MessageBatch, Messages, ProducerState};
 use txtrail_schemas::{Change, ChangeKind, Header, Mark, Operation, Row, Step, Value};
 
 use super::*;
-use crate::destination::{Batch, Commit, LoadStep, TableEvent, TransactionEnd};
+use crate::destination::{Batch, Commit, LoadStep, TransactionEnd};
 use crate::plan::{Catalog, Checks, Entry};
 
 const CONFIG: &str = "pipeline = 'p'\n[source]\nurl = 'sqlite:a'\n[[sink]]\nurl = 'sqlite:b'";

@@ -21,11 +21,16 @@ pub(crate) enum RuleEvent {
     Changed { table: TableId },
     /// Its replica has missed a change for this reason, and stands still until a load.
     Missed { table: TableId, why: String },
+    /// The sink stops, since the next transaction drops these columns and a rule names one.
+    Leaving { table: TableId, columns: Vec<i32> },
 }
 
 impl RuleEvent {
     pub(crate) fn table(&self) -> TableId {
-        let (Self::Defined { table, .. } | Self::Changed { table } | Self::Missed { table, .. }) = self;
+        let (Self::Defined { table, .. }
+        | Self::Changed { table }
+        | Self::Missed { table, .. }
+        | Self::Leaving { table, .. }) = self;
         *table
     }
 

@@ -1,6 +1,7 @@
 //! Finds the `[[sink.table]]`s of a table and the columns that they keep, and the rules that have missed their table.
 
 use txtrail_runtime::config::{SinkConfig, SinkTableConfig, is_near, suggest};
+use txtrail_runtime::shaping::NO_COLUMN;
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::Column;
 
@@ -17,7 +18,7 @@ pub(super) fn rules_of<'a>(settings: &'a SinkConfig, table: &Provenance) -> Vec<
 }
 
 /// Finds the columns that have or had a name: as it is written or, failing that, in any case.
-fn named<'a>(table: &'a Provenance, name: &str) -> Vec<&'a Column> {
+pub(super) fn named<'a>(table: &'a Provenance, name: &str) -> Vec<&'a Column> {
     let having = |is_it: &dyn Fn(&String) -> bool| {
         Vec::from_iter(table.columns().filter(|column| table.names_of(column).any(is_it)))
     };
@@ -41,6 +42,7 @@ pub(super) fn admit_columns(rule: &SinkTableConfig, table: &Provenance) -> Resul
     let Some(name) = listed.find(|name| rule.name().is_exact() && named(table, name).is_empty()) else { return Ok(()) };
     let hint = suggest(name, &Vec::from_iter(table.columns().map(|column| &*column.name)));
     Err(Error::config(format!("there is no column {}", &**name))
+        .with_code(NO_COLUMN)
         .context(format!("the rules of {}", table.raw.table_name()))
         .help(format!("correct the rule or take it out; {hint}")))
 }
@@ -48,8 +50,10 @@ pub(super) fn admit_columns(rule: &SinkTableConfig, table: &Provenance) -> Resul
 /// A rule that matches no table.
 pub(crate) struct Unmatched {
     pub error: Error,
-    /// A table that has no rule may be the one that is meant, so no row may be written.
+    /// It names a table outright.
     pub is_mistake: bool,
+    /// A table that is there may be the one that is meant, so no row may be written.
+    pub is_urgent: bool,
 }
 
 /// Finds the rules that match none of the `past` tables, nor of the `present` ones.
@@ -76,15 +80,14 @@ pub(crate) fn find_unmatched(settings: &SinkConfig, present: &[&Provenance], pas
                 && (is_bare(table) || fits(table))
         });
         let meant = meant.or_else(|| present.iter().find(|table| may_err && is_bare(table) && fits(table)));
-        let help = match meant {
-            Some(table) => format!(
-                "did you mean `{}`? For a table that is yet to come, write the name with a star, as `{name}*`",
-                table.raw.table_name()
-            ),
-            None => "correct the name, unless that table is yet to come".into(),
-        };
+        let hint = meant.map_or("correct the name.".into(), |it| format!("did you mean `{}`?", it.raw.table_name()));
+        let help = format!("{hint} The name of a table that is yet to come needs a star");
         let error = Error::config(format!("[[sink.table]] names {name}, which is no captured table"));
-        Unmatched { error: error.context(rule.line()).help(help), is_mistake: meant.is_some() }
+        Unmatched {
+            error: error.context(rule.line()).help(help),
+            is_mistake: rule.name().is_exact(),
+            is_urgent: meant.is_some(),
+        }
     };
     unmatched.map(judge).collect()
 }

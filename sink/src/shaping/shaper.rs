@@ -2,6 +2,9 @@
 //!
 //! It starts from the records, and follows the definitions as it reads them, which is ahead of the destination. What an
 //! unfinished transaction has taught it is forgotten when the producer begins that transaction again.
+//!
+//! A rule may name a column that the log has yet to bring. Nothing of that table passes meanwhile, and the mistake is
+//! raised at its first change, or once the sink has caught up.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -10,19 +13,20 @@ use foldhash::HashMap;
 use txtrail_log::Item;
 use txtrail_log::feed::{Arrival, Received};
 use txtrail_runtime::config::{OutputKind, SinkConfig};
-use txtrail_runtime::shaping::Undecided;
+use txtrail_runtime::shaping::{NO_COLUMN, Undecided};
 use txtrail_runtime::{Error, Result};
-use txtrail_schemas::{Change, ChangeKind, Define, Gap, Mark, Operation, Step, TableId};
+use txtrail_schemas::{Change, ChangeKind, Column, Define, Definition, Gap, Mark, Operation, Step, TableId, Value};
 use uuid::Uuid;
 
 use super::cascades::missed_by;
 use super::notes::RuleEvent;
-use super::rules::find_unmatched;
+use super::rules::{Unmatched, find_unmatched};
 use super::table::TableShape;
 use crate::destination::TableEvent;
 use crate::plan::{Catalog, Provenance, ReplicaState};
 
 const UNDECIDED: &str = "the source has not sent a value that its where needs";
+const MISFIT: &str = "its load came before the columns that its rules name";
 const CASCADE: &str = "a foreign key's cascade cannot be followed under the sink's rules";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,6 +41,20 @@ enum Status {
 struct Known {
     table: Rc<TableShape>,
     status: Status,
+    misfit: Option<Rc<Misfit>>,
+}
+
+/// The rules name a column that the table does not have yet.
+struct Misfit {
+    error: Error,
+    /// The table as the destination has it.
+    definition: Definition,
+}
+
+impl Known {
+    fn new(table: TableShape, status: Status) -> Self {
+        Self { table: Rc::new(table), status, misfit: None }
+    }
 }
 
 pub(crate) struct Shaper {
@@ -49,8 +67,11 @@ pub(crate) struct Shaper {
     with_gap: BTreeSet<TableId>,
     /// By a cascade's table, the columns that it names and whether it deletes: the tables that miss it.
     cascades: HashMap<(TableId, Vec<bool>, bool), BTreeSet<TableId>>,
-    /// It is yet to be seen whether each rule has a table.
-    must_match: bool,
+    /// Before the first row, it looks for a rule that has missed its table.
+    awaits_rows: bool,
+    is_concluded: bool,
+    /// What is to be stored of the mistake that has ended the session.
+    last_event: Option<RuleEvent>,
 }
 
 impl Shaper {
@@ -66,10 +87,21 @@ impl Shaper {
         for record in catalog.records() {
             let (table, recorded) = (record.definition.id, record.provenance());
             if record.state == ReplicaState::Retired {
-                tables.insert(table, Known { table: Rc::new(TableShape::of_past(recorded)), status: Status::Gone });
+                tables.insert(table, Known::new(TableShape::of_past(recorded), Status::Gone));
                 continue;
             }
-            let shape = TableShape::new(&settings, &recorded)?;
+            let shape = match TableShape::new(&settings, &recorded) {
+                Err(error) if error.has_code(&[NO_COLUMN]) => {
+                    let missed = RuleEvent::Missed { table, why: MISFIT.into() };
+                    changed.extend(record.awaits_load().then_some(TableEvent::Rules(missed)));
+                    let stands_still = record.awaits_load() || standing.contains(&table);
+                    let status = if stands_still { Status::StandsStill } else { Status::Live };
+                    let misfit = Some(Rc::new(Misfit { error, definition: record.definition.source().clone() }));
+                    tables.insert(table, Known { misfit, ..Known::new(TableShape::of_past(recorded), status) });
+                    continue;
+                }
+                outcome => outcome?,
+            };
             let (provenance, is_changed) = (shape.to_record(), !shape.provenance().has_rules_of(&recorded));
             if is_changed {
                 changed.push(TableEvent::Rules(RuleEvent::Changed { table }));
@@ -80,12 +112,25 @@ impl Shaper {
                 definitions.push(TableEvent::Rules(RuleEvent::Defined { table, provenance: provenance.map(Box::new) }));
             }
             let status = if is_changed || standing.contains(&table) { Status::StandsStill } else { Status::Live };
-            tables.insert(table, Known { table: Rc::new(shape), status });
+            tables.insert(table, Known::new(shape, status));
         }
         // A definition may end another table's load, which must not be one under the earlier rules.
         changed.append(&mut definitions);
-        let (undo, with_gap, cascades) = Default::default();
-        Ok(Some((Self { settings, stream, tables, undo, with_gap, cascades, must_match: true }, changed)))
+        let (undo, with_gap, cascades, last_event) = Default::default();
+        Ok(Some((
+            Self {
+                settings,
+                stream,
+                tables,
+                undo,
+                with_gap,
+                cascades,
+                awaits_rows: true,
+                is_concluded: false,
+                last_event,
+            },
+            changed,
+        )))
     }
 
     /// Shapes the messages. At a mistake in the rules, it leaves only those before it.
@@ -108,23 +153,32 @@ impl Shaper {
         Ok(())
     }
 
-    /// Warns of each rule that matches no table, or fails if it seems meant for one that is about to go unshaped.
-    pub(crate) fn match_rules(&mut self) -> Result<()> {
-        if !self.must_match || self.tables.values().all(|it| it.status == Status::Gone) {
+    pub(crate) fn take_last_event(&mut self) -> Option<TableEvent> {
+        self.last_event.take().map(TableEvent::Rules)
+    }
+
+    /// Fails at a mistake that the log might still have mended, now that the sink has caught up.
+    pub(crate) fn conclude(&mut self) -> Result<()> {
+        if self.is_concluded || self.tables.values().all(|it| it.status == Status::Gone) {
             return Ok(());
         }
+        self.tables.values().find_map(|it| it.misfit.as_ref()).map_or(Ok(()), |it| Err(it.error.clone()))?;
+        for Unmatched { error, is_mistake, .. } in self.unmatched() {
+            if is_mistake {
+                return Err(error);
+            }
+            tracing::warn!(help = error.advice(), "{}", error.summary());
+        }
+        self.is_concluded = true;
+        Ok(())
+    }
+
+    fn unmatched(&self) -> Vec<Unmatched> {
         let [present, past] = [false, true].map(|is_gone| {
             let some = self.tables.values().filter(|it| (it.status == Status::Gone) == is_gone);
             Vec::from_iter(some.map(|it| it.table.provenance()))
         });
-        for unmatched in find_unmatched(&self.settings, &present, &past) {
-            if unmatched.is_mistake {
-                return Err(unmatched.error);
-            }
-            tracing::warn!(help = unmatched.error.advice(), "{}", unmatched.error.summary());
-        }
-        self.must_match = false;
-        Ok(())
+        find_unmatched(&self.settings, &present, &past)
     }
 
     fn set(&mut self, table: TableId, known: Option<Known>) {
@@ -138,7 +192,14 @@ impl Shaper {
     }
 
     fn set_status(&mut self, table: TableId, status: Status) {
-        self.set(table, self.tables.get(&table).map(|known| Known { status, ..known.clone() }));
+        self.set(
+            table,
+            self.tables.get(&table).map(|known| Known {
+                status,
+                misfit: known.misfit.clone().filter(|_| status != Status::Gone),
+                ..known.clone()
+            }),
+        );
     }
 
     fn begin(&mut self, message: &Arrival) {
@@ -159,21 +220,28 @@ impl Shaper {
         for (id, known) in self.tables.clone() {
             let provenance = known.table.provenance();
             let is_lost = provenance.is_lost || known.status != Status::Gone;
-            let table = Rc::new(TableShape::of_past(Provenance { is_lost, ..provenance.clone() }));
+            let table = TableShape::of_past(Provenance { is_lost, ..provenance.clone() });
             unused -= 1;
             self.set(id, None);
-            self.set(if is_new_stream { unused } else { id }, Some(Known { table, status: Status::Gone }));
+            self.set(if is_new_stream { unused } else { id }, Some(Known::new(table, Status::Gone)));
         }
-        self.must_match = true;
+        self.awaits_rows = true;
     }
 
     fn take(&mut self, mut item: Item, out: &mut Vec<Item>, added_bytes: &mut usize) -> Result<()> {
         match item.operation {
             Operation::Change(ref change) => {
-                if self.must_match {
-                    self.match_rules()?;
+                if std::mem::take(&mut self.awaits_rows) {
+                    self.unmatched().into_iter().find(|it| it.is_urgent).map_or(Ok(()), |it| Err(it.error))?;
                 }
                 let (table, raw_bytes) = (change.table, change.old.encoded().len() + change.new.encoded().len());
+                if let Some(misfit) = self.tables.get(&table).and_then(|it| it.misfit.as_ref()) {
+                    return if change.kind == ChangeKind::Load {
+                        Ok(())
+                    } else {
+                        Err(ahead_of_log(misfit.error.clone()))
+                    };
+                }
                 if change.kind == ChangeKind::Cascade && !self.follows(change, &item, out) {
                     return Ok(());
                 }
@@ -198,6 +266,19 @@ impl Shaper {
                     }
                 }
             }
+            // The load begins again with the definition that fits, unless it ends before that.
+            Operation::Define(ref mut define) if let Some(misfit) = self.same_misfit(&define.definition) => {
+                define.definition = misfit.definition.clone();
+                if define.load.as_ref().is_some_and(|audience| audience.includes(&self.settings.name)) {
+                    self.set_status(define.definition.id, Status::Live);
+                }
+                out.push(item);
+            }
+            Operation::Mark(Mark { table, step: Step::LoadEnd })
+                if self.tables.get(&table).is_some_and(|it| it.misfit.is_some()) =>
+            {
+                self.stand_still(table, MISFIT, &item, out);
+            }
             Operation::Define(ref define) => out.extend(self.define(define)?.into_iter().map(|it| item.with(it))),
             Operation::Mark(Mark { table, step: Step::Dropped | Step::Released }) => {
                 self.set_status(table, Status::Gone);
@@ -206,6 +287,16 @@ impl Shaper {
             _ => out.push(item),
         }
         Ok(())
+    }
+
+    /// Returns the misfit of a table, if this definition only repeats the one that its rules do not fit.
+    fn same_misfit(&self, raw: &Definition) -> Option<Rc<Misfit>> {
+        let bare = |it: &Definition| {
+            let columns = it.columns.iter().map(|column| Column { fill: None, ..column.clone() }).collect();
+            Definition { columns, key_defaults: Vec::new(), ..it.clone() }
+        };
+        let known = self.tables.get(&raw.id)?;
+        known.misfit.clone().filter(|_| bare(known.table.raw()) == bare(raw))
     }
 
     fn define(&mut self, Define { definition: raw, load }: &Define) -> Result<Vec<Operation>> {
@@ -218,7 +309,11 @@ impl Shaper {
             (_, Some((_, gone))) => gone.provenance().followed_by(raw.clone(), false),
             _ => Provenance::new(raw.clone()),
         };
-        let mut shape = TableShape::new(&self.settings, &provenance)?;
+        let mut shape = TableShape::new(&self.settings, &provenance).inspect_err(|_| {
+            let before = known.iter().flat_map(|it| it.table.provenance().columns()).map(|it| it.id);
+            let columns: Vec<_> = before.filter(|id| provenance.columns().all(|it| it.id != *id)).collect();
+            self.last_event = (!columns.is_empty()).then_some(RuleEvent::Leaving { table, columns });
+        })?;
         if shape.to_record().is_none() {
             // Its record keeps no former names, and a later session must come to the same rules.
             shape = TableShape::new(&self.settings, &Provenance::new(raw.clone()))?;
@@ -235,13 +330,13 @@ impl Shaper {
             self.set(id, None);
         }
         let status = if stands_still { Status::StandsStill } else { Status::Live };
-        self.set(table, Some(Known { table: Rc::new(shape), status }));
+        self.set(table, Some(Known::new(shape, status)));
         Ok(operations)
     }
 
     /// Has the replicas stand still that would miss some of a cascade, and tells whether its own table takes it.
     fn follows(&mut self, cascade: &Change, at: &Item, out: &mut Vec<Item>) -> bool {
-        let named = cascade.old.values().map(|value| value != txtrail_schemas::Value::Unchanged).collect();
+        let named = cascade.old.values().map(|value| value != Value::Unchanged).collect();
         let missed = self.cascades.entry((cascade.table, named, cascade.new.width() == 0)).or_insert_with(|| {
             let children = self.tables.values().filter(|it| it.status != Status::Gone);
             let children: Vec<_> = children.map(|it| &*it.table).filter(|it| !it.raw().references.is_empty()).collect();
@@ -259,6 +354,15 @@ impl Shaper {
             out.push(at.with(Operation::Note(RuleEvent::Missed { table, why: why.into() }.note())));
         }
     }
+}
+
+fn ahead_of_log(error: Error) -> Error {
+    let help = format!(
+        "{}; if the column comes later in the log, let the sink pass that place with its earlier rules, and with `columns` \
+         to keep a new column out",
+        error.advice().unwrap_or_default().trim_end_matches('?')
+    );
+    error.help(help)
 }
 
 /// Fails at a row whose values would meet other columns' rules.

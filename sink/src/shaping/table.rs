@@ -1,11 +1,13 @@
 //! One table under a sink's rules: its definition, rows and changes as the destination gets them.
 
-use txtrail_runtime::config::{SinkConfig, SinkTableConfig, short_hash};
-use txtrail_runtime::shaping::{Mask, Shape, Undecided};
+use std::collections::BTreeMap;
+
+use txtrail_runtime::config::{SinkConfig, SinkTableConfig, Text, short_hash};
+use txtrail_runtime::shaping::{Mask, RowRules, Shape, Undecided};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Change, Column, Definition, Kind, Row, Value};
 
-use super::rules::{admit_columns, keeps, rules_of};
+use super::rules::{admit_columns, keeps, named, rules_of};
 use crate::plan::{Provenance, TableRecord};
 
 pub(crate) struct TableShape {
@@ -20,19 +22,20 @@ impl TableShape {
     pub(crate) fn new(settings: &SinkConfig, table: &Provenance) -> Result<Self> {
         let rules = rules_of(settings, table);
         let mut provenance = table.followed_by(table.raw.clone(), true);
-        let is_shaped = !rules.is_empty() && settings.takes(&table.raw.table_name());
+        let has_rules = !rules.is_empty() || !table.leaving.is_empty();
+        let is_shaped = has_rules && settings.takes(&table.raw.table_name());
         let shape = is_shaped.then(|| locate(settings, &rules, table)).transpose()?;
         if let Some(shape) = &shape {
             describe(settings, &rules, shape, &mut provenance)?;
         }
-        if !rules.is_empty() {
+        if has_rules {
             provenance.raw.columns.iter_mut().for_each(|column| column.fill = None);
             provenance.raw.key_defaults.clear();
         }
-        Ok(Self { provenance, shape, has_rules: !rules.is_empty() })
+        Ok(Self { provenance, shape, has_rules })
     }
 
-    /// Stands for a table that gets no more rows, and whose names and rules are only remembered.
+    /// Stands for a table that gets no rows, and whose names and rules are only remembered.
     pub(super) fn of_past(provenance: Provenance) -> Self {
         Self { provenance, shape: None, has_rules: false }
     }
@@ -105,12 +108,31 @@ fn locate(settings: &SinkConfig, rules: &[&SinkTableConfig], table: &Provenance)
 
 pub(super) fn apply(settings: &SinkConfig, rules: &[&SinkTableConfig], table: &Provenance) -> Result<Shape> {
     rules.iter().try_for_each(|rule| admit_columns(rule, table))?;
-    let row_rules: Vec<_> = rules.iter().map(|rule| rule.row_rules()).collect();
+    let (mut row_rules, leaving) =
+        (Vec::from_iter(rules.iter().map(|it| it.row_rules())), leaving(settings, rules, table));
+    row_rules.push(RowRules { filter: None, masks: &leaving });
     let hashes = row_rules.iter().flat_map(|rule| rule.masks.values()).any(|mask| *mask == Mask::Hash);
     let key = if hashes { settings.mask_key()? } else { None };
-    let is_kept = |column: &Column| rules.iter().all(|rule| keeps(rule, table, column));
+    let is_kept = |column: &Column| {
+        table.leaving.get(&column.id) != Some(&None) && rules.iter().all(|rule| keeps(rule, table, column))
+    };
     let former_names = |column: &Column| table.former_columns.get(&column.id).cloned().unwrap_or_default();
     Shape::new(&table.raw, &row_rules, &is_kept, &former_names, key)
+}
+
+/// Returns the masks of the columns that are about to be dropped, and that the rules no longer mask.
+fn leaving(settings: &SinkConfig, rules: &[&SinkTableConfig], table: &Provenance) -> BTreeMap<Text, Mask> {
+    let is_masked = |column: &Column| {
+        let mut names = rules.iter().flat_map(|rule| rule.row_rules().masks.keys());
+        names.any(|name| named(table, name).iter().any(|it| it.id == column.id))
+    };
+    let mask = |column: &Column| {
+        let word = table.leaving.get(&column.id)?.as_deref().filter(|_| !is_masked(column))?;
+        let mask = serde_json::from_value(word.into()).ok();
+        let mask = mask.filter(|it| *it != Mask::Hash || matches!(settings.mask_key(), Ok(Some(_))));
+        Some((column.name.as_str().into(), mask.unwrap_or(Mask::Null)))
+    };
+    table.raw.columns.iter().filter_map(mask).collect()
 }
 
 /// Notes what the rules do, so that a later session can tell whether they have changed.

@@ -36,6 +36,10 @@ pub(super) async fn follow(writer: &mut Writer, event: RuleEvent) -> Flow {
             }
             await_load(writer, table, "its rules have changed").await
         }
+        RuleEvent::Leaving { columns, .. } => {
+            record.provenance.iter_mut().for_each(|it| it.hide_until_dropped(&columns));
+            Ok(tables.save(transaction, record).await?)
+        }
         RuleEvent::Missed { table, why } => {
             if tables.catalog().wants(&record.definition, OutputKind::Replica) {
                 transaction.event("suspend", &record.definition, &format!("{why}, so it will be loaded again"));

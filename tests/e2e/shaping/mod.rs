@@ -1,3 +1,4 @@
 //! Row filters, masks, erasure, versions and tenants.
 
+mod sink_rules;
 mod tenants;

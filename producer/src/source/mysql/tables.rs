@@ -285,7 +285,9 @@ impl Tables {
     }
 
     fn store(&mut self, tracked: Tracked, definition: Rc<Definition>, feed: &mut Feed) {
-        feed.note(format!("{KEY}{}", tracked.id), Some(&tracked));
+        // Every sink stores the note.
+        let bare = self.scope.config.sinks.iter().any(|sink| sink.shapes()).then(|| tracked.without_constants());
+        feed.note(format!("{KEY}{}", tracked.id), Some(bare.as_ref().unwrap_or(&tracked)));
         self.report_not_null(&tracked, feed);
         self.version += 1;
         self.touched.insert(tracked.table.clone());

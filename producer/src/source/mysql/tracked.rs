@@ -100,6 +100,14 @@ impl Tracked {
         self.column(name).is_some() || self.added.iter().any(|(added, _)| same_name(added, name))
     }
 
+    /// Returns this table without the defaults of its new columns. A session that starts from that loads it again.
+    pub(crate) fn without_constants(&self) -> Self {
+        let mut bare = self.clone();
+        let constants = bare.added.iter_mut().filter(|(_, initial)| matches!(initial, Initial::Constant(_)));
+        constants.for_each(|(_, initial)| *initial = Initial::Unknown);
+        bare
+    }
+
     /// Returns this table, once it is seen to have `shape`.
     pub(crate) fn observe(&self, shape: &Shape) -> Update {
         let mut update = Update::of(Self { columns: Vec::new(), added: Vec::new(), ..self.clone() });

@@ -225,6 +225,9 @@ impl Preflight<'_> {
         if let Some(structure) = &replica {
             inherit(&*self.target, self.settings, &mut table, None, structure);
         }
+        if replica.as_ref().is_some_and(|it| !it.links.is_empty()) {
+            rules::warn_of_foreign_keys(self.settings, &table, record, self.findings);
+        }
         let adapted = replica.clone().map(|it| with_adapters(&*self.target, self.settings, &table, &table.columns, it));
         let is_to_load = self.loads && record.is_none_or(TableRecord::awaits_load);
         columns::check(&mut *self.target, self.settings, &table, (adapted.as_ref(), is_to_load), self.findings).await?;
