@@ -128,6 +128,59 @@ fn share_tables_in_sqlite() {
     share(Sqlite::database(""));
 }
 
+/// Tenants whose sources differ join one after the other, and then alter the same columns at the same time.
+fn differ(target: Database, rows: u32) {
+    let source = |columns: &str, values: &str| {
+        Postgres::shared().database(&format!(
+            "CREATE TABLE t (id {columns}, PRIMARY KEY (id)); INSERT INTO t SELECT {values} FROM generate_series(1, {rows}) g"
+        ))
+    };
+    let a =
+        tenant("a", source("int, d numeric(5,1), at timestamp(0), x int", "g, 1.5, '2020-01-01', 7"), &target).loaded();
+    let wider = "bigint, d numeric(9,3), at timestamp(6), x int, more text";
+    let b = tenant("b", source(wider, "g + 5e9, 1.234, '2020-01-01 00:00:00.5', 8, 'm'"), &target);
+    b.txtrail("check").succeeds();
+    let running = [a.spawn("run"), b.spawn("run")];
+    await_copy(&b, "b", "t", "count(*), max(more)");
+    for (pipeline, length) in [(&a, 20), (&b, 10)] {
+        pipeline.source.run(&format!(
+            "UPDATE t SET x = 9 WHERE id % 5000000000 = 1; ALTER TABLE t ADD c varchar({length}) DEFAULT 'old';
+             UPDATE t SET c = repeat('c', {length}) WHERE x = 9"
+        ));
+    }
+    // A narrower type takes no room from the other tenant.
+    b.source.run("ALTER TABLE t ALTER x TYPE smallint; DELETE FROM t WHERE id = 5000000002");
+    await_copy(&b, "b", "t", "count(*), max(c), min(c)");
+    a.source.run("UPDATE t SET x = 100000 WHERE id = 2");
+    await_copy(&a, "a", "t", "max(x), max(c), min(c)");
+    for pipeline in [&a, &b] {
+        assert_eq!(pipeline.differences(""), [""; 0]);
+    }
+    running.into_iter().for_each(|process| process.stop());
+}
+
+#[test]
+fn sources_may_differ_in_postgres() {
+    differ(Postgres::shared().database(""), 3);
+}
+
+#[test]
+fn sources_may_differ_in_mariadb() {
+    differ(MySql::mariadb().database(""), 3);
+}
+
+#[test]
+fn sources_may_differ_in_sqlite() {
+    differ(Sqlite::database(""), 3);
+}
+
+#[test]
+#[ignore = "scripts/test --all"]
+fn sources_may_differ_and_be_large() {
+    differ(Postgres::shared().database(""), 51_000);
+    differ(MySql::oracle().database(""), 51_000);
+}
+
 #[test]
 fn a_constant_takes_the_type_of_a_column_that_exists() {
     let (own, other) = ("0E984725-C51C-4BF4-9960-E1C80E27ABA0", "00000000-0000-0000-0000-000000000000");
@@ -192,8 +245,6 @@ fn a_table_that_cannot_be_shared_is_refused() {
     let twin = tenant("A", source(), &target);
     refuses(&twin, "no constant sets their rows apart");
     refuses(&Pipeline::between(source(), target.clone(), Way::Direct), "no constant sets their rows apart");
-    twin.set_text("sink.ended_pipelines", &a.name);
-    twin.catch_up();
 
     let clash = tenant("c", source(), &target);
     clash.set("sink.constants = { v = 1 }");
@@ -204,7 +255,7 @@ fn a_table_that_cannot_be_shared_is_refused() {
 }
 
 #[test]
-fn other_constants_or_another_key_wait_until_the_tables_have_them() {
+fn other_constants_or_a_renamed_key_wait_until_the_tables_have_them() {
     let pipeline =
         Pipeline::going(Way::Direct, "CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1)");
     pipeline.set(r#"sink.write = ["replica", "ct"]"#);
@@ -231,14 +282,10 @@ fn other_constants_or_another_key_wait_until_the_tables_have_them() {
     pipeline.try_catch_up().fails(&["is not renamed to code", "other tenants"]);
     target.run("ALTER TABLE t RENAME id TO code");
     pipeline.catch_up();
-    pipeline.source.run("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (code, v); UPDATE t SET v = 6");
-    pipeline.try_catch_up().fails(&["does not become (tenant, code, v)"]);
-    target.run("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (tenant, code, v)");
-    pipeline.catch_up();
 
     pipeline.set("sink.constants = {}");
     pipeline.try_catch_up().fails(&["still has the column tenant"]);
-    target.run("ALTER TABLE t DROP tenant, ADD PRIMARY KEY (code, v); ALTER TABLE t__ct DROP tenant");
+    target.run("ALTER TABLE t DROP tenant, ADD PRIMARY KEY (code); ALTER TABLE t__ct DROP tenant");
     pipeline.replicate("UPDATE t SET v = 7");
     pipeline.assert_equal(&["t"]);
 }

@@ -57,6 +57,39 @@ stops! {
         pipeline
     }
 
+    "A table that another sink writes"
+    fn a_tenant_that_is_taken() -> Pipeline {
+        let first = direct("DELETE FROM t");
+        let pipeline = Pipeline::between(Sqlite::database(T), first.target.clone(), Way::Direct);
+        [&first, &pipeline].iter().for_each(|it| it.set(r#"sink.constants = { tenant = "a" }"#));
+        first.catch_up();
+        stop(&pipeline, "no constant sets their rows apart").says("ended_pipelines");
+        pipeline.set_text("sink.ended_pipelines", &first.name);
+        pipeline
+    }
+
+    "Constants that are not those"
+    fn another_constant() -> Pipeline {
+        let pipeline = direct("");
+        pipeline.set("sink.constants = { tenant = 1 }");
+        pipeline.catch_up();
+        pipeline.set("sink.constants = { tenant = 2 }");
+        stop(&pipeline, "left behind").says("give this sink's rows the new ones");
+        pipeline.target.run("UPDATE t SET tenant = 2");
+        pipeline
+    }
+
+    "A new key for a table that tenants share"
+    fn a_tenants_new_key() -> Pipeline {
+        let pipeline = direct("ALTER TABLE t ALTER v SET DEFAULT ''");
+        pipeline.set("sink.constants = { tenant = 1 }");
+        pipeline.catch_up();
+        pipeline.source.run("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, v); UPDATE t SET v = 'x'");
+        stop(&pipeline, "does not become (tenant, id, v)").says("make it in the target yourself");
+        pipeline.target.run("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (tenant, id, v)");
+        pipeline
+    }
+
     "Rows in a replica before its first load"
     fn a_replica_that_has_rows() -> Pipeline {
         let pipeline = direct("");

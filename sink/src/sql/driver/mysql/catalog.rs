@@ -9,6 +9,8 @@ use super::types::without_width;
 use crate::plan::{Obstacle, shape_refusal};
 
 pub(super) const PRIMARY: &str = "PRIMARY";
+/// The warning with which MariaDB leaves a table out of an answer, where waiting for its DDL could be a deadlock.
+const SKIPPED_CODE: &str = "1684";
 
 #[derive(Clone)]
 pub(super) struct Table {
@@ -74,17 +76,23 @@ fn queries(name: &TableName) -> String {
     let (schema, table) = (literal(&name.schema), literal(&name.name));
     let this = format!("WHERE TABLE_SCHEMA = {schema} AND TABLE_NAME = {table}");
     format!(
-        "SELECT TABLE_TYPE, ENGINE, CREATE_OPTIONS FROM information_schema.TABLES {this};
+        "SELECT TABLE_TYPE, ENGINE, CREATE_OPTIONS FROM information_schema.TABLES {this}; SHOW WARNINGS;
          SELECT 'column', COLUMN_NAME, COLUMN_TYPE, COLLATION_NAME, IS_NULLABLE, upper(EXTRA), GENERATION_EXPRESSION
-             FROM information_schema.COLUMNS {this} ORDER BY ORDINAL_POSITION;
+             FROM information_schema.COLUMNS {this} ORDER BY ORDINAL_POSITION; SHOW WARNINGS;
          SELECT 'index', INDEX_NAME, NON_UNIQUE, COLUMN_NAME, SUB_PART, INDEX_TYPE
-             FROM information_schema.STATISTICS {this} ORDER BY INDEX_NAME, SEQ_IN_INDEX;
+             FROM information_schema.STATISTICS {this} ORDER BY INDEX_NAME, SEQ_IN_INDEX; SHOW WARNINGS;
          SELECT 'trigger', TRIGGER_NAME FROM information_schema.TRIGGERS
-             WHERE EVENT_OBJECT_SCHEMA = {schema} AND EVENT_OBJECT_TABLE = {table}"
+             WHERE EVENT_OBJECT_SCHEMA = {schema} AND EVENT_OBJECT_TABLE = {table}; SHOW WARNINGS"
     )
 }
 
 fn parse(name: &TableName, rows: &[Vec<Option<String>>]) -> Result<Option<Table>> {
+    let is_busy = || Error::transient(format!("another session is creating or altering {name} in the target"));
+    let (warnings, rows): (Vec<_>, Vec<_>) =
+        rows.iter().partition(|row| ["Note", "Warning", "Error"].contains(&text(row, 0)));
+    if warnings.iter().any(|row| text(row, 1) == SKIPPED_CODE) {
+        return Err(is_busy());
+    }
     let Some((kind, rows)) = rows.split_first() else { return Ok(None) };
     // It was made between two of the queries.
     if ["column", "index", "trigger"].contains(&text(kind, 0)) {
@@ -92,6 +100,7 @@ fn parse(name: &TableName, rows: &[Vec<Option<String>>]) -> Result<Option<Table>
     }
     match (text(kind, 0), text(kind, 1)) {
         ("BASE TABLE" | "SYSTEM VERSIONED", "InnoDB") => {}
+        ("BASE TABLE", "") => return Err(is_busy()),
         ("BASE TABLE" | "SYSTEM VERSIONED", engine) => {
             return Err(Error::stop(format!("{name} in the target is {engine}, and only InnoDB can roll back"))
                 .help(format!("ALTER TABLE {} ENGINE = InnoDB", qualified(name))));

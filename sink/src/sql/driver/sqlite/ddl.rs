@@ -18,6 +18,9 @@ use crate::sql::driver::list;
 /// A key that two rows may share for a moment is a plain index, whose name has this purpose in it.
 pub(super) const LOOSE_KEY: &str = "key";
 
+/// Ends the declaration of a constant's column. SQLite has no comments on tables, so this shows who made one.
+pub(super) const OWN_NOT_NULL: &str = " CONSTRAINT txtrail_constant NOT NULL";
+
 /// Makes a name that is free. Tables and indexes share one set of names.
 pub(super) fn temporary_name(purpose: &str) -> String {
     format!("txtrail_{purpose}_{}", &uuid::Uuid::new_v4().simple().to_string()[..16])
@@ -39,7 +42,7 @@ pub(super) fn create_statement(table: &str, columns: &[NewColumn], key: &[String
 }
 
 fn declare(column: &NewColumn) -> String {
-    let null = if column.not_null { " NOT NULL" } else { "" };
+    let null = if column.not_null { OWN_NOT_NULL } else { "" };
     format!("{} {}{null}", identifier(&column.name), types::quoted(types::declared(&column.data_type)))
 }
 

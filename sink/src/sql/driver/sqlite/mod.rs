@@ -219,6 +219,10 @@ impl SqlRead for Sqlite {
         Ok(self.connection.prepare(&format!("SELECT 1 FROM {}", identifier(&table.name)))?.exists([])?)
     }
 
+    async fn is_made_by_txtrail(&mut self, table: &TableName) -> Result<bool> {
+        Ok(Table::new(&self.connection, &table.name).table_statement()?.contains(ddl::OWN_NOT_NULL))
+    }
+
     async fn begin_snapshot(&mut self) -> Result<()> {
         self.run("BEGIN")
     }
