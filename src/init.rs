@@ -128,7 +128,7 @@ tables = ["*"]               # or such as ["orders", "order_*"]; new tables that
 
 [[sink]]
 url = {}
-write = ["replica", "ct"]    # the copy, and each change in <table>__ct; "acd" adds <table>_CNX_ACD
+write = ["replica", "ct"]    # the copy, and each change in <table>__ct; there are also "acd" and "versions"
 # on_error = "park"          # set a change that the target refuses aside, rather than stop
 "#,
             quoted(&self.source),

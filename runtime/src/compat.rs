@@ -6,8 +6,21 @@ pub use crate::db::{mysql, postgres, sqlite};
 use crate::{Error, OnStop, Outage, Result, Shutdown};
 
 pub(crate) mod config {
-    pub use crate::config::OutputKind as Output;
+    use crate::config::{OutputKind, choice};
     pub use crate::db::SourceUrl as Url;
+
+    // Programs match its variants exhaustively, so it keeps those that it had.
+    choice!(Output { Replica = "replica", Ct = "ct", Acd = "acd" });
+
+    impl From<Output> for OutputKind {
+        fn from(output: Output) -> Self {
+            match output {
+                Output::Replica => Self::Replica,
+                Output::Ct => Self::Ct,
+                Output::Acd => Self::Acd,
+            }
+        }
+    }
 }
 
 pub(crate) mod kafka {

@@ -70,6 +70,7 @@ struct Record {
     replica: Option<Placed>,
     ct: Option<Placed>,
     acd: Option<Placed>,
+    versions: Option<Placed>,
 }
 
 #[derive(Deserialize)]
@@ -158,12 +159,12 @@ pub async fn read(config: &Config) -> Result<Result<ProducerState>> {
         // A pipeline does not capture what its own sinks make in its source.
         let Some(capture) = capture.filter(|it| *it != own) else { continue };
         let records = sink.records.iter().filter_map(|json| serde_json::from_str::<Record>(json).ok());
-        for Record { definition, replica, ct, acd, .. } in records.filter(|it| it.state != "retired") {
+        for Record { definition, replica, ct, acd, versions, .. } in records.filter(|it| it.state != "retired") {
             let key = key_of(&definition);
             let earlier = sink.notes.get(&key).and_then(|json| Lineage::parse(&key, json));
             let mut ancestors = earlier.map(|it| it.ancestors).unwrap_or_default();
             ancestors.insert(Ancestor { capture: capture.clone(), table: definition });
-            for Placed { name } in [replica, ct, acd].into_iter().flatten().filter(|it| captures(&it.name)) {
+            for Placed { name } in [replica, ct, acd, versions].into_iter().flatten().filter(|it| captures(&it.name)) {
                 tables.entry(name).or_default().extend(ancestors.iter().cloned());
             }
         }

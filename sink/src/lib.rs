@@ -15,6 +15,7 @@ mod plan;
 pub mod query;
 mod session;
 mod shaping;
+mod spool;
 mod sql;
 mod status;
 mod stop;

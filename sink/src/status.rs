@@ -9,6 +9,7 @@ use txtrail_runtime::link::ProducerState;
 use txtrail_schemas::{Head, TableId, TableName};
 
 use crate::destination::{Checkpoint, Stored};
+use crate::plan::versions::VersionsState;
 use crate::plan::{ReplicaState, TableRecord};
 use crate::stop;
 
@@ -69,9 +70,14 @@ impl TargetStatus {
 }
 
 fn state_of(record: &TableRecord, settings: &SinkConfig) -> TableState {
+    let versions = settings.writes(OutputKind::Versions).then_some(record.versioning.state);
     match record.state {
         ReplicaState::Retired => TableState::Retired,
         _ if record.history_refusal.is_some() => TableState::Suspended,
+        _ if versions == Some(VersionsState::Suspended) => TableState::Suspended,
+        ReplicaState::Planned if versions.is_some() => TableState::Waiting,
+        ReplicaState::Loading if versions.is_some() => TableState::Loading,
+        _ if versions == Some(VersionsState::Waiting) => TableState::Waiting,
         // The stored state is the replica's, and history is written in each.
         _ if !settings.writes(OutputKind::Replica) => TableState::Live,
         ReplicaState::Live => TableState::Live,

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use txtrail_log::state::{Key, LOAD_KEY, Load, entries};
-use txtrail_runtime::Result;
 use txtrail_runtime::link::ProducerState;
+use txtrail_runtime::{Result, now_micros};
 use txtrail_schemas::{Audience, TableId};
 
 use super::output::Output;
@@ -15,11 +15,13 @@ const MAX_REREAD_KEYS: usize = 2000;
 pub(crate) struct Loads {
     open: BTreeMap<TableId, Load>,
     changed: BTreeSet<TableId>,
+    /// When this session made the marker of each load that has one.
+    marked_micros: BTreeMap<TableId, i64>,
 }
 
 impl Loads {
     pub(crate) fn new(state: &ProducerState) -> Result<Self> {
-        Ok(Self { open: entries(state, LOAD_KEY)?, changed: BTreeSet::new() })
+        Ok(Self { open: entries(state, LOAD_KEY)?, changed: BTreeSet::new(), marked_micros: BTreeMap::new() })
     }
 
     pub(crate) fn all(&self) -> &BTreeMap<TableId, Load> {
@@ -58,6 +60,11 @@ impl Loads {
 
     pub(crate) fn end_at(&mut self, table: TableId, marker: u64) {
         self.open.entry(table).and_modify(|load| load.end = Some(marker));
+        self.marked_micros.insert(table, now_micros());
+    }
+
+    pub(crate) fn take_marked_time(&mut self, table: TableId) -> Option<i64> {
+        self.marked_micros.remove(&table)
     }
 
     /// Reads a row again that took this key while some of its values were not sent, since no chunk may have them.

@@ -32,7 +32,7 @@ use sites::Sites;
 use tables::Tables;
 use txtrail_log::LeftOut;
 use txtrail_log::state::Load;
-use txtrail_runtime::config::{Config, Pattern};
+use txtrail_runtime::config::{Config, OutputKind, Pattern};
 use txtrail_runtime::link::{MessageBatch, ProducerState, QueueSender};
 use txtrail_runtime::{ReloadRequest, Result, now_micros};
 use txtrail_schemas::{Audience, Definition, Head, Mark, Operation, Resync, Step, TableId, TableName};
@@ -190,6 +190,14 @@ impl Capture {
         let ended = self.loads().iter().filter(|(_, load)| load.end.is_some_and(&has_passed));
         let (small, large): (Vec<_>, Vec<_>) =
             ended.map(|(&table, load)| (table, load.rows)).partition(|(_, rows)| *rows <= SMALL_LOAD_ROWS);
+        let marked =
+            small.iter().chain(&large).filter_map(|(table, _)| self.feed.tables.loads.take_marked_time(*table));
+        // Versions take a load's time from the transaction that ends it, and the last probe may be older than its rows.
+        if let Some(micros) =
+            marked.max().filter(|_| self.config.sinks.iter().any(|it| it.writes(OutputKind::Versions)))
+        {
+            self.feed.output.is_caught_up_to(micros);
+        }
         let end = |feed: &mut Feed, (table, rows)| {
             tracing::info!("loaded {}: {rows} rows", feed.tables.name(table).unwrap_or_default());
             feed.output.put(Operation::Mark(Mark { table, step: Step::LoadEnd }));

@@ -1,4 +1,4 @@
-//! Loads a table for a sink whose settings have gained its replica, or changed its rules, since the producer last ran.
+//! Loads a table for a sink whose settings have gained its replica or versions, or changed its rules, since the producer last ran.
 //!
 //! This serves a sink that may not write to the state topic, where it would otherwise ask for that load itself.
 
@@ -16,16 +16,22 @@ use txtrail_schemas::{Audience, Kind, TableName, Value};
 use super::Capture;
 
 const KEY: &str = "sink_tables/1";
+const VERSIONS_KEY: &str = "sink_versions/1";
 const RULES_KEY: &str = "sink_rules/1";
 
-/// By each sink's name, the patterns of the tables that it keeps a replica of.
+/// By each sink's name, the patterns of the tables that it keeps a replica of, or else versions.
 type SinkTables = BTreeMap<String, Vec<String>>;
 
-fn configured(config: &Config) -> SinkTables {
-    let patterns = |sink: &SinkConfig| {
-        sink.tables.iter().filter(|_| sink.writes(OutputKind::Replica)).map(Pattern::to_string).collect()
-    };
-    config.sinks.iter().map(|sink| (sink.name.to_string(), patterns(sink))).collect()
+fn configured(config: &Config, output: OutputKind) -> SinkTables {
+    let patterns =
+        |sink: &SinkConfig| sink.tables.iter().filter(|_| sink.writes(output)).map(Pattern::to_string).collect();
+    // The list for replicas names every sink, and so tells which are new.
+    let sinks = config.sinks.iter().filter(|sink| output == OutputKind::Replica || sink.writes(output));
+    sinks.map(|sink| (sink.name.to_string(), patterns(sink))).collect()
+}
+
+fn patterns_of(tables: &SinkTables, sink: &SinkConfig) -> Vec<Pattern> {
+    tables.get(&*sink.name).into_iter().flatten().filter_map(|it| it.parse().ok()).collect()
 }
 
 /// By each sink's name, the pattern of each rule, and what stands for the rule.
@@ -58,22 +64,27 @@ fn rules_of<'a>(rules: &'a SinkRules, sink: &SinkConfig, table: &TableName) -> B
 impl Capture {
     /// Compares the sinks' settings with those in `state`. Call it between transactions.
     pub(crate) fn load_added_tables(&mut self, state: &ProducerState) -> Result<()> {
-        let (before, now) = (entry::<SinkTables>(state, KEY)?.unwrap_or_default(), configured(&self.config));
+        let (before, now) =
+            (entry::<SinkTables>(state, KEY)?.unwrap_or_default(), configured(&self.config, OutputKind::Replica));
+        let versions =
+            [entry(state, VERSIONS_KEY)?.unwrap_or_default(), configured(&self.config, OutputKind::Versions)];
         let rules = [entry(state, RULES_KEY)?.unwrap_or_default(), configured_rules(&self.config)];
-        if before == now && rules[0] == rules[1] {
+        if before == now && versions[0] == versions[1] && rules[0] == rules[1] {
             return Ok(());
         }
         // A sink that is new reads the log from its beginning.
-        let known = self.config.sinks.iter().filter(|sink| sink.writes(OutputKind::Replica)).filter_map(|sink| {
-            Some((sink, before.get(&*sink.name)?.iter().filter_map(|it| it.parse().ok()).collect()))
-        });
-        let known: Vec<(_, Vec<Pattern>)> = known.collect();
+        let known = self.config.sinks.iter().filter(|sink| sink.keeps_rows() && before.contains_key(&*sink.name));
+        let earlier = |sink: &SinkConfig| {
+            let outputs = [(OutputKind::Replica, &before), (OutputKind::Versions, &versions[0])].into_iter();
+            outputs.filter(|(output, _)| sink.writes(*output)).map(|(_, tables)| patterns_of(tables, sink)).collect()
+        };
+        let known: Vec<(_, Vec<Vec<Pattern>>)> = known.map(|sink| (sink, earlier(sink))).collect();
         for definition in self.feed.tables.definitions().values().cloned().collect::<Vec<_>>() {
             let name = definition.table_name();
             let is_changed = |sink| rules_of(&rules[0], sink, &name) != rules_of(&rules[1], sink, &name);
-            let gaining = known
-                .iter()
-                .filter(|(sink, patterns)| sink.takes(&name) && (!any_matches(patterns, &name) || is_changed(sink)));
+            let gaining = known.iter().filter(|(sink, patterns)| {
+                sink.takes(&name) && (patterns.iter().any(|it| !any_matches(it, &name)) || is_changed(sink))
+            });
             let sinks: Vec<_> = gaining.map(|(sink, _)| sink.name.to_string()).collect();
             if !sinks.is_empty() {
                 tracing::info!("{name} will be loaded for {}, whose settings for it have changed", sinks.join(" and "));
@@ -81,6 +92,9 @@ impl Capture {
             }
         }
         self.feed.note(KEY, Some(&now));
+        if versions[0] != versions[1] {
+            self.feed.note(VERSIONS_KEY, Some(&versions[1]).filter(|it| !it.is_empty()));
+        }
         if rules[0] != rules[1] {
             self.feed.note(RULES_KEY, Some(&rules[1]).filter(|it| !it.is_empty()));
         }

@@ -29,6 +29,7 @@ pub use constant::Constant;
 pub use mistake::{is_near, suggest};
 pub use pattern::{Pattern, any_matches};
 pub use rule::{EVERY_SITE, Lane, Route};
+pub(crate) use scalar::choice;
 pub(crate) use scalar::from_text;
 pub use scalar::{Deferred, Period, Rate, Text, short_hash};
 use scalar::{OneOrMany, Workers};
@@ -194,8 +195,8 @@ impl Config {
             || self.topics.is_some()
             || self.sinks.iter().any(|sink| {
                 let filters = sink.table.iter().any(|it| it.row_rules().filter.is_some() && it.name().matches(table));
-                (filters || sink.writes(OutputKind::Ct) || sink.writes(OutputKind::Acd))
-                    && any_matches(&sink.tables, table)
+                let has_history = sink.write.iter().any(|output| *output != OutputKind::Replica);
+                (filters || has_history) && any_matches(&sink.tables, table)
             })
     }
 }

@@ -101,7 +101,7 @@ macro_rules! choice {
 
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                crate::config::scalar::from_text(deserializer, |text| match &*text.to_lowercase() {
+                crate::config::from_text(deserializer, |text| match &*text.to_lowercase() {
                     $first_word => Ok(Self::$first),
                     $($word => Ok(Self::$variant),)+
                     _ => Err(format!("unknown value `{text}`, expected `{}`", [$first_word, $($word),+].join("`, `"))),
@@ -110,7 +110,7 @@ macro_rules! choice {
         }
     };
 }
-pub(super) use choice;
+pub(crate) use choice;
 
 /// A list, or its one item alone.
 #[derive(Clone)]

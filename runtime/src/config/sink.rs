@@ -14,7 +14,7 @@ use crate::db::TargetUrl;
 use crate::shaping::MaskKey;
 
 // The first value of each is its default.
-choice!(OutputKind { Replica = "replica", Ct = "ct", Acd = "acd" });
+choice!(OutputKind { Replica = "replica", Ct = "ct", Acd = "acd", Versions = "versions" });
 choice!(Mode { Batch = "batch", Transactional = "transactional" });
 choice!(Constraints { Enforce = "enforce", Skip = "skip" });
 choice!(OnExistingRows { Stop = "stop", Replace = "replace", Merge = "merge" });
@@ -75,6 +75,8 @@ pub struct SinkConfig {
     pub ct: CtConfig,
     #[serde(default)]
     pub acd: AcdConfig,
+    #[serde(default)]
+    pub versions: VersionsConfig,
 }
 
 fn main() -> Text {
@@ -118,8 +120,13 @@ impl SinkConfig {
         rules_for(&self.rules, table).iter().any(|rule| rule.reaches(&self.name) && rule.update_all_columns)
     }
 
-    pub fn writes(&self, output: OutputKind) -> bool {
-        self.write.contains(&output)
+    pub fn writes(&self, output: impl Into<OutputKind>) -> bool {
+        self.write.contains(&output.into())
+    }
+
+    /// Tells whether it keeps the rows that tables have, and so takes their loads.
+    pub fn keeps_rows(&self) -> bool {
+        self.writes(OutputKind::Replica) || self.writes(OutputKind::Versions)
     }
 }
 
@@ -168,5 +175,20 @@ impl Default for AcdConfig {
             truncate: AcdTruncate::Marker,
             ddl: Ddl::Apply,
         }
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+#[non_exhaustive]
+pub struct VersionsConfig {
+    pub suffix: Text,
+    pub schema: Option<Text>,
+    pub header_prefix: Text,
+}
+
+impl Default for VersionsConfig {
+    fn default() -> Self {
+        Self { suffix: "__versions".into(), schema: None, header_prefix: "header__".into() }
     }
 }

@@ -110,7 +110,7 @@ impl Config {
         check_url(at)?;
         require(is_name(&sink.name, 48), at, "this sink's name takes 1 to 48 letters, digits, _ - or .")?;
         require(earlier.iter().all(|other| other.name != sink.name), at, "give each sink a name of its own")?;
-        require(!sink.write.is_empty(), at, "this sink's write names none of replica, ct and acd")?;
+        require(!sink.write.is_empty(), at, "this sink's write names none of replica, ct, acd and versions")?;
         for (name, constant) in &sink.constants {
             let is_plain = (1..=63).contains(&name.len()) && !name.contains('\0');
             require(is_plain, constant, "a constant's name takes 1 to 63 bytes")?;
@@ -127,9 +127,14 @@ impl Config {
         }
         let deletes = sink.writes(OutputKind::Acd) && sink.acd.truncate == AcdTruncate::Deletes;
         require(!deletes || sink.writes(OutputKind::Replica), at, "truncate = \"deletes\" needs \"replica\" in write")?;
-        let names = [&sink.schema, &sink.ct.schema, &sink.acd.schema].into_iter().flatten().chain(sink.rename.values());
+        let names = [&sink.schema, &sink.ct.schema, &sink.acd.schema, &sink.versions.schema]
+            .into_iter()
+            .flatten()
+            .chain(sink.rename.values());
         require(names.into_iter().all(|name| !name.is_empty()), at, "this sink has an empty schema or table name")?;
-        let has_schema = [&sink.schema, &sink.ct.schema, &sink.acd.schema].iter().any(|schema| schema.is_some())
+        let has_schema = [&sink.schema, &sink.ct.schema, &sink.acd.schema, &sink.versions.schema]
+            .iter()
+            .any(|schema| schema.is_some())
             || sink.rename.values().any(|name| name.contains('.'));
         require(
             !has_schema || sink.target_url().ok().is_none_or(|url| url.has_schemas()),

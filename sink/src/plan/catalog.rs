@@ -13,6 +13,7 @@ use super::columns::{ChosenType, TargetDefinition, UnfitNotes};
 use super::names::Naming;
 use super::provenance::{Provenance, RulePeriods};
 use super::scope::{self, Constants};
+use super::versions::{Versioning, VersionsState};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TableRecord {
@@ -21,6 +22,13 @@ pub(crate) struct TableRecord {
     pub replica: Option<TargetTable>,
     pub ct: Option<TargetTable>,
     pub acd: Option<TargetTable>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub versions: Option<TargetTable>,
+    #[serde(default, skip_serializing_if = "Versioning::is_unused")]
+    pub versioning: Versioning,
+    /// It is being reloaded, and its replica and change table had every change until then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reload: Option<Reload>,
     /// The table in which a load's rows are kept apart from what readers see.
     pub shadow: Option<TargetTable>,
     /// Another table has taken its name, and its own new one is yet to come.
@@ -57,6 +65,14 @@ pub(crate) struct TableRecord {
     pub sink_rules: RulePeriods,
     #[serde(default, skip_serializing_if = "RulePeriods::is_empty")]
     pub source_rules: RulePeriods,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Reload {
+    /// The `change_seq` from which the replica has stood still.
+    pub since: String,
+    /// The loaded rows are known to be the replica's, with the changes since.
+    pub is_unchanged: bool,
 }
 
 pub(crate) type HoldId = u64;
@@ -179,6 +195,9 @@ impl TableRecord {
             replica,
             ct,
             acd,
+            versions: None,
+            versioning: Versioning::default(),
+            reload: None,
             shadow,
             displaced,
             loaded,
@@ -206,7 +225,7 @@ impl TableRecord {
 
     /// Tells whether the target has a table for it, or is about to.
     pub(crate) fn has_place(&self) -> bool {
-        self.replica.is_some() || self.ct.is_some() || self.acd.is_some() || self.awaits_load()
+        self.outputs().next().is_some() || self.awaits_load()
     }
 
     /// Tells whether a load of its replica has been announced, and is not in place yet.
@@ -228,12 +247,17 @@ impl TableRecord {
     }
 
     /// Lists the replica and history tables that it has.
+    pub(crate) fn outputs(&self) -> impl Iterator<Item = &TargetTable> {
+        [&self.replica, &self.ct, &self.acd, &self.versions].into_iter().flatten()
+    }
+
     pub(crate) fn outputs_mut(&mut self) -> impl Iterator<Item = &mut TargetTable> {
-        [&mut self.replica, &mut self.ct, &mut self.acd].into_iter().flatten()
+        [&mut self.replica, &mut self.ct, &mut self.acd, &mut self.versions].into_iter().flatten()
     }
 }
 
-pub(crate) const OUTPUTS: [OutputKind; 3] = [OutputKind::Replica, OutputKind::Ct, OutputKind::Acd];
+pub(crate) const OUTPUTS: [OutputKind; 4] =
+    [OutputKind::Replica, OutputKind::Ct, OutputKind::Acd, OutputKind::Versions];
 
 /// A sink's records, with the settings that say which tables it wants.
 pub(crate) struct Catalog {
@@ -312,15 +336,25 @@ impl Catalog {
             None => !it.unwanted && self.wants(&it.definition, OutputKind::Replica),
         };
         self.records()
-            .filter(|it| it.state == ReplicaState::Suspended)
-            .filter(is_due)
+            .filter(move |it| {
+                it.state == ReplicaState::Suspended && is_due(it) || self.has_versions(it, VersionsState::Suspended)
+            })
             .map(|it| -> &Definition { &it.definition })
     }
 
-    /// Lists the tables whose replicas have entered the settings or fallen behind the rules, and need a load.
+    /// Lists the tables whose replicas or versions have entered the settings or fallen behind the rules, and need a load.
     pub(crate) fn added(&self) -> impl Iterator<Item = &Definition> {
-        let unwanted = self.records().filter(|it| it.state == ReplicaState::Suspended && it.unwanted);
-        unwanted.map(|it| -> &Definition { &it.definition }).filter(|it| self.wants(it, OutputKind::Replica))
+        let is_added = |it: &&TableRecord| {
+            it.state == ReplicaState::Suspended && it.unwanted && self.wants(&it.definition, OutputKind::Replica)
+                || self.has_versions(it, VersionsState::Waiting) && !it.is_being_read()
+        };
+        self.records().filter(is_added).map(|it| -> &Definition { &it.definition })
+    }
+
+    /// Tells whether the sink wants the versions of a table that is still captured, and they are in this state.
+    pub(crate) fn has_versions(&self, record: &TableRecord, state: VersionsState) -> bool {
+        let is_captured = record.state != ReplicaState::Retired;
+        record.versioning.state == state && is_captured && self.wants(&record.definition, OutputKind::Versions)
     }
 }
 

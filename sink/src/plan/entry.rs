@@ -61,6 +61,14 @@ impl fmt::Display for ChangeSeq {
     }
 }
 
+/// A time in the source, as versions have it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Moment {
+    pub micros: i64,
+    /// The clock of its `ChangeSeq`, which only the source's commits move on.
+    pub clock_micros: i64,
+}
+
 /// When constraints that can wait for the commit are checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Checks {
@@ -104,6 +112,11 @@ impl SourceTransaction {
 
     pub(crate) fn start(&self) -> ChangeSeq {
         ChangeSeq::new(self.clock_micros, self.first_change)
+    }
+
+    /// Returns its commit time, unless the clock is past that. One of txtrail's own has the time that the stream had reached.
+    pub(crate) fn moment(&self) -> Moment {
+        Moment { micros: self.committed_micros.max(self.clock_micros), clock_micros: self.clock_micros }
     }
 
     pub(crate) fn stamps(&self) -> &Stamps {

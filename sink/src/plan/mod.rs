@@ -19,20 +19,24 @@ mod scope;
 mod shape;
 mod statement;
 mod structure;
+pub(crate) mod versions;
 
 pub(crate) use backlog::{Backlog, BacklogStore, held_bytes, read_piece};
 pub(crate) use cascade::{Link, cascade_outcome, links_among, links_below, set_places};
 pub(crate) use catalog::{
-    Catalog, Hold, HoldId, OUTPUTS, ReplicaState, SourceKey, TableRecord, TargetTable, Until, key_names, reload_advice,
+    Catalog, Hold, HoldId, OUTPUTS, Reload, ReplicaState, SourceKey, TableRecord, TargetTable, Until, key_names,
+    reload_advice,
 };
 pub(crate) use columns::TargetDefinition;
-pub(crate) use entry::{ChangeSeq, Checks, Entry, SourceTransaction, named_row};
+pub(crate) use entry::{ChangeSeq, Checks, Entry, Moment, SourceTransaction, named_row};
 pub(crate) use history::{AcdTable, ChangeTable, HistoryLayout};
 pub(crate) use keys::{ForeignKey, Keys, Reaction, UniqueIndex};
 pub(crate) use names::{Naming, SHADOW_PREFIX, Schemas, TableCase, fit, is_shadow, shadow_name};
-pub(crate) use open_tables::{HistoryPlan, OpenTable, OpenTables, PARTIAL_ROWS, layout_for, plan_history, plan_rows};
+pub(crate) use open_tables::{
+    HistoryPlan, OpenTable, OpenTables, PARTIAL_ROWS, UNCHANGED_ROWS, layout_for, plan_history, plan_rows,
+};
 pub(crate) use provenance::{Provenance, Withheld};
-pub(crate) use replica::{KeyProbes, Layout, Planner, Unsent, Usage, may_pile_up_versions, moves, repairs};
+pub(crate) use replica::{KeyProbes, Layout, Planner, Unsent, Usage, may_rewrite_too_often, moves, repairs};
 pub(crate) use scope::{Constants, Scope, are_apart, constants_of, steps_with_constants, without_constants};
 pub(crate) use shape::{Uniqueness, admit_changes, admit_inserts, admit_key, shape_refusal};
 pub(crate) use statement::{

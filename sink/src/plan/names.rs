@@ -75,6 +75,7 @@ impl Naming {
             OutputKind::Replica => (None, ""),
             OutputKind::Ct => (settings.ct.schema.as_deref(), &*settings.ct.suffix),
             OutputKind::Acd => (settings.acd.schema.as_deref(), &*settings.acd.suffix),
+            OutputKind::Versions => (settings.versions.schema.as_deref(), &*settings.versions.suffix),
         };
         let name = self.limits.table(name, is_twin && renamed.is_none());
         self.qualify(own_schema.or(schema), &source.schema, fit(&name, &self.added(suffix), self.max_bytes))

@@ -11,10 +11,14 @@ use super::entry::Entry;
 use super::history::{AcdTable, ChangeTable, Images};
 use super::replica::{LEAST_COUNTED, Layout, Planner, Unsent, count_run};
 use super::statement::{Field, Write};
+use super::versions::VersionsTable;
 
 /// The detail of the event that says that history rows have NULL for values that the source did not send.
 pub(crate) const PARTIAL_ROWS: &str =
     "the source did not log whole rows here, as its replica identity was not FULL; what it left out is NULL";
+
+/// The detail of the event for a reload that has changed no row.
+pub(crate) const UNCHANGED_ROWS: &str = "the replica has the source's rows as of here, and no row differed";
 
 /// So few changes gain too little from sets to risk a plan that the target refuses.
 const FEW_CHANGES: usize = 64;
@@ -33,6 +37,7 @@ pub(crate) struct OpenTable {
     pub backlog: Option<Backlog>,
     pub ct: Option<ChangeTable>,
     pub acd: Option<AcdTable>,
+    pub versions: Option<Rc<VersionsTable>>,
     pub capacity: Option<CapacityOf>,
     /// The adapters of each of the definition's columns, or nothing if none has any.
     pub adapters: Vec<Vec<Rc<Adapter>>>,
@@ -42,6 +47,7 @@ impl OpenTable {
     /// Lists the columns that the values at this place go into, the replica's first.
     pub(crate) fn fields(&self, place: usize) -> impl Iterator<Item = &Field> {
         let history = self.ct.iter().map(|it| &it.layout).chain(self.acd.iter().map(|it| &it.layout));
+        let history = history.chain(self.versions.iter().map(|it| &it.layout));
         self.rows.iter().map(move |rows| rows.field(place)).chain(history.filter_map(move |it| it.field(place)))
     }
 

@@ -28,12 +28,18 @@ impl Field {
     }
 }
 
-/// A condition on the rows that a query reads.
+/// A condition on the rows that a query reads. NULL equals NULL.
 #[derive(Clone, Copy)]
 pub(crate) struct Test<'a> {
     pub field: &'a Field,
     pub comparison: Comparison,
     pub value: Value<'a>,
+}
+
+impl Test<'_> {
+    pub(crate) fn is_for_null(&self) -> bool {
+        self.comparison == Comparison::Equal && self.value == Value::Null
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -93,6 +99,8 @@ pub(crate) struct Statement {
     pub folded: bool,
     /// The source's columns, in an update. Those that it does not set must keep their values.
     pub source_columns: Vec<String>,
+    /// An update finds only rows that have NULL in this column, which leads the index that finds them.
+    pub while_null: Option<String>,
     /// Some of its columns have adapters.
     pub adapts: bool,
 }
@@ -112,6 +120,7 @@ impl Statement {
             fires_triggers: false,
             folded: false,
             source_columns: Vec::new(),
+            while_null: None,
         }
     }
 
@@ -186,6 +195,13 @@ impl Write {
         })
     }
 
+    pub(crate) fn into_halves(mut self) -> [Self; 2] {
+        let rows = self.rows / 2;
+        let values = self.values.split_off(self.each_row().take(rows).map(<[u8]>::len).sum());
+        let back = Self { statement: self.statement.clone(), values, rows: self.rows - rows };
+        [Self { rows, ..self }, back]
+    }
+
     /// Picks the index that best tells these rows apart, unless none does so well enough. Looking up each row in it then
     /// costs no more than a few scans of the table, and mostly far less.
     pub(crate) fn serving_index(&self) -> Option<&[usize]> {
@@ -204,11 +220,12 @@ impl Write {
         indexes.min().filter(|(alike, _)| *alike <= MOST_ALIKE).map(|(_, places)| places)
     }
 
-    /// Tells whether it deletes whole rows that are best found all together, in a scan of the table.
+    /// Tells whether it deletes or closes whole rows that are best found all together, in a scan of the table.
     pub(crate) fn is_for_sweep(&self) -> bool {
         const LEAST_ROWS: usize = 4;
-        let Statement { action, exact, in_order, by, .. } = &*self.statement;
-        let may_sweep = *action == Action::Delete(Expect::One) && *exact && !in_order && !by.is_empty();
+        let Statement { action, exact, in_order, by, while_null, .. } = &*self.statement;
+        let may_sweep =
+            (*action == Action::Delete(Expect::One) || while_null.is_some()) && *exact && !in_order && !by.is_empty();
         may_sweep && self.rows >= LEAST_ROWS && self.serving_index().is_none()
     }
 

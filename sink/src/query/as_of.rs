@@ -1,7 +1,8 @@
 //! A table as it was.
 //!
 //! Loaded rows are no history, so the rows are worked out from one of the two moments at which all are known: back
-//! from the replica, or on from a truncate. Nothing from before the last load or gap is known either way.
+//! from the replica, or on from a truncate. Nothing is known from before the last gap, or the last load
+//! that changed a row.
 
 use std::rc::Rc;
 
@@ -14,10 +15,10 @@ use super::events::{Event, EventKind};
 use super::position::{Position, utc};
 use super::rows::Rows;
 use super::snapshot::Snapshot;
-use super::spool::Spool;
 use super::table::{COMMITTED, Table, field, project};
 use super::timeline::Timelines;
 use crate::plan::{ChangeSeq, Comparison, NewColumn, Query, ReplicaState, TargetTable};
+use crate::spool::Spool;
 
 /// The moment that is asked for.
 #[derive(Clone, Copy)]
@@ -46,13 +47,22 @@ struct AsOf<'a> {
 }
 
 pub(super) async fn rows(snapshot: &mut Snapshot, table: &Table, micros: i64) -> Result<Rows> {
-    let time = utc(micros);
-    let late = table.fields[COMMITTED].test(Comparison::Above, Value::text(&time));
-    let seq = snapshot.first(table, ChangeSeq::new(micros, 0), Some(late)).await?.unwrap_or(snapshot.head().next());
-    AsOf { settings: snapshot.settings().clone(), snapshot, table, cut: Cut { micros, seq } }.rows().await
+    AsOf::new(snapshot, table, micros).await?.rows().await
 }
 
-impl AsOf<'_> {
+/// Returns the position from which `net` goes on after that time, if it can be told.
+pub(super) async fn position(snapshot: &mut Snapshot, table: &Table, micros: i64) -> Result<Option<Position>> {
+    AsOf::new(snapshot, table, micros).await?.position_at().await
+}
+
+impl<'a> AsOf<'a> {
+    async fn new(snapshot: &'a mut Snapshot, table: &'a Table, micros: i64) -> Result<Self> {
+        let time = utc(micros);
+        let late = table.fields[COMMITTED].test(Comparison::Above, Value::text(&time));
+        let seq = snapshot.first(table, ChangeSeq::new(micros, 0), Some(late)).await?.unwrap_or(snapshot.head().next());
+        Ok(Self { settings: snapshot.settings().clone(), snapshot, table, cut: Cut { micros, seq } })
+    }
+
     async fn rows(&mut self) -> Result<Rows> {
         let (table, cut @ Cut { micros, .. }) = (self.table, self.cut);
         let start = self.whole_since().await?;
@@ -86,7 +96,13 @@ impl AsOf<'_> {
             (0..copies).try_for_each(|_| spool.add(&[], row.encoded()))
         })?;
 
-        notes.extend(self.lag_note().into_iter().chain(self.snapshot.claims_note(table)).chain(table.blindness_note()));
+        notes.extend(
+            self.snapshot
+                .lag_note(micros)
+                .into_iter()
+                .chain(self.snapshot.claims_note(&table.record))
+                .chain(table.blindness_note()),
+        );
         // Readers may delete what they have processed, oldest first, and that leaves no event.
         if self.snapshot.head().clock_micros > micros
             && self.snapshot.first(table, ChangeSeq::default(), None).await?.is_none_or(|it| it >= cut.seq)
@@ -125,7 +141,7 @@ impl AsOf<'_> {
             ReplicaState::Live | ReplicaState::Suspended => {}
         }
         let mut start = ChangeSeq::default();
-        if let Some(event) = table.breaks().next_back() {
+        if let Some(event) = table.breaks().rfind(|it| !it.is_idle_load()) {
             if !self.is_past(event).await? {
                 let known = utc(event.at_micros.max(event.seq.clock_micros) + 1_000_000);
                 return Err(Error::stop(format!("since then, {}", event.describe()))
@@ -143,7 +159,7 @@ impl AsOf<'_> {
 
     async fn anchor(&mut self, start: ChangeSeq) -> Result<Anchor> {
         let (table, cut) = (self.table, self.cut);
-        let since_load = || table.events.iter().rev().take_while(|it| it.kind != EventKind::Load);
+        let since_load = || table.events.iter().rev().take_while(|it| it.kind != EventKind::Load || it.is_idle_load());
         let parked = since_load().filter(|it| it.kind == EventKind::Park).last();
         let mut doubt = self.doubt_of_replica().or_else(|| {
             let repair = since_load().find(|it| it.kind == EventKind::Repair);
@@ -234,15 +250,6 @@ impl AsOf<'_> {
         let fields: Vec<_> = fields.collect::<Result<_>>()?;
         let mut add = |row: &[u8]| timelines.add_stored(&Row::from_encoded(row.to_vec()));
         self.snapshot.reader().target().scan(&Query::new(name, &fields), &mut add).await
-    }
-
-    fn lag_note(&self) -> Option<String> {
-        let reached = match self.snapshot.head().number {
-            0 => "The sink has applied no change yet".into(),
-            _ => format!("The sink's last transaction is of {} UTC", &utc(self.snapshot.head().clock_micros)[..22]),
-        };
-        (self.snapshot.head().clock_micros <= self.cut.micros)
-            .then(|| format!("{reached}; if the pipeline is behind, later ones are missing here."))
     }
 
     /// Returns the position of the cut, unless some event may be on either side of it.

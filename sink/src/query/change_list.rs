@@ -4,9 +4,9 @@ use txtrail_runtime::Result;
 use txtrail_schemas::cells;
 
 use super::changes::{Cell, Change, Operation, Pairing};
-use super::spool::{Spool, sort_key};
 use super::table::{OPERATION, Table};
 use super::users::Users;
+use crate::spool::{Spool, sort_key};
 
 /// Changes, in commit order.
 pub struct ChangeList {

@@ -5,7 +5,7 @@ use txtrail_runtime::Result;
 use txtrail_schemas::{Row, TableName};
 
 use super::position::{stored_time, utc};
-use crate::plan::{ChangeSeq, PARTIAL_ROWS, Query};
+use crate::plan::{ChangeSeq, PARTIAL_ROWS, Query, UNCHANGED_ROWS};
 use crate::sql::{Reader, text_at};
 
 /// Stretches of partial rows that are closer than this count as one.
@@ -24,6 +24,8 @@ pub(super) enum EventKind {
     Unfit,
     /// Changes before here are deleted.
     Purge,
+    /// Versions that ended before here are deleted.
+    VersionsPurge,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -72,7 +74,7 @@ impl Events {
     pub(super) fn of(&self, table: &TableName) -> Vec<Event> {
         let (mut name, mut found) = (table.to_string(), Vec::new());
         let mut names = vec![name.clone()];
-        for event in self.0.iter().rev().filter(|it| it.kind != EventKind::Purge) {
+        for event in self.0.iter().rev().filter(|it| !matches!(it.kind, EventKind::Purge | EventKind::VersionsPurge)) {
             if event.table.as_ref().map_or(event.kind == EventKind::Gap, |it| *it == name) {
                 found.push(event.clone());
                 if let Some(earlier) = event.earlier_table_name() {
@@ -83,9 +85,10 @@ impl Events {
         }
         found.reverse();
         // A purge has the name of its own day, and a place in the past.
-        let purged =
-            |it: &&Event| it.kind == EventKind::Purge && it.table.as_ref().is_some_and(|it| names.contains(it));
-        found.extend(self.0.iter().rfind(purged).cloned());
+        for kind in [EventKind::Purge, EventKind::VersionsPurge] {
+            let purged = |it: &&Event| it.kind == kind && it.table.as_ref().is_some_and(|it| names.contains(it));
+            found.extend(self.0.iter().rfind(purged).cloned());
+        }
         found
     }
 }
@@ -102,6 +105,7 @@ impl Event {
             "repair" => EventKind::Repair,
             "unfit" => EventKind::Unfit,
             "purge" => EventKind::Purge,
+            "versions_purge" => EventKind::VersionsPurge,
             _ => return Ok(None),
         };
         let table = Some(table).filter(|it| !it.is_empty());
@@ -111,6 +115,11 @@ impl Event {
     /// Tells whether a `Position` counts it.
     pub(super) fn is_counted(&self) -> bool {
         matches!(self.kind, EventKind::Load | EventKind::Gap | EventKind::Schema)
+    }
+
+    /// Tells whether it is a reload that found every row as the history had left it.
+    pub(super) fn is_idle_load(&self) -> bool {
+        self.kind == EventKind::Load && self.detail == UNCHANGED_ROWS
     }
 
     /// Tells whether one table's changes up to here are missing, while others have theirs.
@@ -128,7 +137,8 @@ impl Event {
                     || self.detail.ends_with("key changed")
                     || !sees_loads && self.detail.contains(" changed from ")
             }
-            EventKind::Partial | EventKind::Park | EventKind::Repair | EventKind::Unfit | EventKind::Purge => false,
+            EventKind::Partial | EventKind::Park | EventKind::Repair | EventKind::Unfit => false,
+            EventKind::Purge | EventKind::VersionsPurge => false,
         }
     }
 
@@ -141,6 +151,9 @@ impl Event {
             EventKind::Park => format!("a change was parked: {}", self.detail),
             EventKind::Repair => format!("the replica disagreed with the source: {}", self.detail),
             EventKind::Unfit => self.detail.clone(),
+            EventKind::VersionsPurge => {
+                format!("versions that ended before {} UTC were purged", &utc(self.seq.clock_micros)[..22])
+            }
             EventKind::Purge => format!("changes up to {} UTC were purged", &utc(self.seq.clock_micros)[..22]),
         };
         format!("{what} (recorded at {} UTC)", &utc(self.at_micros)[..19])

@@ -10,18 +10,19 @@ mod events;
 mod net;
 mod position;
 mod purge;
+mod purge_versions;
 mod row;
 mod rows;
 mod snapshot;
 mod source_sql;
-mod spool;
 mod table;
 mod timeline;
 mod transaction;
 mod undo;
 mod users;
+mod versions;
 
-use txtrail_runtime::config::{Config, Pattern};
+use txtrail_runtime::config::{Config, OutputKind, Pattern};
 use txtrail_runtime::{Error, Result};
 
 pub use change_list::{ChangeList, ListedChange};
@@ -54,10 +55,27 @@ impl History {
 
     /// Works out the rows that a table had at this time.
     pub async fn as_of(mut self, table: &Pattern, micros: i64) -> Result<Rows> {
-        let table = self.0.table(table).await?;
-        let unknown = |error: Error| error.context(format!("cannot know {} as of {} UTC", table.name, utc(micros)));
-        let rows = as_of::rows(&mut self.0, &table, micros).await.map_err(unknown)?;
-        self.0.expect_no_rewrite(&table).await.map(|()| rows)
+        let record = self.0.record(table)?;
+        let name = record.definition.table_name();
+        let unknown = |error: Error| error.context(format!("cannot know {name} as of {} UTC", utc(micros)));
+        if !self.0.keeps(&record, OutputKind::Versions) {
+            let table = self.0.table(table).await?;
+            let rows = as_of::rows(&mut self.0, &table, micros).await.map_err(unknown)?;
+            return self.0.expect_no_rewrite(&table).await.map(|()| rows);
+        }
+        let has_changes = self.0.keeps(&record, OutputKind::Ct);
+        let changes = if has_changes { Some(self.0.open_table(record.clone()).await?) } else { None };
+        if let Err(refusal) = versions::admit(&self.0, &record, micros).map_err(unknown) {
+            // The change table may reach back to before the first versions.
+            let Some(table) = changes else { return Err(refusal) };
+            let rows = as_of::rows(&mut self.0, &table, micros).await.map_err(|_| refusal)?;
+            return self.0.expect_no_rewrite(&table).await.map(|()| rows);
+        }
+        let mut rows = versions::rows(&mut self.0, &record, micros).await.map_err(unknown)?;
+        if let Some(table) = changes {
+            rows.position = as_of::position(&mut self.0, &table, micros).await?;
+        }
+        self.0.expect_same_versions(&record).await.map(|()| rows)
     }
 
     /// Works out each key's net change since a position. The first column has the operation.

@@ -9,9 +9,9 @@ use super::events::{Event, EventKind};
 use super::position::{Position, utc};
 use super::rows::Rows;
 use super::snapshot::Snapshot;
-use super::spool::Spool;
 use super::table::{HistoryColumn, Table};
 use crate::plan::ReplicaState;
+use crate::spool::Spool;
 
 pub(super) async fn changes(snapshot: &mut Snapshot, table: &Table, since: Position) -> Result<Rows> {
     if since.seq > snapshot.head() {

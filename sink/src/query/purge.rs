@@ -10,6 +10,7 @@ use txtrail_runtime::config::{Config, SinkConfig};
 use txtrail_schemas::{Row, TableName, Value};
 
 use super::position::utc;
+use super::purge_versions::EndedVersions;
 use super::snapshot::Snapshot;
 use super::table::field;
 use crate::plan::history::{acd, ct};
@@ -28,7 +29,7 @@ pub enum Purge {
 }
 
 pub struct Purged {
-    /// Each change table that had such rows, and how many.
+    /// Each change table or versions table that had such rows, and how many.
     pub change_tables: Vec<(String, u64)>,
     /// How many transactions went from `transactions` and the ACD tables.
     pub acd_transactions: u64,
@@ -58,7 +59,17 @@ pub(crate) async fn purge(database: &Database, config: &Config, before_micros: i
     let (end, records) = (ChangeSeq::new(before_micros, 0).min(snapshot.head().next()), snapshot.records().to_vec());
     let (store, reader) = snapshot.reader().parts();
     let plan = Plan::read(reader, store, database.settings(), &records, &end.to_string()).await?;
+    let mut versions = Vec::new();
+    for record in &records {
+        versions.extend(EndedVersions::find(reader, database.settings(), record, before_micros).await?);
+    }
     reader.rollback().await?;
+    if how == Purge::Delete && !versions.is_empty() {
+        let mut target = database.connect().await?;
+        for ended in &versions {
+            ended.delete(&mut *target, store).await?;
+        }
+    }
     if how == Purge::Delete && (!plan.change_tables.is_empty() || plan.transactions.is_some()) {
         let (mut target, mut from) = (database.connect().await?, ChangeSeq::default());
         write_alone(&mut *target, &plan.events(store, before_micros), Durability::Durable).await?;
@@ -69,7 +80,8 @@ pub(crate) async fn purge(database: &Database, config: &Config, before_micros: i
             from = to;
         }
     }
-    let change_tables = plan.change_tables.iter().map(|(_, it)| (it.table.to_string(), it.rows)).collect();
+    let change_tables = plan.change_tables.iter().map(|(_, it)| (it.table.to_string(), it.rows));
+    let change_tables = change_tables.chain(versions.iter().map(|it| (it.table.to_string(), it.rows))).collect();
     Ok(Purged { change_tables, acd_transactions: plan.transactions.map_or(0, |it| it.rows) })
 }
 

@@ -63,7 +63,7 @@ fn row_notes(snapshot: &Snapshot, table: &Table) -> Vec<String> {
     }
     whys.into_iter()
         .map(|why| format!("Not among the changes: {why}."))
-        .chain(snapshot.claims_note(table))
+        .chain(snapshot.claims_note(&table.record))
         .chain(table.unfit_notes())
         .collect()
 }

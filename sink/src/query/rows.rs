@@ -4,7 +4,7 @@ use txtrail_runtime::Result;
 use txtrail_schemas::{Kind, Row};
 
 use super::position::Position;
-use super::spool::Spool;
+use crate::spool::Spool;
 
 /// Rows of one table.
 pub struct Rows {

@@ -8,6 +8,7 @@ use txtrail_schemas::Value;
 
 use super::changes::{Change, Pairing, truncates};
 use super::events::{Event, Events};
+use super::position::utc;
 use super::table::{OPERATION, SEQ, Table};
 use crate::destination::Stored;
 use crate::plan::{ChangeSeq, Comparison, Query, ReplicaState, TableRecord, Test};
@@ -21,6 +22,7 @@ pub(super) struct Snapshot {
     events: Events,
     head: ChangeSeq,
     by_triggers: bool,
+    loads_first: bool,
 }
 
 impl Snapshot {
@@ -38,7 +40,15 @@ impl Snapshot {
         records.iter_mut().for_each(|record| record.definition = record.definition.source().clone().into());
         let (events, head) =
             (Events::read(&mut reader).await?, ChangeSeq::new(checkpoint.head.clock_micros, checkpoint.head.change));
-        Ok(Self { reader, settings, records, events, head, by_triggers: config.source.uses_triggers() })
+        Ok(Self {
+            reader,
+            settings,
+            records,
+            events,
+            head,
+            by_triggers: config.source.uses_triggers(),
+            loads_first: config.source.load,
+        })
     }
 
     pub(super) fn reader(&mut self) -> &mut Reader {
@@ -62,8 +72,13 @@ impl Snapshot {
         self.head
     }
 
-    /// Opens a table by its name in the source, or else by its replica's.
-    pub(super) async fn table(&mut self, name: &Pattern) -> Result<Table> {
+    /// Tells whether a table that had rows when its capture began has been loaded.
+    pub(super) fn loads_first(&self) -> bool {
+        self.loads_first
+    }
+
+    /// Finds a table by its name in the source, or else by its replica's.
+    pub(super) fn record(&self, name: &Pattern) -> Result<TableRecord> {
         let known = || self.records.iter().filter(|it| !it.displaced);
         let mut found: Vec<_> = known().filter(|it| name.matches(&it.definition.table_name())).collect();
         if found.is_empty() {
@@ -72,7 +87,7 @@ impl Snapshot {
         if found.iter().any(|it| it.state != ReplicaState::Retired) {
             found.retain(|it| it.state != ReplicaState::Retired);
         }
-        let record = match found[..] {
+        Ok(match found[..] {
             [one] => one.clone(),
             [] => {
                 let names: Vec<_> = known()
@@ -86,9 +101,19 @@ impl Snapshot {
                 return Err(Error::config(format!("{name} is more than one table"))
                     .help(format!("name one of {}", names.join(", "))));
             }
-        };
+        })
+    }
+
+    pub(super) fn keeps(&self, record: &TableRecord, output: OutputKind) -> bool {
+        let is_behind = output == OutputKind::Ct && record.unrecorded;
+        self.settings.writes(output) && self.settings.takes(&record.definition.table_name()) && !is_behind
+    }
+
+    /// Opens the change table of the table that `record` finds.
+    pub(super) async fn table(&mut self, name: &Pattern) -> Result<Table> {
+        let record = self.record(name)?;
         let source = record.definition.table_name();
-        if !self.settings.writes(OutputKind::Ct) || !self.settings.takes(&source) || record.unrecorded {
+        if !self.keeps(&record, OutputKind::Ct) {
             return Err(Error::stop(format!("this sink does not keep a change table for {source}"))
                 .help("put \"ct\" in the sink's `write`, and the table in its `tables`; history starts from there"));
         }
@@ -150,9 +175,29 @@ impl Snapshot {
         Err(Error::stop(format!("{} was truncated, altered or loaded while it was read", table.name)).help("try again"))
     }
 
+    /// Looks in a second snapshot for a later ALTER TABLE of the versions table.
+    pub(super) async fn expect_same_versions(&mut self, record: &TableRecord) -> Result<()> {
+        self.reader.target().rollback().await?;
+        let records = self.reader.snapshot().await?.map(|it| it.records).unwrap_or_default();
+        if records.iter().any(|it| it.versions == record.versions) {
+            return Ok(());
+        }
+        Err(Error::stop(format!("{} was altered while it was read", record.definition.table_name())).help("try again"))
+    }
+
+    /// Returns a caveat for a time after the sink's last transaction.
+    pub(super) fn lag_note(&self, micros: i64) -> Option<String> {
+        let reached = match self.head.number {
+            0 => "The sink has applied no change yet".into(),
+            _ => format!("The sink's last transaction is of {} UTC", &utc(self.head.clock_micros)[..22]),
+        };
+        (self.head.clock_micros <= micros)
+            .then(|| format!("{reached}; if the pipeline is behind, later ones are missing here."))
+    }
+
     /// Returns a caveat for whatever takes a transaction to be the source's.
-    pub(super) fn claims_note(&self, table: &Table) -> Option<String> {
-        (self.by_triggers && table.record.definition.engine != txtrail_runtime::db::postgres::ENGINE).then(|| {
+    pub(super) fn claims_note(&self, record: &TableRecord) -> Option<String> {
+        (self.by_triggers && record.definition.engine != txtrail_runtime::db::postgres::ENGINE).then(|| {
             "With triggers on this source, one transaction here may be several of the source's, at the time of the last."
                 .into()
         })

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use txtrail_runtime::config::{CtConfig, MaskOrder, OutputKind, SinkConfig};
+use txtrail_runtime::config::{CtConfig, MaskOrder, SinkConfig};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Column, Kind, Row, TableName};
 
@@ -99,7 +99,7 @@ impl Table {
             columns.push(HistoryColumn { column: column.clone(), dropped, is_key, bit, added, replaced });
             fields.push(field);
         }
-        let (sees_loads, mask_order) = (settings.writes(OutputKind::Replica), settings.ct.mask_order);
+        let (sees_loads, mask_order) = (settings.keeps_rows(), settings.ct.mask_order);
         let shifted_masks_end = record.shifted_masks_end.filter(|_| structure.has_invisible_key());
         let invisible_key_skipped_from = shifted_masks_end.map(|(clock, number)| ChangeSeq::new(clock, number).next());
         let ct = placed.name.clone();
@@ -172,8 +172,7 @@ impl Table {
 
     /// Makes a note for each column of which the target has other values than the source had.
     pub(super) fn unfit_notes(&self) -> BTreeSet<String> {
-        let events = self.events.iter().filter(|event| event.kind == EventKind::Unfit);
-        events.map(|event| format!("Not all values are the source's: in {}, {}.", self.name, event.detail)).collect()
+        unfit_notes(&self.name, &self.events)
     }
 
     pub(super) fn blindness_note(&self) -> Option<String> {
@@ -212,6 +211,11 @@ impl Table {
         });
         pairs.collect::<Vec<_>>().join(", ")
     }
+}
+
+pub(super) fn unfit_notes(table: &TableName, events: &[Event]) -> BTreeSet<String> {
+    let events = events.iter().filter(|event| event.kind == EventKind::Unfit);
+    events.map(|event| format!("Not all values are the source's: in {table}, {}.", event.detail)).collect()
 }
 
 pub(super) fn project(row: &Row, places: &[usize]) -> Row {

@@ -6,7 +6,7 @@
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Row, Value};
 
-use super::spool::{Spool, sort_key};
+use crate::spool::{Spool, sort_key};
 
 const TAKE: u8 = 0;
 const PUT: u8 = 1;

@@ -61,7 +61,7 @@ pub(super) async fn read(snapshot: &mut Snapshot, id: &str) -> Result<(ChangeLis
     };
     doubts.extend(purge.filter(|it| it.seq.next_tick() > first).map(|it| it.describe()));
     doubts.extend((committed_micros != ended_micros).then(|| "the source has used this id more than once".into()));
-    list.notes.extend(list.tables.first().and_then(|table| snapshot.claims_note(table)));
+    list.notes.extend(list.tables.first().and_then(|table| snapshot.claims_note(&table.record)));
     list.notes.extend(unseen_notes(snapshot, &list, first));
     Ok((list, Extent { first, last, committed_micros, doubts }))
 }

@@ -11,10 +11,10 @@ use super::changes::{Cell, Change, Operation};
 use super::position::utc;
 use super::snapshot::Snapshot;
 use super::source_sql::{By, Pair, SourceSql};
-use super::spool::{Spool, sort_key};
 use super::table::{Table, project};
 use super::timeline::lacks_values;
 use super::transaction::Extent;
+use crate::spool::{Spool, sort_key};
 
 const MAX_NAMED_ROWS: usize = 20;
 const MAX_JOINED_INSERTS: usize = 1000;

@@ -5,10 +5,10 @@ use txtrail_runtime::Result;
 use txtrail_schemas::{Kind, Row, Stamps, Value};
 
 use super::changes::{Change, Operation};
-use super::spool::{Spool, sort_key};
 use super::table::{Table, field};
 use crate::plan::history::acd;
 use crate::plan::{ChangeSeq, NewColumn, Query};
+use crate::spool::{Spool, sort_key};
 use crate::sql::driver::SqlRead;
 use crate::sql::{Reader, text_at};
 

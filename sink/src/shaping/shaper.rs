@@ -12,7 +12,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use txtrail_log::Item;
 use txtrail_log::feed::{Arrival, Received};
-use txtrail_runtime::config::{OutputKind, SinkConfig};
+use txtrail_runtime::config::SinkConfig;
 use txtrail_runtime::shaping::{NO_COLUMN, Undecided};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Change, ChangeKind, Column, Define, Definition, Gap, Mark, Operation, Step, TableId, Value};
@@ -349,7 +349,7 @@ impl Shaper {
 
     fn stand_still(&mut self, table: TableId, why: &str, at: &Item, out: &mut Vec<Item>) {
         let is_live = self.tables.get(&table).is_some_and(|it| it.status == Status::Live);
-        if is_live && self.settings.writes(OutputKind::Replica) {
+        if is_live && self.settings.keeps_rows() {
             self.set_status(table, Status::StandsStill);
             out.push(at.with(Operation::Note(RuleEvent::Missed { table, why: why.into() }.note())));
         }

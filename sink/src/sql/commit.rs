@@ -6,9 +6,10 @@ use txtrail_schemas::Note;
 
 use super::rows::Rows;
 use super::transaction::SmallTransaction;
+use super::versions;
 use super::writer::Writer;
 use crate::destination::{Batch, Flow, Interrupt, Replay, TransactionEnd};
-use crate::plan::{Checks, Entry, Write, may_pile_up_versions};
+use crate::plan::{Checks, Entry, Write, may_rewrite_too_often};
 use crate::shaping::storable;
 
 /// Up to this size a target transaction is sent in one round trip, with no savepoint and no COPY.
@@ -73,7 +74,9 @@ async fn commit_small(writer: &mut Writer, span: Span<'_>, size: usize, at_once:
     if writer.transaction.is_open() {
         writer.transaction.commit(None).await?;
     }
-    let groups = groups.iter().take_while(|group| !group.entries().iter().any(|entry| writer.must_isolate(entry)));
+    let is_plain =
+        |entries: &[Entry]| !entries.iter().any(|it| writer.must_isolate(it)) && versions::are_plain(writer, entries);
+    let groups = groups.iter().take_while(|group| is_plain(group.entries()));
     let plan = |group: &Span| {
         let mut writes = writer.plan(group.entries());
         add_closing_writes(writer, group.ends, &mut writes);
@@ -86,14 +89,20 @@ async fn commit_small(writer: &mut Writer, span: Span<'_>, size: usize, at_once:
 /// Commits the span in one target transaction, or in several if it has a hot row that cannot be netted. If the target
 /// refuses one of its source transactions, it commits all those before that.
 async fn commit_span(writer: &mut Writer, span: Span<'_>) -> Flow {
+    let alternates = versions::must_alternate(writer, span.entries());
     let mut rows = Rows::new(writer);
     let applied = match rows.plan(span.entries()).await {
-        Ok(writes) if span.ends.len() > 1 && may_pile_up_versions(&writes) => {
+        Ok(_) if alternates => Box::pin(versions::write_alternately(writer, span.entries())).await,
+        Ok(writes) if span.ends.len() > 1 && may_rewrite_too_often(&writes) => {
             drop(writes);
             return commit_halves(writer, span).await;
         }
         Ok(writes) => rows.apply_planned(span.entries(), writes).await,
         Err(interrupt) => Err(interrupt),
+    };
+    let applied = match applied {
+        Ok(()) => versions::write(writer, if alternates { &[] } else { span.entries() }).await,
+        failed => failed,
     };
     let applied = match applied {
         Err(Interrupt::Failed(error)) => Err(error),

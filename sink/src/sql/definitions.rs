@@ -6,10 +6,12 @@ use txtrail_schemas::{Define, Definition, TableId};
 
 use super::tables::{inheritance, replica};
 use super::transaction::Transaction;
+use super::versions;
 use super::writer::Writer;
 use crate::destination::Flow;
 use crate::plan::schema::{carry_over, differences};
-use crate::plan::{Ddl, OUTPUTS, ReplicaState, SourceType, TableRecord};
+use crate::plan::versions::VersionsState;
+use crate::plan::{Ddl, OUTPUTS, Reload, ReplicaState, SourceType, TableRecord};
 
 pub(super) async fn define(writer: &mut Writer, define: Define) -> Flow {
     let table = define.definition.id;
@@ -26,6 +28,7 @@ pub(super) async fn open(writer: &mut Writer, table: TableId) -> Flow {
 /// Stores a definition, and has the replica follow it. `open` must follow.
 pub(super) async fn take(writer: &mut Writer, Define { definition, load }: Define) -> Flow {
     let table = definition.id;
+    let has_no_load = load.is_none();
     let loads = load.is_some_and(|audience| audience.includes(&writer.tables.settings().name));
     let is_new = writer.tables.catalog().find(table).is_none();
     let mut known = match writer.tables.catalog().find(table) {
@@ -47,6 +50,7 @@ pub(super) async fn take(writer: &mut Writer, Define { definition, load }: Defin
         known = writer.tables.catalog().find(table).cloned();
     }
     let definition = writer.tables.map(&mut writer.transaction, definition, known.as_ref()).await?;
+    let is_whole_in_log = has_no_load && known.is_none();
     let known = known.unwrap_or_else(|| TableRecord::new(definition.clone()));
     let mut record = TableRecord { definition, displaced: false, ..known };
     if is_new {
@@ -58,6 +62,12 @@ pub(super) async fn take(writer: &mut Writer, Define { definition, load }: Defin
     }
     writer.tables.follow_names(&mut writer.transaction, &mut record).await?;
     let (definition, catalog) = (&record.definition, writer.tables.catalog());
+    let wants_versions = catalog.wants(definition, OutputKind::Versions);
+    if wants_versions && is_whole_in_log {
+        record.versioning.start(writer.transaction.moment().micros, false);
+    } else if loads && record.versioning.state == VersionsState::Suspended {
+        record.versioning.state = VersionsState::Waiting;
+    }
     if OUTPUTS.into_iter().any(|output| catalog.wants(definition, output)) {
         for column in definition.columns.iter().filter(|column| column.data_type.enumeration.is_some()) {
             let (transaction, data_type) =
@@ -70,7 +80,7 @@ pub(super) async fn take(writer: &mut Writer, Define { definition, load }: Defin
             }
         }
     }
-    if catalog.wants(definition, OutputKind::Replica) {
+    if catalog.wants(definition, OutputKind::Replica) || wants_versions && (loads || record.is_being_read()) {
         define_replica(writer, &mut record, loads).await?;
     } else {
         (record.state, record.unwanted) = (ReplicaState::Suspended, true);
@@ -85,10 +95,17 @@ async fn define_replica(
     loads: bool,
 ) -> Flow {
     let (settings, definition) = (tables.settings(), &record.definition);
-    if record.replica.is_none() && (loads || record.state == ReplicaState::Live) {
+    let wants_replica = tables.catalog().wants(definition, OutputKind::Replica);
+    if wants_replica && record.replica.is_none() && (loads || record.state == ReplicaState::Live) {
         record.replica = replica::adopt(transaction, settings, definition, loads).await?;
     }
     if loads {
+        if !record.is_being_read() {
+            let has_own_rows = record.replica.as_ref().is_none_or(|it| it.merges(settings));
+            let is_whole = record.state == ReplicaState::Live && record.loaded && !has_own_rows && !record.unrecorded;
+            let since = transaction.position().to_string();
+            record.reload = is_whole.then_some(Reload { since, is_unchanged: false });
+        }
         (record.state, record.unwanted) = (ReplicaState::Planned, false);
         replica::drop_shadow(transaction, record).await?;
         parking.discard(transaction, &record.definition, "a reload");
@@ -152,6 +169,7 @@ async fn take_over(writer: &mut Writer, definition: &Definition) -> Result<Optio
 
 /// Takes the end of a table that was `dropped`, or else is no longer captured.
 pub(super) async fn retire(writer: &mut Writer, table: TableId, dropped: bool) -> Flow {
+    versions::retire(writer, table, dropped).await?;
     let Writer { transaction, tables, parking } = writer;
     let Some(mut record) = tables.catalog().find(table).cloned() else { return Ok(()) };
     replica::drop_shadow(transaction, &mut record).await?;
@@ -188,6 +206,7 @@ pub(super) async fn retire_all(
     for mut record in tables.catalog().records().cloned().collect::<Vec<_>>() {
         replica::drop_shadow(transaction, &mut record).await?;
         parking.discard(transaction, &record.definition, "a gap");
+        record.versioning.stop(VersionsState::Waiting, transaction.checkpoint().head.clock_micros);
         record.provenance.iter_mut().for_each(|it| it.is_lost |= record.state != ReplicaState::Retired);
         if is_new_stream {
             let unused = tables.catalog().records().fold(0, |least, it| it.definition.id.min(least)) - 1;

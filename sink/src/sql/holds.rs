@@ -17,7 +17,7 @@ use txtrail_schemas::{Change, ChangeKind, Mark, Step, TableId};
 use super::database::Database;
 use super::driver::SqlWrite;
 use super::job::{Job, Work};
-use super::loads::{LARGE_ROWS, Swapping};
+use super::loads::{LARGE_ROWS, Swapping, is_read_at_end};
 use super::rows::Rows;
 use super::tables::replica;
 use super::writer::Writer;
@@ -144,7 +144,10 @@ impl Holds {
         }
         // Through names, inheritance, foreign keys or a procedure, these may reach any replica.
         let reaches_replicas = match event {
-            TableEvent::Mark(Mark { step: Step::LoadEnd, .. }) => return Ok(()),
+            TableEvent::Mark(Mark { step: Step::LoadEnd, table }) => {
+                let is_read = catalog.find(*table).is_some_and(|it| it.is_being_read() && is_read_at_end(catalog, it));
+                return self.end(writer, |record, _| is_read && record.definition.id == *table).await;
+            }
             // Its load is given up, so only a job that is at work is in the way.
             TableEvent::Rules(_) if self.running.is_none() => return Ok(()),
             TableEvent::Mark(Mark { step, .. }) => *step == Step::Dropped,

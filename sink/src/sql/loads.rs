@@ -2,19 +2,21 @@
 
 use std::rc::Rc;
 
-use txtrail_runtime::config::{OnError, SinkConfig};
+use txtrail_runtime::config::{OnError, OutputKind, SinkConfig};
 use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::TableId;
 
 use super::driver::{Dialect, SqlWrite, list};
-use super::loosen;
 use super::tables::{Tables, columns, replica};
 use super::transaction::Transaction;
 use super::unfit::with_advice;
+use super::writer::Writer;
+use super::{loosen, unchanged, versions};
 use crate::destination::Flow;
 use crate::plan::columns::{Misfit, Role, rule_advice};
 use crate::plan::{
-    Ddl, Field, Layout, Replacement, ReplicaState, TableRecord, TargetTable, Usage, admit_changes, admit_key, key_names,
+    Catalog, Ddl, Field, Layout, Replacement, ReplicaState, TableRecord, TargetTable, UNCHANGED_ROWS, Usage,
+    admit_changes, admit_key, key_names,
 };
 
 /// From this many rows on, a key is built or a difference is found beside the stream.
@@ -34,6 +36,32 @@ pub(super) struct Loads<'a> {
     transaction: &'a mut Transaction,
     tables: &'a mut Tables,
     settings: Rc<SinkConfig>,
+    /// The loads that have ended, and have no event yet.
+    ended: Vec<Ended>,
+}
+
+struct Ended {
+    table: TableId,
+    is_unchanged: bool,
+    /// The name of its shadow, if no row has changed unless the replacement changed one.
+    shadow: Option<String>,
+}
+
+/// Tells whether the table's shadow must have every change by the end of its load, since it is read then.
+pub(super) fn is_read_at_end(catalog: &Catalog, record: &TableRecord) -> bool {
+    catalog.wants(&record.definition, OutputKind::Versions) || unchanged::is_widened(catalog, record)
+}
+
+/// Ends these tables' loads.
+pub(super) async fn end(writer: &mut Writer, tables: &[TableId]) -> Flow {
+    if writer.tables.settings().writes(OutputKind::Versions) {
+        writer.tables.foresee(&mut writer.transaction, tables.iter().copied());
+    }
+    for &table in tables {
+        Box::pin(versions::end_load(writer, table)).await?;
+        Box::pin(unchanged::compare(writer, table)).await?;
+    }
+    writer.loads().end(tables).await
 }
 
 /// What remains to be done for a replica that exists, once it has the columns of its load.
@@ -47,7 +75,7 @@ struct Swap {
 
 impl<'a> Loads<'a> {
     pub(super) fn new(transaction: &'a mut Transaction, tables: &'a mut Tables) -> Self {
-        Self { settings: tables.settings().clone(), transaction, tables }
+        Self { settings: tables.settings().clone(), transaction, tables, ended: Vec::new() }
     }
 
     pub(super) async fn start(&mut self, table: TableId) -> Flow {
@@ -65,13 +93,20 @@ impl<'a> Loads<'a> {
         Ok(())
     }
 
-    /// Ends these tables' loads.
-    pub(super) async fn end(&mut self, tables: impl IntoIterator<Item = TableId>) -> Flow {
-        for table in tables {
-            let record = self.tables.catalog().get(table)?.clone();
-            if record.state == ReplicaState::Loading {
-                self.tables.save(self.transaction, TableRecord { state: ReplicaState::Loaded, ..record }).await?;
+    async fn end(&mut self, tables: &[TableId]) -> Flow {
+        for &table in tables {
+            let mut record = self.tables.catalog().get(table)?.clone();
+            if record.state != ReplicaState::Loading {
+                continue;
             }
+            record.state = ReplicaState::Loaded;
+            // It was only for the versions.
+            if !self.tables.catalog().wants(&record.definition, OutputKind::Replica) {
+                replica::drop_shadow(self.transaction, &mut record).await?;
+                (record.state, record.unwanted) = (ReplicaState::Suspended, true);
+                self.transaction.event("load", &record.definition, "the versions have the source's rows as of here");
+            }
+            self.tables.save(self.transaction, record).await?;
         }
         self.swap_ready().await
     }
@@ -109,8 +144,22 @@ impl<'a> Loads<'a> {
             if is_large || group.iter().any(|record| record.hold.is_some()) {
                 self.tables.postpone(group.iter().map(|record| record.definition.id));
             } else {
-                self.swap_or_suspend(group, Swapping::Now).await?;
+                self.swap_group(group, Swapping::Now).await?;
             }
+        }
+        Ok(self.record_ends().await?)
+    }
+
+    /// Writes the events of the loads that have ended, and asks the target once which of them changed no row.
+    async fn record_ends(&mut self) -> Result<()> {
+        let asks = self.ended.iter().any(|it| it.shadow.is_some());
+        let equal = if asks { self.transaction.target().found_equal().await? } else { Vec::new() };
+        for Ended { table, is_unchanged, shadow } in std::mem::take(&mut self.ended) {
+            let detail = match is_unchanged || shadow.is_some_and(|it| equal.contains(&it)) {
+                true => UNCHANGED_ROWS,
+                false => "the replica has the source's rows as of here; loaded rows are no history",
+            };
+            self.transaction.event("load", &self.tables.catalog().get(table)?.definition, detail);
         }
         Ok(())
     }
@@ -148,6 +197,11 @@ impl<'a> Loads<'a> {
         group: Vec<TableRecord>,
         swapping: Swapping,
     ) -> Flow<Option<Vec<Replacement>>> {
+        let offered = self.swap_group(group, swapping).await?;
+        Ok(self.record_ends().await.map(|()| offered)?)
+    }
+
+    async fn swap_group(&mut self, group: Vec<TableRecord>, swapping: Swapping) -> Flow<Option<Vec<Replacement>>> {
         let (group, only_linked): (Vec<_>, Vec<_>) = group.into_iter().partition(|record| record.shadow.is_some());
         let mut may_offer = swapping == Swapping::Offer;
         // A trigger may lock rows that the stream needs.
@@ -157,11 +211,12 @@ impl<'a> Loads<'a> {
         }
         let swapping = if swapping == Swapping::Offer && !may_offer { Swapping::Now } else { swapping };
         self.transaction.begin_table_work();
-        let outcome = self.swap(group.clone(), swapping).await;
+        let (ended, outcome) = (self.ended.len(), self.swap(group.clone(), swapping).await);
         match self.transaction.end_table_work(outcome).await? {
             Ok(Some(offered)) => return Ok(Some(offered)),
             Ok(None) => {}
             Err(error) => {
+                self.ended.truncate(ended);
                 for mut record in group {
                     // What the swap had saved of it is undone in the target only.
                     self.tables.save(self.transaction, record.clone()).await?;
@@ -188,7 +243,8 @@ impl<'a> Loads<'a> {
             }
         }
         // A replica that was altered must get its rows in the same transaction.
-        match if self.transaction.steps() == steps_before { swapping } else { Swapping::Now } {
+        let is_unaltered = self.transaction.steps() == steps_before;
+        match if is_unaltered { swapping } else { Swapping::Now } {
             _ if replacements.is_empty() => {}
             Swapping::Now => outcome = self.replace(&mut replacements, &reinsertable).await?,
             Swapping::Offer => {
@@ -209,6 +265,7 @@ impl<'a> Loads<'a> {
             return Err(with_advice(error, self.advice(&group, &replacements).await.ok().flatten()).into());
         }
         for mut record in group {
+            let (shadow, reload) = (record.shadow.as_ref().map(|it| it.name.name.clone()), record.reload.take());
             replica::drop_shadow(self.transaction, &mut record).await?;
             let definition = &record.definition;
             if let Err(error) = &outcome {
@@ -223,8 +280,11 @@ impl<'a> Loads<'a> {
                 }
                 (record.state, record.loaded) = (ReplicaState::Live, true);
                 tracing::info!("the replica of {} is loaded", definition.table_name());
-                let detail = "the replica has the source's rows as of here; loaded rows are no history";
-                self.transaction.event("load", definition, detail);
+                self.ended.push(Ended {
+                    table: definition.id,
+                    shadow: shadow.filter(|_| reload.is_some() && is_unaltered),
+                    is_unchanged: reload.is_some_and(|it| it.is_unchanged),
+                });
             }
             self.tables.save(self.transaction, record).await?;
         }

@@ -71,7 +71,7 @@ fn retype(field: &Field, data_type: &DataType) -> Ddl {
 }
 
 /// Widens the columns that would round these values although they have the source's type, and tells whether any did.
-async fn unround(
+pub(super) async fn unround(
     transaction: &mut Transaction,
     table: &TableName,
     values: impl Iterator<Item = (&Field, Value<'_>)>,

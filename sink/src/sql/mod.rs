@@ -31,8 +31,10 @@ mod tables;
 mod tenants;
 mod transaction;
 mod truncate;
+mod unchanged;
 mod unfit;
 mod verify;
+mod versions;
 mod workers;
 mod writer;
 

@@ -2,9 +2,12 @@
 //!
 //! Listing and showing only read. A retry or a discard holds the checkpoint while it works, so a running sink waits for it.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
+use txtrail_runtime::config::OutputKind;
 use txtrail_runtime::{Error, ErrorKind, Result};
-use txtrail_schemas::Definition;
+use txtrail_schemas::{Change, Definition, TableId};
 
 use super::calls::run_method;
 use super::database::Database;
@@ -12,6 +15,7 @@ use super::driver::SqlRead;
 use super::parking::{ErrorTables, ParkedChange, Which};
 use super::rows::Rows;
 use super::unfit::UnfitTally;
+use super::versions;
 use super::writer::{Writer, without_replay};
 use crate::destination::Flow;
 use crate::plan::ReplicaState;
@@ -97,6 +101,9 @@ impl ParkedChanges {
     }
 }
 
+/// The changes that replicas have taken, by table.
+type Applied = BTreeMap<TableId, Vec<Change>>;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Settling {
     Retry,
@@ -108,23 +115,28 @@ async fn settle(writer: &mut Writer, changes: &[ParkedChange], how: Settling) ->
     let mut refused = Vec::new();
     for some in changes.chunks(AT_ONCE) {
         writer.begin_beside_sink().await?;
+        let mut applied = Applied::new();
         for listed in some {
             // The sink may have absorbed or discarded it meanwhile.
             for change in
                 writer.parking.tables().read(writer.transaction.target(), Which::Number(listed.stored_number)).await?
             {
-                match if how == Settling::Retry { apply(writer, &change).await? } else { Ok(()) } {
+                match if how == Settling::Retry { apply(writer, &change, &mut applied).await? } else { Ok(()) } {
                     Ok(()) => remove(writer, &change, how),
                     Err(error) => refused.push(ParkedChange { error: error.summary(), ..change }),
                 }
             }
+        }
+        // The versions lack a row that they refused too.
+        for (table, changes) in applied {
+            versions::follow_replica(writer, table, &changes).await?;
         }
         writer.transaction.commit(None).await?;
     }
     Ok(refused)
 }
 
-async fn apply(writer: &mut Writer, change: &ParkedChange) -> Flow<Result<()>> {
+async fn apply(writer: &mut Writer, change: &ParkedChange, applied: &mut Applied) -> Flow<Result<()>> {
     let Writer { transaction, tables, parking } = writer;
     if change.is_call() {
         return match parking.call_of(transaction, change).await? {
@@ -140,20 +152,20 @@ async fn apply(writer: &mut Writer, change: &ParkedChange) -> Flow<Result<()>> {
     }
     tables.open(transaction, change.table_id).await?;
     if change.history.is_none() {
-        return apply_to_replica(writer, change).await;
+        return apply_to_replica(writer, change, applied).await;
     }
     // Both parts are applied, or neither.
     transaction.send_queued(0).await?;
     transaction.target().savepoint().await?;
     let mut outcome = write_history(writer, change).await?;
     if outcome.is_ok() && change.for_replica {
-        outcome = apply_to_replica(writer, change).await?;
+        outcome = apply_to_replica(writer, change, applied).await?;
     }
     writer.transaction.target().end_savepoint(outcome.is_ok()).await?;
     Ok(outcome)
 }
 
-async fn apply_to_replica(writer: &mut Writer, change: &ParkedChange) -> Flow<Result<()>> {
+async fn apply_to_replica(writer: &mut Writer, change: &ParkedChange, applied: &mut Applied) -> Flow<Result<()>> {
     let record = writer.tables.catalog().get(change.table_id)?;
     if !matches!(record.state, ReplicaState::Live | ReplicaState::Loaded) {
         return Ok(Err(Error::new(ErrorKind::Refused, "its replica is suspended until a reload")));
@@ -161,7 +173,11 @@ async fn apply_to_replica(writer: &mut Writer, change: &ParkedChange) -> Flow<Re
     match writer.parking.entry_of(&mut writer.transaction, record, change).await? {
         Ok(entry) => {
             UnfitTally::default().add(writer, std::slice::from_ref(&entry)).await?;
-            Rows::new(writer).apply_repairing(&entry, None).await
+            let outcome = Rows::new(writer).apply_repairing(&entry, None).await?;
+            if outcome.is_ok() && writer.tables.settings().writes(OutputKind::Versions) {
+                applied.entry(change.table_id).or_default().push(entry.change);
+            }
+            Ok(outcome)
         }
         Err(error) => Ok(Err(error)),
     }

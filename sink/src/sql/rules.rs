@@ -6,6 +6,7 @@ use txtrail_schemas::TableId;
 use super::tables::replica;
 use super::writer::Writer;
 use crate::destination::Flow;
+use crate::plan::versions::VersionsState;
 use crate::plan::{ReplicaState, TableRecord, Withheld};
 use crate::shaping::RuleEvent;
 
@@ -24,7 +25,7 @@ pub(super) async fn follow(writer: &mut Writer, event: RuleEvent) -> Flow {
         }
         RuleEvent::Changed { table } => {
             parking.discard_with_history(transaction, &record.definition, "a change of the rules").await?;
-            if record.ct.is_some() || record.acd.is_some() {
+            if record.ct.is_some() || record.acd.is_some() || record.versions.is_some() {
                 tracing::warn!(
                     help = "to be rid of earlier values, use `txtrail history erase` or `txtrail history purge`",
                     "the rules of {name} have changed, and its history keeps what it has"
@@ -63,7 +64,7 @@ pub(super) async fn follow_source(
     Ok(tables.save(transaction, record).await?)
 }
 
-/// Stops writing a replica, and leaves it among those whose load the session asks for.
+/// Stops writing a replica and its versions, and leaves them among those whose load the session asks for.
 async fn await_load(Writer { transaction, tables, .. }: &mut Writer, table: TableId, why: &str) -> Flow {
     let mut record = tables.catalog().get(table)?.clone();
     if tables.catalog().wants(&record.definition, OutputKind::Replica) {
@@ -73,5 +74,6 @@ async fn await_load(Writer { transaction, tables, .. }: &mut Writer, table: Tabl
         );
     }
     replica::drop_shadow(transaction, &mut record).await?;
+    record.versioning.stop(VersionsState::Waiting, transaction.moment().micros);
     Ok(tables.save(transaction, TableRecord { state: ReplicaState::Suspended, unwanted: true, ..record }).await?)
 }

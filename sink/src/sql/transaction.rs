@@ -13,8 +13,9 @@ use super::driver::{Dialect, Durability, SqlWrite};
 use super::store::{Owner, Store, StoredCheckpoint, TableSpec, lost_race};
 use super::structures::Structures;
 use super::tenants::Claims;
+use super::versions::Pending;
 use crate::destination::{Checkpoint, Flow, Interrupt};
-use crate::plan::{ChangeSeq, Checks, Ddl, SourceTransaction, Structure, Write};
+use crate::plan::{ChangeSeq, Checks, Ddl, Moment, SourceTransaction, Structure, Write};
 
 /// This is well within the time after which a target ends a silent transaction.
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(3);
@@ -31,6 +32,9 @@ pub(super) struct Transaction {
     checks: Checks,
     /// The position in the history that events are recorded at.
     position: ChangeSeq,
+    /// The time of the source transaction that it follows.
+    moment: Moment,
+    pending_versions: Pending,
     /// Writes to txtrail's own tables, which are sent with the checkpoint at the latest.
     queued: Vec<Write>,
     /// A refusal may suspend its table, in place of stopping the sink.
@@ -81,6 +85,8 @@ impl Transaction {
             is_open: false,
             checks,
             position,
+            moment: Moment::default(),
+            pending_versions: Pending::default(),
             queued,
             may_suspend,
             table_work: None,
@@ -124,7 +130,17 @@ impl Transaction {
 
     /// Takes the checks and the first position of a source transaction, for whatever is begun from now on.
     pub(super) fn follow(&mut self, source: &SourceTransaction) {
-        (self.checks, self.position) = (source.checks, source.start());
+        (self.checks, self.position, self.moment) = (source.checks, source.start(), source.moment());
+    }
+
+    /// Returns the time that the stream has reached.
+    pub(super) fn moment(&self) -> Moment {
+        let committed = self.stored.checkpoint.head.clock_micros;
+        Moment { micros: self.moment.micros.max(committed), clock_micros: self.moment.clock_micros.max(committed) }
+    }
+
+    pub(super) fn pending_versions(&mut self) -> &mut Pending {
+        &mut self.pending_versions
     }
 
     pub(super) fn position(&self) -> ChangeSeq {
@@ -221,7 +237,7 @@ impl Transaction {
     /// Undoes the transaction, and tells whether one was open.
     pub(super) async fn rollback(&mut self) -> Result<bool> {
         self.queued.clear();
-        (self.structures, self.is_hurried) = Default::default();
+        (self.structures, self.is_hurried, self.pending_versions) = Default::default();
         if std::mem::take(&mut self.is_open) { self.target.rollback().await.map(|()| true) } else { Ok(false) }
     }
 

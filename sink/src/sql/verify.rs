@@ -18,6 +18,7 @@ use super::reader::Reader;
 use super::store::Store;
 use super::tables::{Tables, columns};
 use super::transaction::Transaction;
+use super::versions;
 use super::writer::{Writer, without_replay};
 use crate::destination::{Checkpoint, Stored};
 use crate::plan::{Layout, Planner, Query, TableRecord, Usage, Write, named_row};
@@ -106,8 +107,10 @@ impl Replicas for SqlReplicas {
         without_replay(tables.open(transaction, table.id).await)?;
         let replica = open(transaction.target(), tables.settings(), &subject.records[0]).await?;
         repair.read_replica(&replica, async |query, each| transaction.target().scan(query, each).await).await?;
-        let repaired = write(transaction, tables, table, &repair.changes()).await?;
-        transaction.commit(None).await?;
+        let changes = repair.changes();
+        let (repaired, made) = write(transaction, tables, table, &changes).await?;
+        without_replay(versions::follow_replica(&mut writer, table.id, &made).await)?;
+        writer.transaction.commit(None).await?;
         self.writer = Some(writer);
         Ok(Repaired { spreads: structure.has_side_effects() && repaired.rows > 0, ..repaired })
     }
@@ -151,13 +154,14 @@ async fn kept_alive(transaction: &mut Transaction, work: impl Future<Output = Re
     }
 }
 
-/// Writes the repairs all at once if the target takes that, and otherwise each by itself.
+/// Writes the repairs all at once if the target takes that, and otherwise each by itself. Returns those that it took.
 async fn write(
     transaction: &mut Transaction,
     tables: &Tables,
     table: &Definition,
     repairs: &[Change],
-) -> Result<Repaired> {
+) -> Result<(Repaired, Vec<Change>)> {
+    let mut made = Vec::new();
     let (mut repaired, took_all) = (Repaired::default(), transaction.try_write(&plan(tables, repairs)?).await?.is_ok());
     for repair in repairs {
         let key = table.describe_key(named_row(repair));
@@ -172,8 +176,9 @@ async fn write(
         };
         transaction.event("repair", table, &format!("verify found {what} ({key})"));
         repaired.rows += 1;
+        made.push(repair.clone());
     }
-    Ok(repaired)
+    Ok((repaired, made))
 }
 
 fn plan(tables: &Tables, repairs: &[Change]) -> Result<Vec<Write>> {

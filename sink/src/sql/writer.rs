@@ -105,10 +105,11 @@ impl Writer {
         plan_rows(self.tables.open_tables(), entries, Unsent::SeldomReused)
     }
 
-    /// Plans the replicas' rows and then the history.
+    /// Plans the replicas' rows and then the history, for whole transactions whose versions are plain.
     pub(super) fn plan(&self, entries: &[Entry]) -> Vec<Write> {
         let mut writes = self.tables.plan_rows(entries);
         writes.append(&mut self.plan_history(entries, &[]));
+        writes.extend(super::versions::plan_plain(self, entries));
         writes
     }
 

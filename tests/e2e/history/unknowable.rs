@@ -24,6 +24,7 @@ fn truncates_reloads_and_gaps() {
     refused(&pipeline, &format!("net book --since {inside}"), "middle of a transaction");
 
     let before_reload = position(&pipeline, "book");
+    pipeline.target.run("UPDATE book SET copies = 0");
     pipeline.txtrail("reload book").succeeds();
     pipeline.catch_up();
     refused(&pipeline, &format!("as-of book {between}"), "loaded");

@@ -2,3 +2,4 @@
 
 mod sink_rules;
 mod tenants;
+mod versions;

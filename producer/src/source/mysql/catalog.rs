@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use txtrail_runtime::config::{Config, OutputKind, any_matches};
+use txtrail_runtime::config::{Config, any_matches};
 use txtrail_runtime::db::TextRow;
 use txtrail_runtime::db::mysql::{Address, BUSY_CODES, Base, ColumnType, MISSING_CODES, Session, literal, qualified};
 use txtrail_runtime::{Error, ErrorKind, Result, own_table_comment};
@@ -241,7 +241,7 @@ impl Scope {
         } else if !engine.eq_ignore_ascii_case("BLACKHOLE") {
             let why = format!("it has the engine {engine}, whose rows may change with no trace under its name");
             entry.refuse(&why, EXCLUDE);
-        } else if sinks.iter().any(|it| it.writes(OutputKind::Replica) && any_matches(&it.tables, &entry.shape.table)) {
+        } else if sinks.iter().any(|it| it.keeps_rows() && any_matches(&it.tables, &entry.shape.table)) {
             let why = "it has the engine BLACKHOLE, so a replica would keep rows that the source does not";
             entry.refuse(why, &format!("send it only to sinks that write no replica, or {EXCLUDE}"));
         }

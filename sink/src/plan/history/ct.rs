@@ -10,6 +10,9 @@ use crate::plan::names::Naming;
 use crate::plan::statement::Write;
 use crate::plan::structure::NewColumn;
 
+/// The place of `operation` among the headers.
+pub(crate) const OPERATION: usize = 4;
+
 /// Lists the header columns. The first is the one to index.
 pub(crate) fn headers(config: &CtConfig, naming: &Naming) -> Vec<NewColumn> {
     let name = |name| naming.added(&format!("{}{name}", &*config.header_prefix));

@@ -14,12 +14,13 @@ pub(crate) use layout::HistoryLayout;
 use super::names::Naming;
 use super::structure::NewColumn;
 
-/// Lists the columns that come before the source's in one output of a table. A replica has none.
+/// Lists the columns that txtrail adds to the source's in one output of a table. A replica has none.
 pub(crate) fn headers(settings: &SinkConfig, naming: &Naming, output: OutputKind) -> Vec<NewColumn> {
     match output {
         OutputKind::Replica => Vec::new(),
         OutputKind::Ct => ct::headers(&settings.ct, naming),
         OutputKind::Acd => acd::headers(naming),
+        OutputKind::Versions => super::versions::headers(&settings.versions, naming),
     }
 }
 

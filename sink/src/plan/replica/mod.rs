@@ -6,13 +6,13 @@ mod layout;
 mod net;
 mod planner;
 mod repair;
+mod rewrites;
 mod runs;
 mod schedule;
-mod versions;
 
 pub(crate) use layout::{Layout, Usage, moves};
 pub(crate) use planner::Planner;
 pub(crate) use repair::{KeyProbes, repairs};
+pub(crate) use rewrites::may_rewrite_too_often;
 pub(super) use runs::{LEAST_COUNTED, count_run};
 pub(crate) use schedule::Unsent;
-pub(crate) use versions::may_pile_up_versions;

@@ -39,6 +39,9 @@ pub(crate) fn carry_over(record: &mut TableRecord, definition: &Definition) {
     record.not_null = record.not_null.iter().filter_map(new_id).collect();
     record.sink_rules.renumber(new_id);
     record.source_rules.renumber(new_id);
+    let versions_ids =
+        |record: &TableRecord| Vec::from_iter(record.versions.iter().flat_map(|it| &it.columns).map(|it| it.id));
+    let ids_before = versions_ids(record);
     for table in record.outputs_mut() {
         table.lookups.clear();
         table.types = None;
@@ -53,6 +56,8 @@ pub(crate) fn carry_over(record: &mut TableRecord, definition: &Definition) {
             *id = ids.iter().find(|(from, _)| from == id).map_or(0, |(_, to)| *to);
         }
     }
+    let ids: Vec<_> = ids_before.into_iter().zip(versions_ids(record)).collect();
+    record.versioning.renumber(&ids);
 }
 
 /// Makes the steps that rename columns, through temporary names where one takes the name that another gives up.

@@ -18,10 +18,11 @@ pub(crate) struct Follows {
     pub is_shared: bool,
 }
 
-/// Makes the steps that create a history table. An ACD table's index is not among them, as it follows the source's key.
+/// Makes the steps that create a history table. Indexes that follow the source's key are not among them.
 pub(crate) fn create(headers: &[NewColumn], definition: &Definition, output: OutputKind) -> Vec<Ddl> {
     let columns = definition.columns.iter().map(|it| NewColumn { fill: None, ..NewColumn::of(definition, it) });
-    let columns = headers.iter().cloned().chain(columns).collect();
+    let (before, after) = headers.split_at(if output == OutputKind::Versions { 0 } else { headers.len() });
+    let columns = before.iter().cloned().chain(columns).chain(after.iter().cloned()).collect();
     let index = (output == OutputKind::Ct).then(|| Ddl::AddIndex(vec![headers[0].name.clone()]));
     [Ddl::Create { columns, key: Vec::new(), deferrable: false }].into_iter().chain(index).collect()
 }

@@ -21,6 +21,7 @@ use super::tenants::{self, Claims};
 use crate::plan::columns::Role;
 use crate::plan::history::{acd, headers};
 use crate::plan::schema::{history, replica};
+use crate::plan::versions;
 use crate::plan::{
     Catalog, Ddl, Layout, Naming, NewColumn, OUTPUTS, ReplicaState, SourceType, Structure, TableRecord,
     TargetDefinition, TargetTable, Uniqueness, Usage, admit_changes, admit_inserts, admit_key, key_names,
@@ -100,6 +101,11 @@ fn warn_of_unknown_tables(settings: &SinkConfig, tables: &[Definition], findings
         findings
             .warn(format!("tables names {pattern}, which is no captured table"), suggest(&pattern.to_string(), &known));
     }
+}
+
+/// Fails unless the sink may write the history table. It only adds to one, except to close versions.
+fn admit_history(output: OutputKind, table: &TableName, structure: &Structure) -> Result<()> {
+    if output == OutputKind::Versions { admit_changes(table, structure) } else { admit_inserts(table, structure) }
 }
 
 struct Preflight<'a> {
@@ -203,6 +209,10 @@ impl Preflight<'_> {
         let steps = history::create(&headers(self.settings, self.naming(), output), table, output);
         let mut steps: Vec<_> = steps.into_iter().map(|step| table.with_types(step, Role::History)).collect();
         steps.extend((output == OutputKind::Acd && !table.key.is_empty()).then(|| Ddl::AddIndex(key_names(table))));
+        if output == OutputKind::Versions {
+            let ids = versions::index_columns(table, self.target.dialect().indexes_long_text);
+            steps.push(versions::index_step(&headers(self.settings, self.naming(), output), table, &ids));
+        }
         steps
     }
 
@@ -249,7 +259,7 @@ impl Preflight<'_> {
                     self.found_replica(table, &name, &structure).await?
                 }
                 Some(structure) => {
-                    self.table_passes(admit_inserts(&name, &structure));
+                    self.table_passes(admit_history(output, &name, &structure));
                     self.shared_indexes(&name, &structure);
                     if self.settings.has_constants() {
                         self.sharing(&name).await?;
@@ -366,7 +376,9 @@ impl Preflight<'_> {
                 }
             }
         }
-        for (output, table) in [(OutputKind::Ct, &record.ct), (OutputKind::Acd, &record.acd)] {
+        for (output, table) in
+            [(OutputKind::Ct, &record.ct), (OutputKind::Acd, &record.acd), (OutputKind::Versions, &record.versions)]
+        {
             if let Some(table) = table.as_ref().filter(|_| settings.writes(output)) {
                 self.known_history(definition, table, output).await?;
             }
@@ -383,10 +395,14 @@ impl Preflight<'_> {
         };
         self.shared_indexes(name, &structure);
         // Other tenants add columns, and widen them.
-        if self.table_passes(admit_inserts(name, &structure)).is_none() || self.settings.has_constants() {
+        if self.table_passes(admit_history(output, name, &structure)).is_none() || self.settings.has_constants() {
             return Ok(());
         }
-        let prefix = if output == OutputKind::Ct { &*self.settings.ct.header_prefix } else { acd::HEADER_PREFIX };
+        let prefix = match output {
+            OutputKind::Ct => &*self.settings.ct.header_prefix,
+            OutputKind::Versions => &*self.settings.versions.header_prefix,
+            _ => acd::HEADER_PREFIX,
+        };
         let lost = table.columns.iter().filter(|it| structure.column(&it.name).is_none());
         let added = structure.columns.iter().filter(|found| {
             !found.invisible_key

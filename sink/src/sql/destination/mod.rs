@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use txtrail_runtime::config::OutputKind;
 use txtrail_runtime::link::ProducerState;
 use txtrail_runtime::metrics::{self, METRICS};
 use txtrail_runtime::{Result, failpoint};
@@ -14,16 +15,18 @@ use txtrail_schemas::{Gap, Mark, Note, Step, TableId};
 use super::calls::{self, Documents};
 use super::database::Database;
 use super::holds::Holds;
+use super::loads;
 use super::loops::Loops;
 use super::rows::Rows;
 use super::tables::columns;
 use super::unfit::UnfitTally;
 use super::workers::Workers;
 use super::writer::{Writer, without_replay};
-use super::{commit, definitions, large, loosen, rules, truncate};
+use super::{commit, definitions, large, loosen, rules, truncate, versions};
 use crate::destination::{
     Batch, BatchPolicy, Checkpoint, Commit, Destination, Flow, LoadStep, TableEvent, TransactionEnd,
 };
+use crate::plan::versions::VersionsState;
 use crate::plan::{Catalog, Checks, Entry, SourceTransaction};
 use crate::shaping::unstorable;
 
@@ -119,12 +122,18 @@ impl SqlDestination {
         let writer = &mut self.writer;
         writer.transaction.move_to(at.seq());
         writer.transaction.begin().await?;
+        if matches!(event, TableEvent::Define(_) | TableEvent::Mark(_) | TableEvent::Rules(_)) {
+            versions::flush(writer).await?;
+        }
         match event {
             TableEvent::Define(define) => definitions::define(writer, *define).await,
             TableEvent::Mark(Mark { table, step: Step::LoadStart }) => writer.loads().start(table).await,
-            TableEvent::Mark(Mark { table, step: Step::LoadEnd }) => writer.loads().end([table]).await,
+            TableEvent::Mark(Mark { table, step: Step::LoadEnd }) => loads::end(writer, &[table]).await,
             TableEvent::Mark(Mark { table, step }) => definitions::retire(writer, table, step == Step::Dropped).await,
-            TableEvent::Truncate(entries) => truncate::truncate(writer, &entries).await,
+            TableEvent::Truncate(entries) => {
+                truncate::truncate(writer, &entries).await?;
+                versions::truncate(writer, &entries).await
+            }
             TableEvent::Call(call) => match &call.document {
                 Some(document) => self.documents.store(writer, at, &call.name, document).await,
                 None => Ok(calls::take_call(writer, &at.with(*call)).await?),
@@ -216,12 +225,15 @@ impl Destination for SqlDestination {
         changes.first().into_iter().for_each(|first| self.follow(&first.transaction));
         let write = async {
             self.prepare_for(changes).await?;
+            if versions::must_alternate(&self.writer, changes) {
+                return Box::pin(versions::write_alternately(&mut self.writer, changes)).await;
+            }
             for some in changes.chunk_by(|one, next| !one.is_large() && !next.is_large()) {
                 if !(some[0].is_large() && Box::pin(large::try_apply(&mut self.writer, &some[0])).await?) {
                     Rows::new(&mut self.writer).apply(some).await?;
                 }
             }
-            Ok(())
+            Box::pin(versions::add(&mut self.writer, changes)).await
         };
         Commit::of(write.await)
     }
@@ -305,7 +317,17 @@ impl Destination for SqlDestination {
     async fn suspend(&mut self, tables: &[TableId], why: &str) -> Result<()> {
         without_replay(self.holds.end(&mut self.writer, |record, _| tables.contains(&record.definition.id)).await)?;
         for &table in tables {
-            without_replay(self.writer.loads().suspend(table, why).await)?;
+            let (catalog, record) = (self.catalog(), self.catalog().get(table)?);
+            let [is_replica, is_versions] = [
+                record.unwanted && catalog.wants(&record.definition, OutputKind::Replica),
+                catalog.has_versions(record, VersionsState::Waiting),
+            ];
+            if is_versions {
+                without_replay(versions::suspend(&mut self.writer, table, why).await)?;
+            }
+            if is_replica || !is_versions {
+                without_replay(self.writer.loads().suspend(table, why).await)?;
+            }
         }
         self.flush(&[]).await.map(drop)
     }

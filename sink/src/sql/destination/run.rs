@@ -9,7 +9,7 @@ use crate::destination::{Batch, Flow, Interrupt, LoadStep, TableEvent, Transacti
 use crate::plan::Entry;
 use crate::sql::rows::Rows;
 use crate::sql::runs::{Wave, waves};
-use crate::sql::{commit, definitions};
+use crate::sql::{commit, definitions, loads};
 
 impl SqlDestination {
     /// Commits a run in one transaction. If the target refuses that, it takes each step by itself, to find the table.
@@ -76,7 +76,7 @@ impl SqlDestination {
         self.write_loaded(&wave.rows.concat()).await?;
         let Some(last) = wave.ends.last() else { return Ok(()) };
         self.writer.transaction.move_to(last.seq());
-        self.writer.loads().end(wave.ends.iter().map(|end| end.change)).await
+        loads::end(&mut self.writer, &Vec::from_iter(wave.ends.iter().map(|end| end.change))).await
     }
 
     async fn take_one_by_one(&mut self, run: Vec<Vec<LoadStep>>, ends: &[TransactionEnd]) -> Flow {

@@ -53,6 +53,8 @@ pub(crate) struct Dialect {
     pub has_one_writer: bool,
     /// A shadow is filled without its key, which is then built in a transaction.
     pub builds_keys_late: bool,
+    /// An index takes text of any length.
+    pub indexes_long_text: bool,
     /// The deletes of a `Replacement` set off foreign keys' cascades.
     pub cascades_in_replacements: bool,
 }
@@ -230,6 +232,9 @@ pub(crate) trait SqlWrite: SqlRead {
 
     /// Makes all the replacements at once, as far as foreign keys are concerned.
     async fn replace_rows(&mut self, replacements: &[Replacement]) -> Result<()>;
+
+    /// Names the shadows of the replacements since the last call that changed no row.
+    async fn found_equal(&mut self) -> Result<Vec<String>>;
 
     /// Runs a method under the savepoint. The inner error is the method's, and leaves that savepoint to go back to.
     async fn call(&mut self, call: &Call) -> Result<Result<()>>;

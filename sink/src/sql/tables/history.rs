@@ -1,4 +1,4 @@
-//! Creates and alters change tables and ACD tables.
+//! Creates and alters history tables.
 
 use txtrail_runtime::config::{self, ColumnRule, OutputKind};
 use txtrail_runtime::{Error, Result};
@@ -27,7 +27,11 @@ pub(super) async fn create_missing(
     if !catalog.wants(definition, output) {
         return Ok(None);
     }
-    let slot = if output == OutputKind::Ct { &mut record.ct } else { &mut record.acd };
+    let slot = match output {
+        OutputKind::Ct => &mut record.ct,
+        OutputKind::Versions => &mut record.versions,
+        _ => &mut record.acd,
+    };
     let headers = headers(settings, naming, output);
     admit_names(naming, &headers, definition)?;
     let name = slot.as_ref().map_or_else(|| definition.output_name(naming, settings, output), |it| it.name.clone());
@@ -57,6 +61,7 @@ pub(super) async fn open(
     let (definition, settings, naming) = (&record.definition, catalog.settings(), &transaction.dialect().naming);
     let (slot, adds, alters) = match output {
         OutputKind::Ct => (&mut record.ct, settings.ct.ddl, config::Ddl::Apply),
+        OutputKind::Versions => (&mut record.versions, config::Ddl::Apply, config::Ddl::Apply),
         _ => (&mut record.acd, settings.acd.ddl, settings.acd.ddl),
     };
     let (headers, max_bytes) = (headers(settings, naming, output), naming.max_bytes);

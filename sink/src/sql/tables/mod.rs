@@ -5,6 +5,7 @@ mod groups;
 pub(super) mod history;
 pub(super) mod inheritance;
 pub(super) mod replica;
+pub(super) mod versions;
 
 use std::rc::Rc;
 
@@ -17,6 +18,7 @@ use super::store::{Scratch, Store};
 use super::tenants;
 use super::transaction::Transaction;
 use crate::destination::Flow;
+use crate::plan::versions::VersionsState;
 use crate::plan::{
     AcdTable, Backlog, Catalog, ChangeTable, Ddl, Entry, HistoryLayout, Layout, Naming, OUTPUTS, OpenTable, OpenTables,
     ReplicaState, TableRecord, TargetDefinition, TargetTable, Unsent, Usage, Withheld, Write, admit_changes, admit_key,
@@ -138,6 +140,7 @@ impl Tables {
         let table = record.definition.id;
         record.hold = record.hold.filter(|_| record.awaits_load());
         record.constants = constants_of(self.settings());
+        record.reload = record.reload.take().filter(|_| record.awaits_load());
         if self.catalog.find(table) == Some(&record) {
             Ok(())
         } else {
@@ -163,8 +166,8 @@ impl Tables {
 
     /// Has what these tables have in the target inspected at once, when the first of it is needed.
     pub(super) fn foresee(&self, transaction: &mut Transaction, tables: impl IntoIterator<Item = TableId>) {
-        for TableRecord { replica, ct, acd, shadow, .. } in tables.into_iter().filter_map(|id| self.catalog.find(id)) {
-            transaction.foresee([replica, ct, acd, shadow].into_iter().flatten().map(|table| table.name.clone()));
+        for record in tables.into_iter().filter_map(|id| self.catalog.find(id)) {
+            transaction.foresee(record.outputs().chain(&record.shadow).map(|table| table.name.clone()));
         }
     }
 
@@ -226,6 +229,9 @@ impl Tables {
             for output in [OutputKind::Ct, OutputKind::Acd] {
                 history::create_missing(transaction, &self.catalog, &mut record, output).await?;
             }
+            if record.versions.is_none() {
+                versions::create(transaction, &self.catalog, &mut record).await?;
+            }
         }
         Ok(self.save(transaction, record).await?)
     }
@@ -241,6 +247,7 @@ impl Tables {
         if std::mem::replace(&mut record.unrecorded, ct.is_none()) && ct.is_some() {
             transaction.event("gap", &record.definition, "its change table was not written up to here");
         }
+        let mut versions = versions::open(transaction, &self.catalog, &mut record).await?;
         let before = record.clone();
         transaction.begin_table_work();
         let outcome = self.open_rows(transaction, &mut record).await;
@@ -251,6 +258,7 @@ impl Tables {
                 replica::suspend(transaction, &settings, &mut record, &error.summary()).await.map(|()| None)?
             }
         };
+        versions.take_if(|_| record.versioning.state == VersionsState::Suspended);
         let (definition, hold) = (&record.definition, record.hold.filter(|_| record.awaits_load()));
         let opened = OpenTable {
             width: definition.columns.len(),
@@ -262,6 +270,7 @@ impl Tables {
             rows,
             ct: ct.map(|layout| ChangeTable::new(layout, definition, &settings.ct)),
             acd: acd.map(|layout| AcdTable::new(layout, definition, &settings.acd)),
+            versions,
             capacity: Some(transaction.dialect().capacity),
             adapters: Vec::new(),
         };
@@ -307,7 +316,9 @@ impl Tables {
     /// Lays out the replica or the shadow, whichever takes the changes now.
     async fn open_rows(&self, transaction: &mut Transaction, record: &mut TableRecord) -> Flow<Option<Layout>> {
         let settings = self.settings();
-        if !self.catalog.wants(&record.definition, OutputKind::Replica) && record.state != ReplicaState::Retired {
+        let is_wanted = self.catalog.wants(&record.definition, OutputKind::Replica)
+            || self.catalog.wants(&record.definition, OutputKind::Versions) && record.is_being_read();
+        if !is_wanted && record.state != ReplicaState::Retired {
             replica::drop_shadow(transaction, record).await?;
             (record.state, record.unwanted) = (ReplicaState::Suspended, true);
         }
@@ -351,7 +362,8 @@ impl Tables {
     /// Renames the record's tables after a rename at the source or a change of the settings.
     pub(super) async fn follow_names(&mut self, transaction: &mut Transaction, record: &mut TableRecord) -> Flow {
         let (definition, mut refusal) = (&record.definition, None);
-        for (output, table) in OUTPUTS.into_iter().zip([&mut record.replica, &mut record.ct, &mut record.acd]) {
+        let tables = [&mut record.replica, &mut record.ct, &mut record.acd, &mut record.versions];
+        for (output, table) in OUTPUTS.into_iter().zip(tables) {
             let wanted = definition.output_name(&transaction.dialect().naming, self.settings(), output);
             let settled = table.as_ref().map_or(!self.catalog.wants(definition, output), |table| table.name == wanted);
             if settled || record.displaced {
@@ -377,8 +389,7 @@ impl Tables {
     async fn claim(&mut self, transaction: &mut Transaction, name: &TableName, claimant: &Definition) -> Flow {
         let naming = &transaction.dialect().naming;
         let (is_it, max_bytes) = (|it: &TableName| naming.is_same_table(it, name), naming.max_bytes);
-        let has =
-            |it: &TableRecord| [&it.replica, &it.ct, &it.acd].into_iter().flatten().any(|table| is_it(&table.name));
+        let has = |it: &TableRecord| it.outputs().any(|table| is_it(&table.name));
         let awaits = |it: &TableRecord| {
             it.replica.is_none()
                 && it.state == ReplicaState::Planned

@@ -8,6 +8,7 @@ use super::columns;
 use crate::destination::Flow;
 use crate::plan::columns::Role;
 use crate::plan::schema::replica;
+use crate::plan::versions::VersionsState;
 use crate::plan::{
     Ddl, Layout, NewColumn, ReplicaState, RowCopy, SourceKey, TableRecord, TargetDefinition, TargetTable, Usage,
     admit_changes, admit_key, reload_advice, shadow_name,
@@ -203,7 +204,8 @@ pub(crate) async fn create_shadow(
     record: &mut TableRecord,
 ) -> Flow {
     drop_shadow(transaction, record).await?;
-    let name = shadow_name(&wanted_name(transaction, settings, &record.definition));
+    let beside = if settings.writes(OutputKind::Replica) { OutputKind::Replica } else { OutputKind::Versions };
+    let name = shadow_name(&record.definition.output_name(&transaction.dialect().naming, settings, beside));
     record.shadow = Some(create(transaction, name, &record.definition).await?);
     Ok(())
 }
@@ -238,7 +240,7 @@ pub(crate) async fn copy_to_shadow(
     if record.definition.has_usable_key() { add_key(transaction, shadow, &record.definition).await } else { Ok(()) }
 }
 
-/// Stops writing a replica, and gives up its load if it has one. The record is yet to be saved.
+/// Stops writing a replica, and gives up its load if it has one, without which its versions stop too. The record is yet to be saved.
 pub(crate) async fn suspend(
     transaction: &mut Transaction,
     settings: &SinkConfig,
@@ -246,6 +248,9 @@ pub(crate) async fn suspend(
     why: &str,
 ) -> Flow {
     drop_shadow(transaction, record).await?;
+    if record.is_being_read() && settings.writes(OutputKind::Versions) {
+        record.versioning.stop(VersionsState::Suspended, transaction.checkpoint().head.clock_micros);
+    }
     (record.state, record.unwanted) = (ReplicaState::Suspended, false);
     report_suspension(transaction, settings, &record.definition, why);
     Ok(())

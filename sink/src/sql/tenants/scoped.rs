@@ -339,6 +339,10 @@ impl SqlWrite for Scoped<dyn SqlWrite> {
         self.target.end_savepoint(keep).await
     }
 
+    async fn found_equal(&mut self) -> Result<Vec<String>> {
+        self.target.found_equal().await
+    }
+
     async fn call(&mut self, call: &Call) -> Result<Result<()>> {
         self.target.call(call).await
     }

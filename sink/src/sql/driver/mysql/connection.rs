@@ -235,7 +235,7 @@ impl Connection {
         }
         if self.tables.foreign_keys().all.iter().any(|key| tables.contains(&key.child) && tables.contains(&key.parent))
         {
-            return self.run_as_one(&tables, &deletes).await;
+            return self.run_as_one(&tables, &deletes).await.map(drop);
         }
         for delete in &deletes {
             self.run_exactly(delete).await?;
@@ -245,12 +245,14 @@ impl Connection {
     }
 
     /// Runs statements with the tables' foreign keys checked only at the end, since InnoDB would check row by row.
-    pub(super) async fn run_as_one(&mut self, tables: &[TableName], statements: &[String]) -> Result<()> {
+    /// Returns how many rows each has changed.
+    pub(super) async fn run_as_one(&mut self, tables: &[TableName], statements: &[String]) -> Result<Vec<u64>> {
         self.run("SET SESSION foreign_key_checks = 0").await?;
-        let mut outcome = Ok(());
+        let (mut outcome, mut counts) = (Ok(()), Vec::new());
         for statement in statements {
             if outcome.is_ok() {
                 outcome = self.run_exactly(statement).await;
+                counts.push(self.session.connection.affected_rows());
             }
         }
         outcome.and(self.run(format!("SET SESSION {}", self.foreign_key_checks())).await)?;
@@ -262,7 +264,7 @@ impl Connection {
                 key.refuse_orphans(&mut self.session).await?;
             }
         }
-        Ok(())
+        Ok(counts)
     }
 
     async fn send(&mut self, script: Script) -> Result<()> {
@@ -295,7 +297,7 @@ impl Connection {
             if write.has_large_rows() {
                 self.send(std::mem::take(&mut script)).await?;
                 Box::pin(self.write_large(&plan, write)).await?;
-            } else if write.is_for_sweep() {
+            } else if write.statement.while_null.is_none() && write.is_for_sweep() {
                 Box::pin(self.sweep(&mut script, &plan, write)).await?;
             } else {
                 self.add_rows(&mut script, &plan, &write.values, write.rows).await?;

@@ -61,6 +61,7 @@ struct MySql {
     dialect: Dialect,
     types: Types,
     policy: ddl::Policy,
+    found_equal: Vec<String>,
 }
 
 /// Spells the name of the lock that a tenant holds while it alters a table.
@@ -122,6 +123,7 @@ impl MySql {
                 can_idle_triggers: false,
                 has_one_writer: false,
                 builds_keys_late: false,
+                indexes_long_text: true,
                 cascades_in_replacements: false,
             },
             types: Types::read(&mut session).await?,
@@ -131,6 +133,7 @@ impl MySql {
                 rehearses: config.on_error != OnError::Stop,
                 shares_tables: config.has_constants(),
             },
+            found_equal: Vec::new(),
             transaction: Transaction::new(Connection::new(session, enforced, max_packet_bytes), journal),
         })
     }
@@ -303,7 +306,11 @@ impl SqlWrite for MySql {
     }
 
     async fn replace_rows(&mut self, replacements: &[Replacement]) -> Result<()> {
-        replace::replace(self.connection(), replacements).await
+        replace::replace(self.connection(), replacements).await.map(|equal| self.found_equal.extend(equal))
+    }
+
+    async fn found_equal(&mut self) -> Result<Vec<String>> {
+        Ok(std::mem::take(&mut self.found_equal))
     }
 
     async fn call(&mut self, call: &Call) -> Result<Result<()>> {

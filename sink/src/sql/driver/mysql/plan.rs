@@ -15,6 +15,8 @@ use crate::sql::driver::list;
 
 /// How many keys one delete names. With more, the server may give up on the index.
 const MAX_KEYS: usize = 500;
+/// How many keys one update names. Each row that it finds is tested against them all.
+const MAX_CASES: usize = 200;
 
 /// A column, and the values that go into it.
 pub(super) struct Slot {
@@ -130,6 +132,8 @@ pub(super) struct Plan {
     set: Vec<Slot>,
     /// What comes before and after the rows of an insert.
     insert: (String, String),
+    /// The test for `while_null`, with the `AND` after it, or nothing.
+    null_test: String,
     /// Its updates or deletes may go many to a statement.
     in_sets: bool,
     flavor: Flavor,
@@ -154,12 +158,27 @@ impl Plan {
             overwrite,
         );
         let independent = !statement.in_order && !statement.exact && by.iter().all(|it| it.matching == Matching::Plain);
-        let in_sets = independent
-            && match statement.action {
-                Action::Update(expect) => expect == Expect::One && updates_by_insert(&table, &by, &set),
-                _ => !by.is_empty(),
-            };
-        Ok(Self { statement: statement.clone(), table, name, by, set, insert, in_sets, flavor, warnings: Cell::new(0) })
+        let while_null = statement.while_null.as_ref().map(|name| table.column(name)).transpose()?;
+        let null_test = while_null.map_or(String::new(), |column| format!("{} IS NULL AND ", column.quoted()));
+        let closes = while_null.is_some() && set.len() == 1 && !statement.in_order && !statement.exact;
+        let in_sets = closes
+            || independent
+                && match statement.action {
+                    Action::Update(expect) => expect == Expect::One && updates_by_insert(&table, &by, &set),
+                    _ => !by.is_empty(),
+                };
+        Ok(Self {
+            statement: statement.clone(),
+            table,
+            name,
+            by,
+            set,
+            insert,
+            null_test,
+            in_sets,
+            flavor,
+            warnings: Cell::new(0),
+        })
     }
 
     pub(super) fn slots(&self) -> impl Iterator<Item = &Slot> {
@@ -183,6 +202,9 @@ impl Plan {
         let expect = match self.statement.action {
             Action::Insert | Action::Upsert => {
                 return self.put_inserts(out, values, left, max_bytes).map(|()| Check::Nothing);
+            }
+            Action::Update(expect) if many && !self.null_test.is_empty() => {
+                self.put_cases(out, values, left, max_bytes).map(|()| expect)?
             }
             Action::Update(_) if many => {
                 self.put_inserts(out, values, left, max_bytes)?;
@@ -265,6 +287,27 @@ impl Plan {
         Ok(())
     }
 
+    /// Spells an update of one column, with a value for each key.
+    fn put_cases<'a>(
+        &self,
+        out: &mut String,
+        values: &mut impl Iterator<Item = Value<'a>>,
+        left: &mut usize,
+        max_bytes: usize,
+    ) -> Result<()> {
+        let (slot, mut keys) = (&self.set[0], Vec::new());
+        out.extend(["UPDATE ", &self.name, " SET ", &slot.quoted, "=CASE"]);
+        while *left > 0 && keys.len() < MAX_CASES && (keys.is_empty() || out.len() < max_bytes / 2) {
+            let tests = keys.push_mut(String::new());
+            self.put_tests(tests, values)?;
+            out.extend([" WHEN ", tests, " THEN "]);
+            slot.put(out, values.next().unwrap_or(Value::Null))?;
+            *left -= 1;
+        }
+        out.extend([" END WHERE ", &self.null_test, "(", &keys.join(" OR "), ")"]);
+        Ok(())
+    }
+
     /// Spells a query for as many of the `left` keys as suit it, and counts those off. It gives a 1 for each that the
     /// table has, and a 0 for each other.
     pub(super) fn find_keys<'a>(
@@ -311,7 +354,7 @@ impl Plan {
                 out.push_str(&format!(",{0}={0}", column.quoted()));
             }
         }
-        out.extend([" WHERE ", &tests, if self.statement.exact { " LIMIT 1" } else { "" }]);
+        out.extend([" WHERE ", &self.null_test, &tests, if self.statement.exact { " LIMIT 1" } else { "" }]);
         Ok(())
     }
 }

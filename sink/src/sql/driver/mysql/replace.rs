@@ -156,8 +156,9 @@ pub(super) async fn copy(
         .await
 }
 
-pub(super) async fn replace(connection: &mut Connection, replacements: &[Replacement]) -> Result<()> {
-    let (mut tables, mut steps) = (Vec::new(), Vec::new());
+/// Replaces the rows, and names the shadows that changed none.
+pub(super) async fn replace(connection: &mut Connection, replacements: &[Replacement]) -> Result<Vec<String>> {
+    let (mut tables, mut steps, mut owners) = (Vec::new(), Vec::new(), Vec::new());
     for replacement in replacements {
         let (from, table) = (connection.table(&replacement.from).await?, connection.table(&replacement.table).await?);
         let pair = |field| Pair::new(field, (&from, &field.column.name), &table);
@@ -167,9 +168,12 @@ pub(super) async fn replace(connection: &mut Connection, replacements: &[Replace
         connection.touch(&from);
         connection.touch(&table);
         steps.extend(statements(replacement, &table, &from, &pairs));
+        owners.resize(steps.len(), &replacement.from.name);
         tables.push(table.physical.clone());
     }
-    connection.run_as_one(&tables, &steps).await
+    let counts = connection.run_as_one(&tables, &steps).await?;
+    let is_equal = |shadow: &String| owners.iter().zip(&counts).all(|(owner, rows)| *owner != shadow || *rows == 0);
+    Ok(replacements.iter().map(|it| it.from.name.clone()).filter(is_equal).collect())
 }
 
 /// Puts each value whose column changes on the way to the test that a change's would get.

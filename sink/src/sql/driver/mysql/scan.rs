@@ -58,10 +58,12 @@ fn select(query: &Query, table: &Table, columns: &[&Stored]) -> Result<String> {
     });
     let wanted = if wanted.is_empty() { "1" } else { &wanted };
     let mut sql = format!("SELECT {wanted} FROM {} WHERE TRUE", qualified(&table.physical));
-    for Test { field, comparison, value } in &query.tests {
+    for test @ Test { field, comparison, value } in &query.tests {
         let slot = Slot::new(table, field, query.folded)?;
         sql.push_str(" AND ");
-        if *comparison == Comparison::Equal {
+        if test.is_for_null() {
+            sql.extend([&slot.quoted, " IS NULL"]);
+        } else if *comparison == Comparison::Equal {
             slot.put_test(&mut sql, "=", *value)?;
         } else {
             sql.extend([&*sortable(&slot.column), comparison.symbol()]);

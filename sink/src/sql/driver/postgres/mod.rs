@@ -169,6 +169,7 @@ impl Postgres {
                 can_idle_triggers: true,
                 has_one_writer: false,
                 builds_keys_late: true,
+                indexes_long_text: false,
                 cascades_in_replacements: true,
             },
             types: types::Types::new(config.schema.as_deref()),
@@ -492,6 +493,12 @@ impl SqlWrite for Postgres {
         self.send(format!("SET LOCAL enable_seqscan = on; {statement}; SET LOCAL enable_seqscan = off")).await?;
         // They were filled from the rows before the load, or from none if those had to go.
         views::refresh(&mut self.session, &std::mem::take(&mut self.refreshes), SETTINGS).await
+    }
+
+    async fn found_equal(&mut self) -> Result<Vec<String>> {
+        let query = format!("SELECT current_setting('{0}', true), set_config('{0}', '', true)", replace::EQUAL);
+        let names = self.session.value(query).await?.unwrap_or_default();
+        Ok(names.split_whitespace().map(Into::into).collect())
     }
 
     async fn call(&mut self, call: &Call) -> Result<Result<()>> {

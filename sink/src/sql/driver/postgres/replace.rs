@@ -1,6 +1,6 @@
 //! The statement that turns replicas into their loaded rows, by the difference.
 
-use txtrail_runtime::db::postgres::qualified;
+use txtrail_runtime::db::postgres::{literal, qualified};
 
 use super::QUOTES;
 use super::inheritance::Unpartitioned;
@@ -8,10 +8,21 @@ use super::sql::{converted, is_key, name};
 use crate::plan::{Field, Replacement};
 use crate::sql::driver::list;
 
+/// The transaction's setting that names the shadows that changed no row. So no replacement waits for its answer.
+pub(super) const EQUAL: &str = "txtrail.found_equal";
+
 /// Spells one statement, since foreign keys are checked at its end. Each step counts the one before, to run that first.
 pub(super) fn statement(replacements: &[Replacement], tables: &Unpartitioned) -> String {
     let steps = replacements.iter().enumerate().map(|(number, replacement)| steps(number, replacement, tables));
-    format!("WITH {} SELECT", steps.collect::<Vec<_>>().join(",\n"))
+    let equal = list(replacements.iter().enumerate(), |(number, it)| {
+        let is_untouched =
+            ["deleted", "updated", "inserted"].map(|step| format!("NOT EXISTS (SELECT FROM {step}{number})"));
+        format!("CASE WHEN {} THEN {} END", is_untouched.join(" AND "), literal(&it.from.name))
+    });
+    format!(
+        "WITH {} SELECT set_config('{EQUAL}', concat_ws(' ', current_setting('{EQUAL}', true), array_to_string(ARRAY[{equal}], ' ')), true)",
+        steps.collect::<Vec<_>>().join(",\n")
+    )
 }
 
 fn steps(
@@ -48,13 +59,15 @@ fn steps(
                  WHERE {after}{within} AND {same_key} AND NOT {equal} RETURNING 1)"
         ));
         after += &format!(" AND (SELECT count(*) FROM updated{number}) >= 0");
+    } else {
+        steps.push(format!("updated{number} AS (SELECT WHERE false)"));
     }
     let pairs = fields.iter().map(|field| (name(field), loaded(field))).chain(QUOTES.constants(scope));
     let (names, values): (Vec<_>, Vec<_>) = pairs.unzip();
     let names = if names.is_empty() { String::new() } else { format!("({})", names.join(", ")) };
     steps.push(format!(
         "inserted{number} AS (INSERT INTO {table} {names} OVERRIDING SYSTEM VALUE SELECT {} FROM {from} s
-             WHERE {after} AND NOT EXISTS (SELECT FROM {only} t WHERE {kept}{within}))",
+             WHERE {after} AND NOT EXISTS (SELECT FROM {only} t WHERE {kept}{within}) RETURNING 1)",
         values.join(", ")
     ));
     steps.join(",\n")

@@ -73,8 +73,9 @@ pub(super) fn query(
     only: &str,
     read: impl Fn(&Field) -> String,
 ) -> String {
-    let tests = tests.iter().map(|it| {
-        format!(" AND {}", compare(it.field, it.comparison.symbol(), &constant(it.field, it.value), *folded))
+    let tests = tests.iter().map(|it| match it.is_for_null() {
+        true => format!(" AND t.{} IS NULL", name(it.field)),
+        false => format!(" AND {}", compare(it.field, it.comparison.symbol(), &constant(it.field, it.value), *folded)),
     });
     let order = if order.is_empty() {
         String::new()
@@ -116,6 +117,11 @@ pub(super) fn for_set(statement: &Statement, only: &str) -> String {
     let (arrays, names) = arrays(statement);
     let rows = format!("unnest({arrays}) v ({names})");
     let value = |place| format!("v.v{place}");
+    if statement.while_null.is_some() {
+        let rows =
+            if statement.exact { paired_rows(statement, only, &rows) } else { looked_up_rows(statement, only, &rows) };
+        return text(statement, only, &value, &format!("({rows}) v"), "(t.tableoid, t.ctid) = (v.part, v.place)");
+    }
     if !statement.exact {
         return text(statement, only, &value, &rows, &same_key(statement, &value));
     }
@@ -128,6 +134,37 @@ pub(super) fn for_set(statement: &Statement, only: &str) -> String {
                  ON wanted.text = ROW({stored})::text COLLATE \"C\"
          ) found WHERE (t.tableoid, t.ctid) = (found.part, found.place) AND found.copy <= found.copies"
     )
+}
+
+/// Spells the query that gives each of a set of keys the place of its row. Each is looked up in the index, whatever the
+/// planner believes of how many rows have NULL.
+fn looked_up_rows(statement: &Statement, only: &str, rows: &str) -> String {
+    let found = same_key(statement, &|place| format!("v.v{place}"));
+    format!(
+        "SELECT * FROM {rows}, LATERAL (SELECT t.tableoid AS part, t.ctid AS place FROM {only} t WHERE {found} OFFSET 0) found"
+    )
+}
+
+/// Spells the query that gives each of a set of whole rows the place of another equal row. A full join is never a loop.
+fn paired_rows(statement: &Statement, only: &str, rows: &str) -> String {
+    let numbered = |row: String| {
+        format!(
+            "ROW({row})::text COLLATE \"C\" AS text, row_number() OVER (PARTITION BY ROW({row})::text COLLATE \"C\") AS copy"
+        )
+    };
+    let stored = numbered(list(&statement.by, |field| format!("t.{}", name(field))));
+    let wanted =
+        numbered(list(statement.by.iter().enumerate(), |(at, field)| format!("v.v{at}::{}", field.column.native)));
+    let is_null = null_test(statement).unwrap_or("true".into());
+    format!(
+        "SELECT * FROM (SELECT v.*, {wanted} FROM {rows}) wanted
+             FULL JOIN (SELECT t.tableoid AS part, t.ctid AS place, {stored} FROM {only} t WHERE {is_null}) stored USING (text, copy)
+         WHERE num_nonnulls(wanted.copy, stored.copy) = 2"
+    )
+}
+
+fn null_test(statement: &Statement) -> Option<String> {
+    statement.while_null.as_ref().map(|column| format!("t.{} IS NULL", identifier(column)))
 }
 
 fn text(statement: &Statement, only: &str, value: &impl Fn(usize) -> String, rows: &str, found: &str) -> String {
@@ -178,7 +215,7 @@ fn same_key(statement: &Statement, value: &impl Fn(usize) -> String) -> String {
         true => compare(field, "=", &typed(field, &value(at)), true),
         false => is_key(field, &typed(field, &value(at))),
     });
-    tests.collect::<Vec<_>>().join(" AND ")
+    tests.chain(null_test(statement)).collect::<Vec<_>>().join(" AND ")
 }
 
 /// Spells the query for the rows that equal one. An index serves only `=`, so a row with NULL in an indexed column has a
@@ -220,5 +257,5 @@ fn same_row(statement: &Statement, value: &impl Fn(usize) -> String) -> String {
             _ => by_text,
         }
     });
-    tests.chain(["true".into()]).collect::<Vec<_>>().join(" AND ")
+    tests.chain(null_test(statement)).chain(["true".into()]).collect::<Vec<_>>().join(" AND ")
 }

@@ -51,6 +51,7 @@ struct Sqlite {
     has_links: bool,
     deferring: bool,
     statements: rows::Statements,
+    found_equal: Vec<String>,
     /// Shows that the sink runs, for as long as it is open.
     _announcement: Option<File>,
 }
@@ -116,11 +117,21 @@ impl Sqlite {
             can_idle_triggers: true,
             has_one_writer: true,
             builds_keys_late: false,
+            indexes_long_text: true,
             cascades_in_replacements: true,
         };
         let (enforced, statements) = (config.constraints == Constraints::Enforce, Default::default());
         let connection = file::File::new(connection);
-        Self { connection, dialect, enforced, has_links: false, deferring: false, statements, _announcement: None }
+        Self {
+            connection,
+            dialect,
+            enforced,
+            has_links: false,
+            deferring: false,
+            statements,
+            found_equal: Vec::new(),
+            _announcement: None,
+        }
     }
 
     fn run(&self, sql: &str) -> Result<()> {
@@ -313,7 +324,12 @@ impl SqlWrite for Sqlite {
     }
 
     async fn replace_rows(&mut self, replacements: &[Replacement]) -> Result<()> {
-        self.judge(replace::replace(&self.connection, replacements))
+        let outcome = replace::replace(&self.connection, replacements).map(|equal| self.found_equal.extend(equal));
+        self.judge(outcome)
+    }
+
+    async fn found_equal(&mut self) -> Result<Vec<String>> {
+        Ok(std::mem::take(&mut self.found_equal))
     }
 
     async fn call(&mut self, _call: &Call) -> Result<Result<()>> {

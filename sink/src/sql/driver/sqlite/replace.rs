@@ -14,19 +14,25 @@ use super::{rows, types};
 use crate::plan::{Field, Replacement, RowCopy, Scope};
 use crate::sql::driver::list;
 
-/// Replaces the rows. All deletes come first, so that a row which a cascade takes by the way is inserted again.
-pub(super) fn replace(connection: &File, replacements: &[Replacement]) -> Result<()> {
-    let mut phases: [String; 4] = Default::default();
+/// Replaces the rows, and names the shadows that changed none. All deletes come first, so that a row which a cascade takes by the way is inserted again.
+pub(super) fn replace(connection: &File, replacements: &[Replacement]) -> Result<Vec<String>> {
+    let mut phases: [Vec<_>; 4] = Default::default();
     for replacement in replacements {
         let converted = convert(connection, replacement)?;
         let from = identifier(&converted.as_ref().unwrap_or(&replacement.from).name);
         let steps = steps(replacement, &from, Table::new(connection, &replacement.table.name).addressing()?.or_abort);
         let clean_up = converted.map(|_| format!("DROP TABLE {from}"));
         for (phase, step) in phases.iter_mut().zip(steps.into_iter().chain([clean_up])) {
-            phase.extend(step.map(|step| step + ";"));
+            phase.extend(step.map(|step| (&replacement.from.name, step)));
         }
     }
-    Ok(phases.iter().try_for_each(|phase| connection.execute_batch(phase))?)
+    let mut equal: Vec<_> = replacements.iter().map(|it| it.from.name.clone()).collect();
+    for (shadow, step) in phases.concat() {
+        let before = connection.total_changes();
+        connection.execute_batch(&step)?;
+        equal.retain(|it| it != shadow || connection.total_changes() == before);
+    }
+    Ok(equal)
 }
 
 /// If the replica has types of its own, makes a copy of the loaded rows as it would store them.

@@ -71,7 +71,7 @@ impl Statements {
             self.0.insert(address, prepare(connection, write.statement.clone())?);
         }
         let (prepared, statement) = (&self.0[&address], &write.statement);
-        if prepared.addressing.numbered && write.is_for_sweep() {
+        if prepared.addressing.numbered && statement.while_null.is_none() && write.is_for_sweep() {
             return sweep(connection, prepared, write);
         }
         let has_choice = statement.indexes.len() > 1 && write.rows >= LEAST_TELLING_ROWS;

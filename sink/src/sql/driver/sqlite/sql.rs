@@ -34,11 +34,13 @@ pub(super) fn same_key(column: &str, value: &str) -> String {
 }
 
 pub(super) fn query(query @ Query { table, wanted, tests, folded, order, limit, .. }: &Query) -> String {
-    let tests =
-        tests.iter().zip(1..).map(|(Test { field, comparison, .. }, at)| match *folded && folds(&field.values) {
+    let tests = tests.iter().zip(1..).map(|(test @ Test { field, comparison, .. }, at)| {
+        match *folded && folds(&field.values) {
+            _ if test.is_for_null() => format!(" AND {} IS ?{at}", name(field)),
             true => format!(" AND {} {} {}", fold(&name(field)), comparison.symbol(), fold(&format!("?{at}"))),
             false => format!(" AND {} {} ?{at}", name(field), comparison.symbol()),
-        });
+        }
+    });
     let order = if order.is_empty() {
         String::new()
     } else {
@@ -98,5 +100,6 @@ fn tests(statement: &Statement, index: Option<&[usize]>) -> String {
     // The sign keeps SQLite from the other indexes.
     let sign = if index.is_some() { "+" } else { "" };
     let whole: Vec<_> = pairs.iter().map(|(column, value)| (format!("{sign}{column}"), value.clone())).collect();
-    tests.chain(statement.exact.then(|| identical(&whole))).collect::<Vec<_>>().join(" AND ")
+    let is_null = statement.while_null.iter().map(|column| format!("{} IS NULL", identifier(column)));
+    is_null.chain(tests).chain(statement.exact.then(|| identical(&whole))).collect::<Vec<_>>().join(" AND ")
 }

@@ -16,7 +16,7 @@ const START: &str = "PRAGMA temp_store = FILE; PRAGMA journal_mode = OFF; PRAGMA
     CREATE TABLE spool (key BLOB, record BLOB, start INTEGER, length INTEGER); BEGIN";
 const LARGE_RECORD_BYTES: usize = 1 << 20;
 
-pub(super) struct Spool {
+pub(crate) struct Spool {
     connection: Connection,
     large_records: OnceCell<File>,
 }
@@ -26,18 +26,18 @@ fn failed(error: impl std::fmt::Display) -> Error {
 }
 
 impl Spool {
-    pub(super) fn new() -> Result<Self> {
+    pub(crate) fn new() -> Result<Self> {
         let connection = Connection::open("").map_err(failed)?;
         connection.execute_batch(START).map_err(failed)?;
         Ok(Self { connection, large_records: OnceCell::new() })
     }
 
-    pub(super) fn add(&self, key: &[u8], record: &[u8]) -> Result<()> {
+    pub(crate) fn add(&self, key: &[u8], record: &[u8]) -> Result<()> {
         self.add_joined(key, [&[], record])
     }
 
     /// Adds the record that the parts make up.
-    pub(super) fn add_joined(&self, key: &[u8], parts: [&[u8]; 2]) -> Result<()> {
+    pub(crate) fn add_joined(&self, key: &[u8], parts: [&[u8]; 2]) -> Result<()> {
         let mut insert = self.connection.prepare_cached("INSERT INTO spool VALUES (?1, ?2, ?3, ?4)").map_err(failed)?;
         let length = parts[0].len() + parts[1].len();
         let (record, start) = match length < LARGE_RECORD_BYTES {
@@ -61,25 +61,44 @@ impl Spool {
         }
     }
 
-    pub(super) fn in_order_added(&self, reversed: bool, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    pub(crate) fn in_order_added(&self, reversed: bool, mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         self.read(if reversed { "ORDER BY rowid DESC" } else { "ORDER BY rowid" }, [], |_, record| each(record))
     }
 
+    /// Returns the records that were added after the first `skipped`, up to the one that brings them to `bytes`.
+    pub(crate) fn page(&self, skipped: usize, bytes: usize) -> Result<Vec<Vec<u8>>> {
+        let (mut records, mut size) = (Vec::new(), 0);
+        self.read_while("WHERE rowid > ?1 ORDER BY rowid", [skipped as i64], |_, record| {
+            size += records.push_mut(record.to_vec()).len();
+            Ok(size < bytes)
+        })?;
+        Ok(records)
+    }
+
     /// Hands over the records by key. Those of one key come in the order in which they were added.
-    pub(super) fn by_key(&self, each: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
+    pub(crate) fn by_key(&self, each: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
         self.read("ORDER BY key, rowid", [], each)
     }
 
     /// Makes `find` fast.
-    pub(super) fn index(&self) -> Result<()> {
+    pub(crate) fn index(&self) -> Result<()> {
         self.connection.execute_batch("CREATE INDEX keys ON spool (key)").map_err(failed)
     }
 
-    pub(super) fn find(&self, key: &[u8], mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    pub(crate) fn find(&self, key: &[u8], mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         self.read("WHERE key = ?1 ORDER BY rowid", [key], |_, record| each(record))
     }
 
     fn read(&self, clauses: &str, values: impl Params, mut each: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
+        self.read_while(clauses, values, |key, record| each(key, record).map(|()| true))
+    }
+
+    fn read_while(
+        &self,
+        clauses: &str,
+        values: impl Params,
+        mut each: impl FnMut(&[u8], &[u8]) -> Result<bool>,
+    ) -> Result<()> {
         let mut select = self
             .connection
             .prepare_cached(&format!("SELECT key, record, start, length FROM spool {clauses}"))
@@ -87,20 +106,21 @@ impl Spool {
         let mut rows = select.query(values).map_err(failed)?;
         while let Some(row) = rows.next().map_err(failed)? {
             let bytes = |place| row.get_ref(place).map(|it| it.as_blob().unwrap_or_default()).map_err(failed);
-            let Some(start) = row.get::<_, Option<i64>>(2).map_err(failed)? else {
-                each(bytes(0)?, bytes(1)?)?;
-                continue;
-            };
-            let mut record = vec![0; row.get::<_, i64>(3).map_err(failed)? as usize];
-            self.large_records().and_then(|file| file.read_exact_at(&mut record, start as u64)).map_err(failed)?;
-            each(bytes(0)?, &record)?;
+            let mut large = Vec::new();
+            if let Some(start) = row.get::<_, Option<i64>>(2).map_err(failed)? {
+                large = vec![0; row.get::<_, i64>(3).map_err(failed)? as usize];
+                self.large_records().and_then(|file| file.read_exact_at(&mut large, start as u64)).map_err(failed)?;
+            }
+            if !each(bytes(0)?, if large.is_empty() { bytes(1)? } else { &large })? {
+                break;
+            }
         }
         Ok(())
     }
 }
 
 /// Makes a key that is equal only for equal values. Integers sort as numbers, and text by its bytes.
-pub(super) fn sort_key<'a>(values: impl IntoIterator<Item = Value<'a>>) -> Vec<u8> {
+pub(crate) fn sort_key<'a>(values: impl IntoIterator<Item = Value<'a>>) -> Vec<u8> {
     let mut key = Vec::new();
     for value in values {
         match value {
