@@ -93,9 +93,13 @@ impl Session {
         let accepts_gap = accepts_gap(&state);
         let (mut requests, mut state): (BTreeMap<_, _>, _) =
             state.into_iter().partition(|(key, _)| key.starts_with(ReloadRequest::KEY_PREFIX));
+        let mut ruled = config.clone();
         let opened = match lost.or(stop::stored(&state)?.filter(|it| accepts_gap && it.kind() == ErrorKind::Lost)) {
             Some(error) => Err(error),
-            None => open_source(&former_names::inherit(&config, &state)?, Start::after(head.as_ref(), &state)).await,
+            None => {
+                ruled = former_names::inherit(&config, &state)?;
+                open_source(&ruled, Start::after(head.as_ref(), &state)).await
+            }
         };
         let (mut carried, two_sources) = (Vec::new(), TwoSources::find(&config, &state));
         let ((connector, mut source), head, voided) = match opened {
@@ -104,14 +108,14 @@ impl Session {
                 let head = Head { stream: Uuid::new_v4(), sequence: 0, ..head.unwrap_or_default() };
                 state.append(&mut requests);
                 carried = names_across_gap(&config, &state).await?;
-                let opened = open_source(&former_names::with_rules(&config, &carried), Start::AfterGap).await?;
-                (opened, head, Some(std::mem::take(&mut state)))
+                ruled = former_names::with_rules(&config, &carried);
+                (open_source(&ruled, Start::AfterGap).await?, head, Some(std::mem::take(&mut state)))
             }
             Err(error) => return Err(explain(two_sources.as_ref(), error)),
             opened => (opened?, head.unwrap_or(Head { stream: Uuid::new_v4(), ..Head::default() }), None),
         };
 
-        let mut capture = Capture::new(config.clone(), head, &state, log_writer.batches)?;
+        let mut capture = Capture::new(ruled, head, &state, log_writer.batches)?;
         let renews_consent = config.source.uses_triggers() && voided.as_ref().is_some_and(Consent::outlasts_gap);
         capture.begin_session(voided);
         let (feed, is_named) = (capture.feed(), state.contains_key(source_name::KEY));
@@ -273,7 +277,7 @@ impl Session {
         self.lineage.follow(&mut self.capture)?;
         let settled = self.source.survey(self.capture.feed(), self.loader.take_outdated()).await?;
         if settled {
-            self.capture.settle();
+            self.capture.settle()?;
         }
         self.capture.follow_not_null(async |tables| self.source.nullability(tables).await).await;
         self.capture.end_passed_loads(|marker| self.source.has_passed(Marker(marker)));

@@ -22,7 +22,7 @@ use txtrail_runtime::snapshot::{EachRow, Since, SnapshotReader};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Change, ChangeKind, Definition, Head, Header, Message, Operation, Row};
 
-use crate::capture::{Capture, Chunking, Definitions, Range, Rows, former_names, stored_definitions};
+use crate::capture::{Capture, Chunking, Definitions, Range, Rows, Shaped, Shapes, former_names, stored_definitions};
 use crate::source::factory::connector;
 use crate::source::{Attempt, OpenSnapshot, Purpose, SourceReader, Visibility};
 
@@ -42,8 +42,11 @@ pub struct SourceSnapshots {
 
 struct Connected {
     reader: Box<dyn SourceReader>,
+    /// With the rules that follow names from before a gap.
+    config: Arc<Config>,
     state: ProducerState,
     definitions: Definitions,
+    shapes: Shapes,
     snapshot: Option<OpenSnapshot>,
 }
 
@@ -93,12 +96,38 @@ impl SourceSnapshots {
 
 impl Connected {
     /// Finds a sink's table in the state, which must describe it alike, for rows to be read as the sink would get them.
-    fn published(&self, table: &Definition) -> Result<Rc<Definition>> {
+    /// Returns the definition that the source reports rows under.
+    fn raw(&self, table: &Definition) -> Result<Rc<Definition>> {
         let shape = |it: &Definition| {
             let columns = it.columns.iter().map(|column| (column.id, column.name.clone(), column.data_type.clone()));
             (it.table_name(), it.key.clone(), columns.collect::<Vec<_>>())
         };
-        self.definitions.get(&table.id).filter(|it| shape(it) == shape(table)).cloned().ok_or_else(altered)
+        let raw = self.definitions.get(&table.id).ok_or_else(altered)?;
+        let published = self.shapes.in_force(raw)?.map_or(&**raw, Shaped::definition);
+        (shape(published) == shape(table)).then(|| raw.clone()).ok_or_else(altered)
+    }
+
+    /// Hands on what the rules leave of the open snapshot's rows in these ranges, and ends it. None stands for all rows.
+    async fn scan(&mut self, table: &Definition, ranges: &[Option<Range>], each: &mut EachRow<'_>) -> Result<()> {
+        let (raw, mut left) = (self.raw(table)?, [Vec::new(), Vec::new()]);
+        let shaped = self.shapes.get(table.id)?;
+        let mut pass = |row: &[u8]| {
+            let Some(shaped) = shaped else { return each(row) };
+            left[1].clear();
+            let kind = shaped.put_change(ChangeKind::Load, [&[], row], &mut left).map_err(|_| altered())?;
+            kind.map_or(Ok(()), |_| each(&left[1]))
+        };
+        for range in ranges {
+            self.reader.scan(&raw, range.as_ref(), &mut Rows::Verify(&mut pass)).await?;
+        }
+        self.reader.release().await
+    }
+
+    /// Tells whether the source can be asked for rows by the published values of so many columns of their key.
+    fn searches_by_key(&self, table: &Definition, columns: usize) -> bool {
+        let is_masked = |id| self.shapes.find(table.id).is_some_and(|shaped| shaped.mask(id).is_some());
+        self.snapshot.as_ref().is_some_and(|it| it.chunking == Chunking::TextKey)
+            && !table.key_columns().take(columns).any(|column| is_masked(column.id))
     }
 }
 
@@ -112,9 +141,10 @@ impl SnapshotReader for SourceSnapshots {
             state = state_topic::read(cluster, shared.insert(consumer))?;
         }
         state.retain(|key, _| !key.starts_with(LOAD_KEY));
-        let connector = connector(&former_names::inherit(&self.config, &state)?)?;
+        let config = former_names::inherit(&self.config, &state)?;
+        let (connector, shapes) = (connector(&config)?, Shapes::new(config.clone(), &state)?);
         let (reader, definitions) = (connector.reader(Purpose::Verify(&state)).await?, stored_definitions(&state)?);
-        self.connected = Some(Connected { reader, state, definitions, snapshot: None });
+        self.connected = Some(Connected { reader, config, state, definitions, shapes, snapshot: None });
         Ok(())
     }
 
@@ -132,8 +162,7 @@ impl SnapshotReader for SourceSnapshots {
 
     async fn hold(&mut self, table: &Definition, exact: bool) -> Result<u64> {
         let connected = self.connected()?;
-        let (table, visibility) =
-            (connected.published(table)?, if exact { Visibility::Applied } else { Visibility::Any });
+        let (table, visibility) = (connected.raw(table)?, if exact { Visibility::Applied } else { Visibility::Any });
         match connected.reader.open(&table, visibility).await? {
             Attempt::Done(snapshot) => Ok(connected.snapshot.insert(snapshot).estimated_rows),
             Attempt::Busy => Err(Error::transient("the table's writers left no moment for a snapshot")),
@@ -146,17 +175,17 @@ impl SnapshotReader for SourceSnapshots {
     }
 
     async fn changes(&mut self, since: &Since<'_>) -> Result<Vec<Change>> {
-        since.tables.iter().try_for_each(|table| self.connected()?.published(table).map(drop))?;
+        since.tables.iter().try_for_each(|table| self.connected()?.raw(table).map(drop))?;
         let mut gathered = Gathered::new(since);
         let bookmark = self.bridge(since, &mut gathered)?;
         // The source numbers its messages anew.
         gathered.reader = LogReader::default().for_sink(since.sink);
-        let (config, (sender, mut batches)) = (self.config.clone(), queue::<MessageBatch>());
-        let Connected { reader, state, snapshot, .. } = self.connected()?;
+        let (sender, mut batches) = queue::<MessageBatch>();
+        let Connected { reader, config, state, snapshot, .. } = self.connected()?;
         let holds =
             |header: &Header| snapshot.as_ref().and_then(|it| it.holds.as_ref()).is_none_or(|holds| holds(header));
         let replay = async {
-            let mut capture = Capture::new(config, Head::default(), state, sender)?;
+            let mut capture = Capture::new(config.clone(), Head::default(), state, sender)?;
             // What a producer says of its progress would mislead here.
             reader.replay(&bookmark, state, capture.feed()).with_subscriber(NoSubscriber::default()).await?;
             capture.send().await
@@ -173,23 +202,18 @@ impl SnapshotReader for SourceSnapshots {
     }
 
     async fn scan(&mut self, table: &Definition, keys: Option<&[Vec<String>]>, each: &mut EachRow<'_>) -> Result<()> {
-        let (Connected { reader, snapshot, .. }, mut rows) = (self.connected()?, Rows::Verify(each));
-        match keys.filter(|_| snapshot.as_ref().is_some_and(|it| it.chunking == Chunking::TextKey)) {
-            None => _ = reader.scan(table, None, &mut rows).await?,
-            Some(keys) => {
-                for some in keys.chunks(KEYS_AT_ONCE) {
-                    reader.scan(table, Some(&Range::Keys(some.to_vec())), &mut rows).await?;
-                }
-            }
-        }
-        reader.release().await
+        let connected = self.connected()?;
+        let ranges = match keys.filter(|_| connected.searches_by_key(table, table.key.len())) {
+            None => vec![None],
+            Some(keys) => keys.chunks(KEYS_AT_ONCE).map(|some| Some(Range::Keys(some.to_vec()))).collect(),
+        };
+        connected.scan(table, &ranges, each).await
     }
 
     async fn scan_span(&mut self, table: &Definition, span: RangeInclusive<i64>, each: &mut EachRow<'_>) -> Result<()> {
-        let Connected { reader, snapshot, .. } = self.connected()?;
-        let range = snapshot.as_ref().is_some_and(|it| it.chunking == Chunking::TextKey).then_some(Range::Span(span));
-        reader.scan(table, range.as_ref(), &mut Rows::Verify(each)).await?;
-        reader.release().await
+        let connected = self.connected()?;
+        let range = connected.searches_by_key(table, 1).then_some(Range::Span(span));
+        connected.scan(table, &[range], each).await
     }
 
     async fn release(&mut self) -> Result<()> {

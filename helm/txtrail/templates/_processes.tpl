@@ -12,8 +12,9 @@ configuration whose ${NAME}s it needs). Templates return only text, so these giv
 {{- if kindIs "map" $rules }}{{ $rules = list $rules }}{{ end }}
 
 {{- /* What one process alone reads moves out of $shared. */}}
-{{- $private := list $shared.source.url }}
+{{- $private := list $shared.source.url $shared.source.mask_key }}
 {{- $_ := unset $shared.source "url" }}
+{{- $_ := unset $shared.source "mask_key" }}
 {{- range $rules }}
   {{- $private = append $private .lake }}
   {{- $_ := unset . "lake" }}
@@ -31,8 +32,9 @@ configuration whose ${NAME}s it needs). Templates return only text, so these giv
   {{- if has $name $names }}{{ fail (printf "two sinks are named %s; give each a name of its own" $name) }}{{ end }}
   {{- $names = append $names $name }}
   {{- $stages = append $stages (dict "component" (include "txtrail.sinkComponent" $name) "sink" $name
-        "args" (list "sink" "--" $name) "own" (get $.Values.sinks $name | default dict) "reads" (list $shared .url)) }}
+        "args" (list "sink" "--" $name) "own" (get $.Values.sinks $name | default dict) "reads" (list $shared .url .mask_key)) }}
   {{- $_ := unset . "url" }}
+  {{- $_ := unset . "mask_key" }}
 {{- end }}
 {{- range keys .Values.sinks }}
   {{- if not (has . $names) }}{{ fail (printf "sinks.%s is no sink of config.sink, which has %v" . $names) }}{{ end }}

@@ -3,12 +3,15 @@
 //! The producer publishes the first level, and the sink finds the deeper ones in its replicas. That needs the rows of
 //! each table on the way as they are at that place in the log, and a load's rows are not; so where a cascade passes
 //! a table that is being loaded, the tables below it are loaded again, after it. So is a table in which a cascade
-//! changes a generated column, since only the source can compute that.
+//! changes a generated column, since only the source can compute that, and one in which filters or masks
+//! keep a sink from finding the rows that the cascade reaches.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use txtrail_runtime::Result;
+use txtrail_runtime::shaping::Mask;
 use txtrail_schemas::{ChangeKind, Definition, Effect, Reference, TableId, Value, cells};
 
 use super::output::Output;
@@ -17,6 +20,7 @@ use super::rules::same_name;
 use super::tables::Tables;
 
 pub(crate) const RECOMPUTED: &str = "a foreign key's cascade changes a generated column";
+const HIDDEN: &str = "a where or a mask hides which of its rows a foreign key's cascade has reached";
 const CROSSED: &str = "a foreign key's cascade has crossed a load";
 
 /// A foreign key, as seen from its parent.
@@ -35,9 +39,11 @@ pub(crate) struct Link {
 pub(crate) type Outcome<'a> = Option<&'a [i32]>;
 
 /// Publishes what follows from a change of a parent's row. `holds` tells whether a load's snapshot sees that change.
+/// `withheld` is the table whose filter has held back the last change.
 pub(super) fn publish(
     links: &[Link],
     rows: &[Vec<u8>; 2],
+    withheld: Option<TableId>,
     holds: &dyn Fn(&str) -> bool,
     tables: &mut Tables,
     output: &mut Output,
@@ -57,9 +63,16 @@ pub(super) fn publish(
             );
             continue;
         }
-        let in_load = tables.loads.is_ahead(child.id, holds);
-        output.row(&child, ChangeKind::Cascade, in_load, [from.encoded(), to.encoded()])?;
         let outcome = (to.width() > 0).then_some(&reference.columns[..]);
+        if !tables.shapes.is_empty() {
+            let hidden = hidden_from_sinks(tables, &child, reference, outcome, withheld);
+            hidden.iter().for_each(|&table| _ = tables.reload(table, Reload::Cascading(HIDDEN), output));
+            if hidden.contains(&child.id) {
+                continue;
+            }
+        }
+        let (in_load, rows) = (tables.loads.is_ahead(child.id, holds), [from.encoded(), to.encoded()]);
+        tables.put_rows(&child, ChangeKind::Cascade, in_load, rows.map(Cow::Borrowed), output)?;
         if !tables.loads.all().is_empty() {
             let moves = !new.is_empty() && reference.on_update == Effect::Cascade;
             Walk { tables, holds, output, seen: BTreeSet::new() }.repair_loads(&child, outcome, moves, Route::First);
@@ -71,6 +84,50 @@ pub(super) fn publish(
         }
     }
     Ok(())
+}
+
+/// Lists the highest tables, from `child` down, in which the rules keep a sink from following a cascade.
+fn hidden_from_sinks(
+    tables: &Tables,
+    child: &Definition,
+    reference: &Reference,
+    outcome: Outcome,
+    withheld: Option<TableId>,
+) -> BTreeSet<TableId> {
+    let is_filtered = |table: &Definition| tables.shapes.find(table.id).is_some_and(|it| it.is_filtered());
+    let mask = |table: &Definition, column: i32| tables.shapes.find(table.id)?.mask(column);
+    let finds_rows = |table: &Definition, reference: &Reference, outcome: Outcome| {
+        let keeps_apart = |&id: &i32| mask(table, id).is_none_or(|mask| mask == Mask::Hash && !reference.folded);
+        let filters_by = |&id: &i32| tables.shapes.find(table.id).is_some_and(|it| it.filters_by(id));
+        reference.columns.iter().all(keeps_apart) && !outcome.is_some_and(|set| set.iter().any(filters_by))
+    };
+    // The cascade would name a parent that is filtered out, and that no published row may name.
+    let hidden_parent = withheld.and_then(|table| tables.definitions().get(&table));
+    let tells = is_filtered(child) && hidden_parent.is_some_and(|it| it.table_name() == reference.parent);
+    if tells || !finds_rows(child, reference, outcome) {
+        return [child.id].into();
+    }
+    let (mut hidden, mut seen, mut open) = (BTreeSet::new(), BTreeSet::new(), vec![(child, outcome)]);
+    while let Some((parent, outcome)) = open.pop() {
+        for (child, reference) in tables.children(parent) {
+            let onward = match effect(parent, outcome, reference) {
+                Effect::None => continue,
+                Effect::Cascade if outcome.is_none() => None,
+                _ => Some(&reference.columns[..]),
+            };
+            let is_published_alike = |(name, &id): (&String, &i32)| {
+                let referred = parent.columns.iter().find(|column| same_name(&column.name, name));
+                referred.and_then(|column| mask(parent, column.id)) == mask(child, id)
+            };
+            let joins = reference.parent_columns.iter().zip(&reference.columns).all(is_published_alike);
+            if is_filtered(parent) || !joins || !finds_rows(child, reference, onward) {
+                hidden.insert(child.id);
+            } else if seen.insert((child.id, onward)) {
+                open.push((child, onward));
+            }
+        }
+    }
+    hidden
 }
 
 /// Tells whether a table's load would only begin again, since cascades may reach it through one that is being loaded.

@@ -1,6 +1,7 @@
 //! Publishes the chunks of loads. A chunk's rows and its load's progress share a transaction, so a crash repeats no more
 //! than the chunks of one transaction, and those that were being read.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -11,7 +12,9 @@ use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{ChangeKind, Definition, Mark, Operation, Step, cells};
 
 use super::Capture;
-use super::feed::{TABLES_A_TRANSACTION, key_of};
+use super::feed::{Feed, TABLES_A_TRANSACTION, key_of};
+use super::spool::remember;
+use super::tables::Passage;
 
 const LOAD_PATIENCE: Duration = Duration::from_secs(30);
 /// Small chunks share a transaction until it has this much. That is less than a message holds, so no sink gets a part of a
@@ -47,6 +50,19 @@ pub(crate) enum Chunking {
     Whole(String),
 }
 
+impl Chunking {
+    /// Returns what a reader goes on from after a row, if there is a row and a way to go on.
+    fn key_of(&self, table: &Definition, row: &[u8]) -> Option<Key> {
+        let encoded = |place| Some(hex::encode(cells(row).nth(place)?.1));
+        match self {
+            _ if row.is_empty() => None,
+            Self::Whole(_) => None,
+            Self::TextKey => Some(key_of(table, row)),
+            Self::EncodedKey => Some(table.key_places().into_iter().filter_map(encoded).collect()),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ChunkSize {
     pub rows: u64,
@@ -73,11 +89,13 @@ pub(super) struct Chunks {
     /// How many chunks the open transaction has, and their bytes.
     count: usize,
     bytes: u64,
+    /// Of a table with a filter, the open chunk's last row that was published. Only its key's values count.
+    last_published: Vec<u8>,
 }
 
 impl Chunks {
     pub(super) fn new(rate: Option<Rate>) -> Self {
-        Self { rate, due: Instant::now(), position: None, count: 0, bytes: 0 }
+        Self { rate, due: Instant::now(), position: None, count: 0, bytes: 0, last_published: Vec::new() }
     }
 }
 
@@ -107,6 +125,7 @@ impl Capture {
     }
 
     pub(crate) fn begin_chunk(&mut self, table: &Definition) {
+        self.chunks.last_published.clear();
         let output = &mut self.feed.output;
         if !output.in_transaction() {
             output.begin_own();
@@ -119,7 +138,14 @@ impl Capture {
 
     /// Publishes a row of the open chunk. Returns true if `outwait_log` is to follow before the next.
     pub(crate) fn put_loaded(&mut self, table: &Definition, row: &[u8]) -> Result<bool> {
-        self.feed.output.row(table, ChangeKind::Load, false, [&[], row])?;
+        let Feed { tables, output, .. } = &mut self.feed;
+        let passage = tables.put_rows(table, ChangeKind::Load, false, [&[], row].map(Cow::Borrowed), output)?;
+        if let Some(shaped) = tables.shapes.find(table.id).filter(|_| passage != Passage::Withheld) {
+            self.chunks.bytes += shaped.most_growth_bytes();
+            if shaped.is_filtered() {
+                remember(table, row, &mut self.chunks.last_published);
+            }
+        }
         if let Some(rate) = self.chunks.rate {
             self.chunks.due += Duration::from_secs_f64(row.len() as f64 / rate.bytes_per_second);
         }
@@ -147,13 +173,11 @@ impl Capture {
         let mut load = self.loads().get(&table.id).cloned().unwrap_or_default();
         load.reread.clear();
         if let Range::After { rows: asked, .. } = range {
-            let encoded = |place| Some(hex::encode(cells(last_row).nth(place)?.1));
-            (load.after, load.snapshot) = match chunking {
-                Chunking::Whole(snapshot) => (None, Some(snapshot)),
-                _ if size.rows == 0 => (None, None),
-                Chunking::TextKey => (Some(key_of(table, last_row)), None),
-                Chunking::EncodedKey => (Some(table.key_places().into_iter().filter_map(encoded).collect()), None),
-            };
+            if let Some(key) = chunking.key_of(table, &self.chunks.last_published) {
+                self.feed.tables.loads.set_published(table.id, Some(key));
+            }
+            load.after = chunking.key_of(table, last_row).filter(|_| size.rows > 0);
+            load.snapshot = if let Chunking::Whole(snapshot) = chunking { Some(snapshot) } else { None };
             load.read = load.snapshot.is_some() || size.rows < *asked;
             load.estimated_rows = estimated_rows;
             load.count_chunk(size.rows);

@@ -16,7 +16,8 @@ use txtrail_schemas::{Call, ChangeKind, Definition, Operation, Statement, Step, 
 use super::cascades::{self, Link};
 use super::output::Output;
 use super::reload::{Alteration, NewTable, Reload};
-use super::tables::Tables;
+use super::shaping::{Provenance, ShapedTables};
+use super::tables::{Passage, Tables};
 use super::writer::{MAX_PART_BYTES, Transaction};
 
 pub(super) const TABLES_A_TRANSACTION: usize = 50;
@@ -46,9 +47,15 @@ pub(crate) enum Annotation {
 pub(crate) struct Feed {
     pub(super) output: Output,
     pub(super) tables: Tables,
+    /// The table of the last change, if its filter has held back that change or its new row.
+    withheld: Option<TableId>,
 }
 
 impl Feed {
+    pub(super) fn new(output: Output, tables: Tables) -> Self {
+        Self { output, tables, withheld: None }
+    }
+
     pub(crate) fn begin(&mut self, transaction: Transaction) {
         self.output.begin(transaction);
     }
@@ -120,37 +127,48 @@ impl Feed {
 
     /// Publishes a change. `holds` tells whether a snapshot that a reader has named sees it already.
     pub(crate) fn change(&mut self, change: Change, holds: impl FnOnce(&str) -> bool) -> Result<()> {
-        if change.may_be_ambiguous {
-            self.resolve(&change);
-        }
-        let in_load = self.tables.loads.is_ahead(change.table.id, holds);
+        let (table, kind) = (change.table, change.kind);
+        let moved_to = if change.may_be_ambiguous { self.resolve(&change) } else { None };
+        let in_load = self.tables.loads.is_ahead(table.id, holds);
         let rows = change.rows.each_mut().map(|row| match row.len() > MAX_PART_BYTES {
             true => Cow::Owned(std::mem::take(row)),
             false => Cow::Borrowed(&row[..]),
         });
-        self.output.put_rows(change.table, change.kind, in_load, rows)
+        let passage = self.tables.put_rows(table, kind, in_load, rows, &mut self.output)?;
+        self.withheld = (passage != Passage::Published(kind)).then_some(table.id);
+        if let Some(key) = moved_to.filter(|_| self.withheld.is_none()) {
+            self.tables.loads.reread(table.id, key);
+        }
+        Ok(())
     }
 
-    /// Makes up for the values that a change lacks, by a load or by reading its row again.
-    fn resolve(&mut self, change: &Change) {
+    /// Makes up for the values that a change lacks by a load, or else returns the key of a row to read again.
+    fn resolve(&mut self, change: &Change) -> Option<Key> {
         let (table, kind, [old, new]) = (change.table, change.kind, change.rows.each_ref().map(Vec::as_slice));
         let unsent = |row| cells(row).map(|(value, _)| value == Value::Unchanged);
         if unsent(old).any(|it| it) && table.identity().iter().any(|&at| unsent(old).nth(at) != Some(false)) {
             self.reload(table.id, Reload::Altered("the source has not logged which row a change is of"));
-        } else if kind == ChangeKind::Update
-            && self.tables.loads.all().contains_key(&table.id)
-            && unsent(new).any(|it| it)
-        {
-            let key = key_of(table, new);
-            if key != key_of(table, old) {
-                self.tables.loads.reread(table.id, key);
-            }
+            return None;
         }
+        let is_loading = self.tables.loads.all().contains_key(&table.id);
+        let may_lack_values = kind == ChangeKind::Update && is_loading && unsent(new).any(|it| it);
+        may_lack_values.then(|| key_of(table, new)).filter(|key| *key != key_of(table, old))
     }
 
-    /// Publishes what foreign keys did, without the source logging it, upon an update or delete of a parent's row.
+    /// Publishes what foreign keys did, without the source logging it, upon an update or delete of a parent's row. If the
+    /// parent is captured, this follows its change.
     pub(crate) fn cascade(&mut self, links: &[Link], rows: &[Vec<u8>; 2], holds: &dyn Fn(&str) -> bool) -> Result<()> {
-        cascades::publish(links, rows, holds, &mut self.tables, &mut self.output)
+        cascades::publish(links, rows, self.withheld, holds, &mut self.tables, &mut self.output)
+    }
+
+    /// Returns the tables that have filters or masks, with those that were retired since the last call.
+    pub(crate) fn shaped_tables(&mut self) -> ShapedTables {
+        self.tables.shaped_tables()
+    }
+
+    /// Tells whether a message may show values of a table's rows as its source reports them.
+    pub(crate) fn may_show_rows(&self, table: TableId) -> bool {
+        matches!(self.tables.shapes.get(table), Ok(None))
     }
 
     pub(crate) fn call(&mut self, call: Box<Call>) {
@@ -168,13 +186,14 @@ impl Feed {
         }
     }
 
-    pub(crate) fn add_table(&mut self, table: NewTable) {
-        self.transact(|feed| feed.tables.add(table, &mut feed.output));
+    /// Fails if the table's filters or masks do not fit it.
+    pub(crate) fn add_table(&mut self, table: NewTable, provenance: Provenance) -> Result<()> {
+        self.transact(|feed| feed.tables.add(table, provenance, &mut feed.output))
     }
 
     /// Publishes what differs from the table's last definition. Returns false if nothing changes for the sinks.
-    pub(crate) fn alter_table(&mut self, alteration: Alteration) -> bool {
-        self.transact(|feed| feed.tables.alter(alteration, &mut feed.output))
+    pub(crate) fn alter_table(&mut self, alteration: Alteration, provenance: Provenance) -> Result<bool> {
+        self.transact(|feed| feed.tables.alter(alteration, provenance, &mut feed.output))
     }
 
     /// Ends a table, and deletes what its source has noted of it under `key`.

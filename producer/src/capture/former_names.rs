@@ -50,7 +50,7 @@ pub(crate) fn with_rules(config: &Arc<Config>, tables: &[TableNames]) -> Arc<Con
 }
 
 /// Returns the names to keep of a stream that ends in a gap. `known` are those that its source had noted, and `present`
-/// reads today's tables. Fails if a column that is left out may have been renamed within the gap, where no one saw it.
+/// reads today's tables. Fails if what a rule holds back may have been renamed within the gap, where no one saw it.
 pub(crate) async fn carry_over(
     config: &Arc<Config>,
     state: &ProducerState,
@@ -80,30 +80,44 @@ fn refuse_unseen_rename(config: &Config, old: &TableNames, known: &[TableNames],
     let is_known_as = |names: &TableNames, table: &Definition| names.table.last() == Some(&table.table_name());
     let columns =
         |table: &Definition| Vec::from_iter(table.columns.iter().chain(&table.computed).map(|it| it.name.clone()));
-    let captures =
-        |table: &Definition, column: &str| Rules::of(&config.source.table, &[table.table_name()]).keeps(&[column]);
+    let rules_of = |table: &Definition| Rules::of(&config.source.table, &[table.table_name()]);
+    let captures = |table: &Definition, column: &str| rules_of(table).show(&[column.into()]);
+    let unknown = || present.iter().filter(|table| !known.iter().any(|names| is_known_as(names, table)));
     let same = present.iter().find(|table| is_known_as(old, table));
     let latest = || old.columns.iter().filter_map(|names| names.last());
     let rules = Rules::of(&config.source.table, &old.table);
-    for left_out in old.columns.iter().filter(|names| !rules.keeps(names)).filter_map(|names| names.last()) {
+    for left_out in old.columns.iter().filter(|names| !rules.show(names)).filter_map(|names| names.last()) {
         let suspect = match same {
             Some(table) if columns(table).contains(left_out) => None,
             Some(table) => (columns(table).into_iter())
                 .find(|column| !latest().any(|it| it == column) && captures(table, column))
                 .map(|column| (table, column)),
-            None => (present.iter().filter(|table| !known.iter().any(|names| is_known_as(names, table))))
+            None => unknown()
                 .find(|table| columns(table).contains(left_out) && captures(table, left_out))
                 .map(|table| (table, left_out.clone())),
         };
         if let Some(((table, column), former)) = suspect.zip(old.table.last()) {
             let table = table.table_name();
             return Err(Error::stop(format!(
-                "the column {left_out} of {former}, which was left out, is gone since the gap, and may now be the column {column} of {table}"
+                "the column {left_out} of {former}, which was left out or masked, is gone since the gap, and may now be the column {column} of {table}"
             ))
             .help(format!(
-                "name {column} in the exclude_columns of {table}; if it is another column, you may take it out again after one start"
+                "name {column} in the exclude_columns or the mask of {table}; if it is another column, you may take it out again after one start"
             )));
         }
     }
-    Ok(())
+    let filtered: Vec<_> = old.columns.iter().filter(|it| rules.filter_by(it)).filter_map(|it| it.last()).collect();
+    let is_suspect = |table: &&Definition| {
+        !rules_of(table).filter_rows() && filtered.iter().all(|name| columns(table).contains(name))
+    };
+    match unknown().find(is_suspect).zip(old.table.last()).filter(|_| same.is_none() && !filtered.is_empty()) {
+        None => Ok(()),
+        Some((table, former)) => {
+            let table = table.table_name();
+            Err(Error::stop(format!("{former}, which had a where, is gone since the gap, and may now be {table}"))
+                .help(format!(
+                    "give {table} that where; if it is another table, give it where = \"TRUE\" for one start"
+                )))
+        }
+    }
 }

@@ -7,6 +7,7 @@ use txtrail_runtime::link::ProducerState;
 use txtrail_runtime::{Result, now_micros};
 use txtrail_schemas::{Audience, TableId};
 
+use super::cursor::{Cursor, beginning};
 use super::output::Output;
 
 /// Past this many keys to read again, starting over is cheaper.
@@ -14,14 +15,44 @@ const MAX_REREAD_KEYS: usize = 2000;
 
 pub(crate) struct Loads {
     open: BTreeMap<TableId, Load>,
+    /// Those that are not plain.
+    cursors: BTreeMap<TableId, Cursor>,
     changed: BTreeSet<TableId>,
     /// When this session made the marker of each load that has one.
     marked_micros: BTreeMap<TableId, i64>,
 }
 
 impl Loads {
-    pub(crate) fn new(state: &ProducerState) -> Result<Self> {
-        Ok(Self { open: entries(state, LOAD_KEY)?, changed: BTreeSet::new(), marked_micros: BTreeMap::new() })
+    pub(super) fn new(state: &ProducerState, cursor_of: impl Fn(TableId) -> Cursor) -> Result<Self> {
+        let mut loads = Self {
+            open: BTreeMap::new(),
+            cursors: BTreeMap::new(),
+            changed: BTreeSet::new(),
+            marked_micros: BTreeMap::new(),
+        };
+        for (table, noted) in entries::<Load>(state, LOAD_KEY)? {
+            let mut cursor = cursor_of(table);
+            match cursor.reveal(&noted) {
+                Some(load) => _ = loads.open.insert(table, load),
+                None => loads.set(table, Some(beginning(&noted))),
+            }
+            loads.set_cursor(table, cursor);
+        }
+        Ok(loads)
+    }
+
+    pub(super) fn set_cursor(&mut self, table: TableId, cursor: Cursor) {
+        match cursor {
+            Cursor::Plain => self.cursors.remove(&table),
+            hidden => self.cursors.insert(table, hidden),
+        };
+    }
+
+    /// Takes the key of the last row that a load has published, or None at its beginning.
+    pub(super) fn set_published(&mut self, table: TableId, key: Option<Key>) {
+        if let Some(Cursor::Published(last)) = self.cursors.get_mut(&table) {
+            *last = key;
+        }
     }
 
     pub(crate) fn all(&self) -> &BTreeMap<TableId, Load> {
@@ -53,8 +84,9 @@ impl Loads {
 
     /// Takes a table's load back to its beginning, if one is open.
     pub(crate) fn restart(&mut self, table: TableId) {
-        if let Some(&Load { for_all, first, .. }) = self.open.get(&table) {
-            self.set(table, Some(Load { for_all, first, ..Load::default() }));
+        if let Some(load) = self.open.get(&table).map(beginning) {
+            self.set(table, Some(load));
+            self.set_published(table, None);
         }
     }
 
@@ -86,7 +118,8 @@ impl Loads {
 
     pub(crate) fn note_changes(&mut self, output: &mut Output) {
         while let Some(table) = self.changed.pop_first() {
-            output.note(format!("{LOAD_KEY}{table}"), self.open.get(&table));
+            let cursor = self.cursors.get(&table).unwrap_or(&Cursor::Plain);
+            output.note(format!("{LOAD_KEY}{table}"), self.open.get(&table).map(|load| cursor.hide(load)).as_ref());
         }
     }
 

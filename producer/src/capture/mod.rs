@@ -6,6 +6,7 @@
 
 mod cascades;
 mod chunk;
+mod cursor;
 mod feed;
 pub(crate) mod former_names;
 mod left_out;
@@ -15,6 +16,7 @@ mod not_null;
 mod output;
 mod reload;
 mod rules;
+mod shaping;
 mod sink_tables;
 mod sites;
 mod spool;
@@ -46,6 +48,7 @@ pub(crate) use reload::{Alteration, NewTable, Reload, TYPE_CHANGED, changes_type
 pub(crate) use rules::{
     Definitions, Rules, SourceColumn, SourceTable, TableNames, add_fills, same_name, stored_definitions,
 };
+pub(crate) use shaping::{Provenance, Shaped, ShapedTables, Shapes, forecast_shape};
 pub(crate) use sites::{gained_sites, sites_of};
 pub(crate) use spool::{Published, Rows, Spool, Turns};
 pub(crate) use writer::Transaction;
@@ -71,7 +74,7 @@ impl Capture {
         state: &ProducerState,
         batches: QueueSender<MessageBatch>,
     ) -> Result<Self> {
-        let feed = Feed { output: Output::new(head, batches), tables: Tables::new(state)? };
+        let feed = Feed::new(Output::new(head, batches), Tables::new(&config, state)?);
         Ok(Self {
             feed,
             chunks: Chunks::new(config.source.load_rate),
@@ -99,7 +102,7 @@ impl Capture {
 
     /// Begins a session's first transaction. `voided` is the state of a stream that has ended in an accepted gap.
     pub(crate) fn begin_session(&mut self, voided: Option<ProducerState>) {
-        let Feed { output, tables } = &mut self.feed;
+        let Feed { output, tables, .. } = &mut self.feed;
         let is_new = output.head().sequence == 0;
         if is_new {
             output.is_caught_up_to(now_micros());
@@ -115,7 +118,9 @@ impl Capture {
     }
 
     /// Takes the news that the published definitions are those of the source's catalog.
-    pub(crate) fn settle(&mut self) {
+    pub(crate) fn settle(&mut self) -> Result<()> {
+        let shaped = self.feed.tables.shapes.settle();
+        self.feed.try_for_each_table(shaped, |feed, table| feed.tables.reshape(table, &mut feed.output))?;
         if self.config.source.uses_triggers() {
             self.sites.follow(&self.config, &mut self.feed);
         }
@@ -123,6 +128,7 @@ impl Capture {
             feed.tables.set_starting(false, &mut feed.output);
             feed.tables.left_out.settle(&mut feed.output);
         });
+        Ok(())
     }
 
     pub(crate) fn left_out_tables(&self) -> usize {
@@ -173,7 +179,9 @@ impl Capture {
             [] => Range::After { key: load.after.clone(), rows },
             keys => Range::Keys(keys.to_vec()),
         };
-        (!cascades::waits_for_ancestor(&self.feed.tables, definition)).then(|| (definition.clone(), range))
+        let lacks_column = self.feed.tables.shapes.find(table).is_some_and(|it| it.awaits_column());
+        let waits = lacks_column || cascades::waits_for_ancestor(&self.feed.tables, definition);
+        (!waits).then(|| (definition.clone(), range))
     }
 
     /// Tells whether any sink takes a table. The rows of one that only lakes take are not loaded.
@@ -199,7 +207,9 @@ impl Capture {
             self.feed.output.is_caught_up_to(micros);
         }
         let end = |feed: &mut Feed, (table, rows)| {
-            tracing::info!("loaded {}: {rows} rows", feed.tables.name(table).unwrap_or_default());
+            let is_filtered = feed.tables.shapes.find(table).is_some_and(|it| it.is_filtered());
+            let counted = if is_filtered { " before its where" } else { "" };
+            tracing::info!("loaded {}: {rows} rows{counted}", feed.tables.name(table).unwrap_or_default());
             feed.output.put(Operation::Mark(Mark { table, step: Step::LoadEnd }));
             feed.tables.loads.set(table, None);
         };

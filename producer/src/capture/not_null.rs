@@ -74,7 +74,8 @@ impl NotNull {
                     Some(&is_not_null) => is_not_null,
                     None => before.is_some_and(|ids| ids.contains(&column.id)),
                 };
-                let ids: Vec<_> = table.columns.iter().filter(is_not_null).map(|column| column.id).collect();
+                let mut ids: Vec<_> = table.columns.iter().filter(is_not_null).map(|column| column.id).collect();
+                ids.retain(|&column| feed.tables.shapes.keeps_not_null(table.id, column));
                 // A sink that begins with this load has not read the earlier note.
                 if before.map_or(!ids.is_empty(), |before| *before != ids || is_loading) {
                     feed.note(format!("{CATALOG_NOT_NULL_KEY}{}", table.id), Some(&ids));

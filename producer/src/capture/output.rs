@@ -127,12 +127,8 @@ impl Output {
         self.binlog_position.take()
     }
 
-    /// Publishes an old and a new row, as `Value::put` writes them. Every change, cascade and loaded row passes here.
-    pub(super) fn row(&mut self, table: &Definition, kind: ChangeKind, in_load: bool, rows: [&[u8]; 2]) -> Result<()> {
-        self.put_rows(table, kind, in_load, rows.map(Cow::Borrowed))
-    }
-
-    /// Does as `row`, and spares the copy of a large row that it is given.
+    /// Publishes an old and a new row as `Value::put` writes them, and spares the copy of a large one that it is given.
+    /// Only `Tables::put_rows` may call it, which applies the filters and masks.
     pub(super) fn put_rows(
         &mut self,
         table: &Definition,

@@ -36,15 +36,18 @@ pub(crate) struct Alteration<'a> {
 }
 
 impl<'a> Alteration<'a> {
+    /// Makes the report of a table that is as it was, for the sake of settings that may not be.
+    pub(crate) fn none(definition: Rc<Definition>) -> Self {
+        Self { definition, last_column: 0, reload: None, restarts_load: false }
+    }
+
     pub(super) fn reason_to_reload(&self, published: &Definition) -> Option<Reload<'a>> {
         self.reload.or_else(|| compare(published, &self.definition, self.last_column).map(Reload::Altered))
     }
 
     /// Tells whether more than the columns' fills differs.
     pub(super) fn redefines(&self, published: &Definition) -> bool {
-        let [mut old, mut new] = [published, &self.definition].map(Definition::clone);
-        old.columns.iter_mut().chain(&mut new.columns).for_each(|column| column.fill = None);
-        old != new
+        without_fills(published) != without_fills(&self.definition)
     }
 
     /// Tells whether rows that are read now would not be those of the published definition.
@@ -53,6 +56,13 @@ impl<'a> Alteration<'a> {
     }
 }
 
+pub(super) fn without_fills(definition: &Definition) -> Definition {
+    let mut definition = definition.clone();
+    definition.columns.iter_mut().for_each(|column| column.fill = None);
+    definition
+}
+
+pub(super) const COLUMN_GAINED: &str = "a column that was left out is captured now";
 pub(crate) const TYPE_CHANGED: &str = "a column's type changed";
 
 /// Says why rows under `old` may not be those under `new`. No column of the old table had an id above `last_column`.
@@ -66,8 +76,7 @@ pub(crate) fn compare(old: &Definition, new: &Definition, last_column: i32) -> O
     } else if changes_type(old, new, |before, after| !after.holds(before)) {
         Some(TYPE_CHANGED)
     } else {
-        (gains(&old.columns, &new.columns) || gains(&old.computed, &new.computed))
-            .then_some("a column that was left out is captured now")
+        (gains(&old.columns, &new.columns) || gains(&old.computed, &new.computed)).then_some(COLUMN_GAINED)
     }
 }
 

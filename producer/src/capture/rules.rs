@@ -9,14 +9,18 @@ use serde::{Deserialize, Serialize};
 use txtrail_log::state::{TABLE_KEY, entries};
 use txtrail_runtime::config::TableConfig;
 use txtrail_runtime::link::ProducerState;
+use txtrail_runtime::shaping::Mask;
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Column, DataType, Definition, Reference, TableId, TableName};
 
+use super::shaping::{Provenance, raw_definitions};
+
 pub(crate) type Definitions = BTreeMap<TableId, Rc<Definition>>;
 
-/// Reads the definitions that a session begins with.
+/// Reads the definitions that a session begins with, as their source reports rows: before any filter and mask.
 pub(crate) fn stored_definitions(state: &ProducerState) -> Result<Definitions> {
-    Ok(entries(state, TABLE_KEY)?.into_iter().map(|(id, definition)| (id, Rc::new(definition))).collect())
+    let all = entries(state, TABLE_KEY)?.into_iter().chain(raw_definitions(state)?);
+    Ok(all.map(|(id, definition)| (id, Rc::new(definition))).collect())
 }
 
 /// The rules that apply to one table.
@@ -36,6 +40,42 @@ impl<'a> Rules<'a> {
         let names: Vec<_> = names.iter().map(AsRef::as_ref).collect();
         self.0.iter().all(|rule| rule.keeps(&names))
     }
+
+    /// Tells whether one of them has a `where` or a `mask`.
+    pub(crate) fn shape_rows(&self) -> bool {
+        self.0.iter().any(|rule| rule.shapes_rows())
+    }
+
+    pub(crate) fn filter_rows(&self) -> bool {
+        self.0.iter().any(|rule| rule.row_rules().filter.is_some())
+    }
+
+    /// Tells whether a filter reads a column that has or had these names.
+    pub(crate) fn filter_by(&self, names: &[String]) -> bool {
+        let reads = |rule: &&TableConfig| {
+            let read = rule.row_rules().filter.map(|filter| filter.columns()).unwrap_or_default();
+            read.into_iter().any(|name| rule_means(rule, name, names))
+        };
+        self.0.iter().any(reads)
+    }
+
+    /// Returns the mask of a column that has or had these names.
+    pub(crate) fn mask(&self, names: &[String]) -> Option<Mask> {
+        let of = |rule: &&TableConfig| {
+            rule.row_rules().masks.iter().find(|(name, _)| rule_means(rule, name, names)).map(|(_, mask)| *mask)
+        };
+        self.0.iter().find_map(of)
+    }
+
+    /// Tells whether the values of a column that has or had these names are published as they are.
+    pub(crate) fn show(&self, names: &[String]) -> bool {
+        self.keeps(names) && self.mask(names).is_none()
+    }
+}
+
+/// Tells whether a name in a rule's `where` or `mask` may mean a column that has or had these names.
+pub(super) fn rule_means(rule: &TableConfig, name: &str, names: &[String]) -> bool {
+    names.iter().chain(rule.names_before_gap(names)).any(|own| same_name(own, name))
 }
 
 /// A table as its source has it, before any rule.
@@ -67,13 +107,17 @@ pub(crate) struct SourceColumn {
     pub expression: Option<String>,
     /// The source does not send it, since an earlier rule left it out.
     pub is_withheld: bool,
+    /// The ids of the columns that a generated column may be computed from.
+    pub inputs: Vec<i32>,
 }
 
 impl SourceTable {
-    /// Makes the definition that the rules leave of the table. It has no fills.
+    /// Makes the definition under which the source reports rows: with the columns that the rules keep or filter by. It
+    /// has no fills.
     pub(crate) fn define(self, rules: &[TableConfig]) -> Result<Definition> {
         let (rules, table) = (Rules::of(rules, &self.names), self.names.last().cloned().unwrap_or_default());
-        let kept = self.columns.iter().filter(|it| !it.is_withheld && rules.keeps(&it.names)).map(|it| {
+        let is_needed = |it: &&SourceColumn| !it.is_withheld && (rules.keeps(&it.names) || rules.filter_by(&it.names));
+        let kept = self.columns.iter().filter(is_needed).map(|it| {
             let (name, data_type) = (it.names.last().cloned().unwrap_or_default(), it.data_type.clone());
             Column { id: it.id, name, data_type, fill: None, expression: it.expression.clone() }
         });
@@ -106,6 +150,10 @@ impl SourceTable {
         let is_named = |own: &String| own == name || self.ignores_case && same_name(own, name);
         let today = sent().find(|column| column.names.last().is_some_and(is_named));
         today.or_else(|| sent().find(|column| column.names.iter().any(|own| own == name))).map(|column| column.id)
+    }
+
+    pub(crate) fn into_provenance(self) -> Provenance {
+        Provenance::new(self.names, self.columns.into_iter().map(|it| (it.id, it.names, it.inputs)))
     }
 
     pub(crate) fn into_names(self) -> TableNames {

@@ -198,7 +198,7 @@ pub(crate) struct Published {
 }
 
 /// Copies a row for the sake of its key.
-fn remember(table: &Definition, row: &[u8], copy: &mut Vec<u8>) {
+pub(super) fn remember(table: &Definition, row: &[u8], copy: &mut Vec<u8>) {
     copy.clear();
     if row.len() <= MAX_COPIED_BYTES {
         return copy.extend_from_slice(row);

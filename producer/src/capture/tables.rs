@@ -1,25 +1,47 @@
 //! The published tables: defines, reloads and retires them, and records the gaps in their history.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use txtrail_log::annotations::NOT_NULL_KEY;
 use txtrail_log::state::{LAST_GAP_KEY, LOAD_ID_KEY, LastGap, TABLE_KEY, entries};
 use txtrail_runtime::Result;
+use txtrail_runtime::config::Config;
 use txtrail_runtime::link::ProducerState;
-use txtrail_schemas::{Audience, Define, Definition, Gap, Mark, Operation, Reference, Step, TableId};
+use txtrail_runtime::shaping::Undecided;
+use txtrail_schemas::{Audience, ChangeKind, Define, Definition, Gap, Mark, Operation, Reference, Step, TableId};
 
+use super::cursor::Cursor;
 use super::left_out::LeftOutTables;
 use super::loads::Loads;
 use super::output::Output;
 use super::reload::{Alteration, NewTable, Reload};
 use super::rules::{Definitions, stored_definitions};
+use super::shaping::{Provenance, ShapedTables, Shapes};
+use super::writer::MAX_PART_BYTES;
 
 /// Is in the state from a stream's first message until all the tables that it began with are defined.
 const STARTING_KEY: &str = "starting/1";
 
+const UNDECIDED: &str = "a change lacks values that its where or mask needs";
+
+/// What has become of a change or a loaded row.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Passage {
+    Published(ChangeKind),
+    Withheld,
+}
+
 pub(crate) struct Tables {
+    /// As their source reports rows. What is published of some is in `shapes`.
     definitions: Definitions,
+    pub(super) shapes: Shapes,
+    /// Room for what the rules leave of an old and a new row.
+    shaped_rows: [Vec<u8>; 2],
+    /// The tables for which this session has recorded a gap because their filter could not decide.
+    undecided: BTreeSet<TableId>,
     /// The tables that foreign keys cascade into.
     referring: BTreeSet<TableId>,
     pub(super) loads: Loads,
@@ -30,12 +52,15 @@ pub(crate) struct Tables {
 }
 
 impl Tables {
-    pub(crate) fn new(state: &ProducerState) -> Result<Self> {
-        let definitions = stored_definitions(state)?;
+    pub(crate) fn new(config: &Arc<Config>, state: &ProducerState) -> Result<Self> {
+        let (definitions, shapes) = (stored_definitions(state)?, Shapes::new(config.clone(), state)?);
         Ok(Self {
             referring: definitions.values().filter(|it| !it.references.is_empty()).map(|it| it.id).collect(),
             definitions,
-            loads: Loads::new(state)?,
+            loads: Loads::new(state, |table| shapes.cursor(table))?,
+            shapes,
+            shaped_rows: Default::default(),
+            undecided: BTreeSet::new(),
             left_out: LeftOutTables::new(state),
             not_null: entries(state, NOT_NULL_KEY)?,
             is_starting: state.contains_key(STARTING_KEY),
@@ -48,6 +73,42 @@ impl Tables {
 
     pub(crate) fn name(&self, table: TableId) -> Option<String> {
         Some(self.definitions.get(&table)?.table_name().to_string())
+    }
+
+    pub(super) fn shaped_tables(&mut self) -> ShapedTables {
+        self.shapes.take_snapshot(&self.definitions)
+    }
+
+    /// Publishes what the rules leave of an old and a new row. Every change, cascade and loaded row passes here.
+    pub(super) fn put_rows(
+        &mut self,
+        table: &Definition,
+        kind: ChangeKind,
+        in_load: bool,
+        rows: [Cow<[u8]>; 2],
+        output: &mut Output,
+    ) -> Result<Passage> {
+        let Some(shaped) = self.shapes.get(table.id)? else {
+            return output.put_rows(table, kind, in_load, rows).map(|()| Passage::Published(kind));
+        };
+        self.shaped_rows.iter_mut().for_each(Vec::clear);
+        let left = shaped.put_change(kind, [&rows[0], &rows[1]], &mut self.shaped_rows);
+        drop(rows);
+        match left {
+            Ok(Some(kind)) => {
+                let rows = self.shaped_rows.each_mut().map(|row| match row.len() > MAX_PART_BYTES {
+                    true => Cow::Owned(std::mem::take(row)),
+                    false => Cow::Borrowed(&row[..]),
+                });
+                return output.put_rows(shaped.definition(), kind, in_load, rows).map(|()| Passage::Published(kind));
+            }
+            Ok(None) => {}
+            Err(Undecided) if self.undecided.insert(table.id) || !self.loads.is_queued(table.id) => {
+                self.reload(table.id, Reload::Gap(UNDECIDED), output);
+            }
+            Err(Undecided) => {}
+        }
+        Ok(Passage::Withheld)
     }
 
     /// Lists the tables that foreign keys cascade into.
@@ -79,7 +140,8 @@ impl Tables {
         }
     }
 
-    pub(crate) fn set_not_null(&mut self, table: TableId, columns: Vec<i32>, output: &mut Output) {
+    pub(crate) fn set_not_null(&mut self, table: TableId, mut columns: Vec<i32>, output: &mut Output) {
+        columns.retain(|&column| self.shapes.keeps_not_null(table, column));
         if self.not_null.get(&table) != Some(&columns) {
             output.note(format!("{NOT_NULL_KEY}{table}"), Some(&columns));
             self.not_null.insert(table, columns);
@@ -96,14 +158,17 @@ impl Tables {
         if self.loads.all().contains_key(&table) {
             output.note(format!("{LOAD_ID_KEY}{table}"), Some(&uuid::Uuid::new_v4()));
         }
-        output.note(format!("{TABLE_KEY}{table}"), Some(&*definition));
-        output.put(Operation::Define(Box::new(Define { definition: Definition::clone(&definition), load })));
+        self.loads.set_cursor(table, self.shapes.cursor(table));
+        let published = self.shapes.announce(&definition, output).clone();
+        output.note(format!("{TABLE_KEY}{table}"), Some(&published));
+        output.put(Operation::Define(Box::new(Define { definition: published, load })));
         _ = if definition.references.is_empty() { self.referring.remove(&table) } else { self.referring.insert(table) };
         self.definitions.insert(table, definition);
     }
 
-    pub(crate) fn add(&mut self, table: NewTable, output: &mut Output) {
+    pub(crate) fn add(&mut self, table: NewTable, provenance: Provenance, output: &mut Output) -> Result<()> {
         let NewTable { definition, needs_load, found_late } = table;
+        self.shapes.follow(&definition, None, provenance, output)?;
         tracing::info!("capturing {}", definition.table_name());
         let was_left_out = self.left_out.take_in(&definition.table_name(), output);
         let (needs_load, found_late) = (needs_load || was_left_out, found_late || was_left_out);
@@ -115,21 +180,34 @@ impl Tables {
         if found_late && needs_load {
             self.reload_descendants(&definition, output);
         }
+        Ok(())
     }
 
     /// Returns false if the alteration changes nothing for the sinks.
-    pub(crate) fn alter(&mut self, alteration: Alteration, output: &mut Output) -> bool {
+    pub(crate) fn alter(
+        &mut self,
+        alteration: Alteration,
+        provenance: Provenance,
+        output: &mut Output,
+    ) -> Result<bool> {
         let table = alteration.definition.id;
-        let Some(published) = self.definitions.get(&table) else { return false };
-        let reason = alteration.reason_to_reload(published);
+        let Some(before) = self.definitions.get(&table) else { return Ok(false) };
+        let shift = self.shapes.follow(&alteration.definition, Some(before), provenance, output)?;
+        let reason = alteration.reason_to_reload(before).or(shift.reload.map(Reload::Altered));
         let restarts_load = alteration.restarts_load && self.loads.all().contains_key(&table);
-        if !restarts_load && !alteration.redefines(published) {
-            return reason.inspect(|&reason| _ = self.reload(table, reason, output)).is_some();
+        if !restarts_load && !shift.redefines && !alteration.redefines(before) {
+            return Ok(reason.inspect(|&reason| _ = self.reload(table, reason, output)).is_some());
         }
         tracing::info!("{} has changed", alteration.definition.table_name());
         self.define(alteration.definition.clone(), reason.map(|_| Audience::default()), output);
         reason.inspect(|&reason| self.follow_up(&alteration.definition, reason, true, output));
-        true
+        Ok(true)
+    }
+
+    /// Holds a table that has not changed against its filters and masks again.
+    pub(super) fn reshape(&mut self, table: TableId, output: &mut Output) -> Result<()> {
+        let Some(definition) = self.definitions.get(&table).cloned() else { return Ok(()) };
+        self.alter(Alteration::none(definition), self.shapes.provenance(table), output).map(drop)
     }
 
     /// Loads a table again. Returns false if a load that has yet to begin will do.
@@ -181,6 +259,8 @@ impl Tables {
         }
         self.referring.remove(&table);
         self.loads.set(table, None);
+        self.loads.set_cursor(table, Cursor::Plain);
+        self.shapes.retire(table, output);
         [TABLE_KEY, LOAD_ID_KEY, LAST_GAP_KEY].iter().for_each(|prefix| output.forget(format!("{prefix}{table}")));
         if self.not_null.remove(&table).is_some() {
             output.forget(format!("{NOT_NULL_KEY}{table}"));

@@ -4,7 +4,7 @@ use txtrail_runtime::config::Config;
 use txtrail_runtime::{Error, Finding, Result};
 use txtrail_schemas::Definition;
 
-use crate::capture::{Listed, Verdict, check_settings, unmatched};
+use crate::capture::{Listed, Provenance, Verdict, check_settings, forecast_shape, unmatched};
 
 /// The SQL that gives a source what capture cannot do without.
 pub(crate) struct Setup {
@@ -31,7 +31,7 @@ pub(crate) struct Preflight {
     pub setup: Option<Setup>,
     /// The scripts for a DBA that capture can do without.
     pub optional_setup: Vec<String>,
-    /// The tables that would be captured.
+    /// The tables that would be captured, as they would be published.
     pub tables: Vec<Definition>,
 }
 
@@ -43,6 +43,16 @@ impl Preflight {
 
     pub(crate) fn warn(&mut self, message: impl Into<String>, fix: impl Into<String>) {
         self.warnings.push(Finding { message: message.into(), fix: Some(fix.into()) });
+    }
+
+    /// Notes a table that would be captured, or else why its filters and masks do not fit it.
+    pub(crate) fn add_table(&mut self, config: &Config, raw: Definition, provenance: Provenance) {
+        match forecast_shape(config, raw, provenance, &mut self.warnings) {
+            Ok(published) => self.tables.push(published),
+            // `check_names` has found the same mistake in the same line.
+            Err(error) if self.problems.iter().any(|it| first_line(it) == first_line(&error)) => {}
+            Err(error) => self.problems.push(error),
+        }
     }
 
     /// Notes the tables that cannot be captured.
@@ -65,6 +75,10 @@ impl Preflight {
         let unprepared = report.setup.filter(|_| !config.source.manage).map(|setup| setup.refusal());
         report.problems.into_iter().chain(unprepared).next().map_or(outcome, Err)
     }
+}
+
+fn first_line(error: &Error) -> Option<String> {
+    error.to_string().lines().next().map(Into::into)
 }
 
 pub(crate) fn log_warning(warning: &Finding) {

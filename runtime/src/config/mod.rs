@@ -35,7 +35,7 @@ pub use scalar::{Deferred, Period, Rate, Text, short_hash};
 use scalar::{OneOrMany, Workers};
 pub use sink::*;
 pub use sink_table::SinkTableConfig;
-pub use source::{Capture, SourceConfig, TableConfig};
+pub use source::{Capture, SourceConfig, TableConfig, TableLines};
 pub use topics::{Encoding, Envelope, TopicsConfig};
 pub use validate::is_name;
 
@@ -94,6 +94,7 @@ impl Config {
         for table in config.sinks.0.iter_mut().flat_map(|sink| &mut sink.table.0) {
             table.line = mistake::line(Some(table.name.span()), text, file);
         }
+        config.source.locate(|span| mistake::line(Some(span), text, file));
         let rules = config.rules().to_vec();
         config.sinks.0.iter_mut().for_each(|sink| sink.rules.clone_from(&rules));
         for constant in config.sinks.0.iter_mut().flat_map(|sink| sink.constants.values_mut()) {

@@ -1,6 +1,7 @@
 //! The settings of `[source]`, and of its tables.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use serde::Deserialize;
 use toml::Spanned;
@@ -41,6 +42,8 @@ pub struct SourceConfig {
     #[serde(default)]
     pub table: OneOrMany<TableConfig>,
     pub(super) mask_key: Option<Spanned<Deferred>>,
+    #[serde(skip)]
+    mask_key_line: String,
     pub(super) rule: Option<Spanned<OneOrMany<Rule>>>,
 }
 
@@ -54,11 +57,26 @@ pub struct TableConfig {
     #[serde(default)]
     pub key: OneOrMany<Text>,
     #[serde(rename = "where")]
-    filter: Option<Filter>,
-    #[serde(default)]
-    mask: BTreeMap<Text, Mask>,
+    filter: Option<Spanned<Filter>>,
+    mask: Option<Spanned<BTreeMap<Text, Mask>>>,
     #[serde(skip)]
     inherited: bool,
+    #[serde(skip)]
+    inherits_wildcard: bool,
+    /// The names that its table's columns had before a gap. Each list has the latest last.
+    #[serde(skip)]
+    former_columns: Vec<Vec<String>>,
+    #[serde(skip)]
+    lines: TableLines,
+}
+
+/// Where a table's settings stand, as `txtrail.toml, line 12`, for a mistake that only the table shows.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct TableLines {
+    pub name: String,
+    pub filter: String,
+    pub mask: String,
 }
 
 fn yes() -> bool {
@@ -71,7 +89,14 @@ impl SourceConfig {
     }
 
     pub fn mask_key(&self) -> Result<Option<MaskKey>> {
-        self.mask_key.as_ref().map(|key| MaskKey::new(&key.get_ref().resolve()?)).transpose()
+        let key = self.mask_key.as_ref().map(|key| MaskKey::new(&key.get_ref().resolve()?));
+        key.transpose().map_err(|error| error.context(&self.mask_key_line))
+    }
+
+    /// Notes where its rules stand, by what describes the place of a span in the file.
+    pub(super) fn locate(&mut self, place: impl Fn(Range<usize>) -> String) {
+        self.mask_key_line = self.mask_key.as_ref().map(|key| place(key.span())).unwrap_or_default();
+        self.table.0.iter_mut().for_each(|table| table.locate(&place));
     }
 
     pub fn captures(&self, table: &TableName) -> bool {
@@ -117,7 +142,37 @@ impl TableConfig {
     }
 
     pub fn row_rules(&self) -> RowRules<'_> {
-        RowRules { filter: self.filter.as_ref(), masks: &self.mask }
+        static NONE: BTreeMap<Text, Mask> = BTreeMap::new();
+        RowRules {
+            filter: self.filter.as_ref().map(Spanned::get_ref),
+            masks: self.mask.as_ref().map_or(&NONE, Spanned::get_ref),
+        }
+    }
+
+    /// Tells whether it has a `where` or a `mask`.
+    pub fn shapes_rows(&self) -> bool {
+        self.filter.is_some() || !self.row_rules().masks.is_empty()
+    }
+
+    /// Tells whether its name, as the user wrote it, has no wildcard.
+    pub fn names_one_table(&self) -> bool {
+        self.name().is_exact() && !self.inherits_wildcard
+    }
+
+    /// Lists the names that a column with these had before a gap.
+    pub fn names_before_gap<'a>(&'a self, names: &'a [String]) -> impl Iterator<Item = &'a String> {
+        self.former_columns.iter().filter(|former| former.last().is_some_and(|it| names.contains(it))).flatten()
+    }
+
+    pub fn lines(&self) -> &TableLines {
+        &self.lines
+    }
+
+    /// Works out its `lines`, by what describes the place of a span in the file.
+    pub(super) fn locate(&mut self, place: impl Fn(Range<usize>) -> String) {
+        let or_name = |span: Option<_>| place(span.unwrap_or(self.name.span()));
+        let (filter, mask) = (self.filter.as_ref().map(Spanned::span), self.mask.as_ref().map(Spanned::span));
+        self.lines = TableLines { name: or_name(None), filter: or_name(filter), mask: or_name(mask) };
     }
 
     /// Tells whether a column that has or had these names is captured.
@@ -142,6 +197,9 @@ impl TableConfig {
             filter: self.filter.clone(),
             mask: self.mask.clone(),
             inherited: true,
+            inherits_wildcard: !self.name().is_exact(),
+            former_columns: columns.to_vec(),
+            lines: self.lines.clone(),
         }
     }
 

@@ -7,6 +7,9 @@ use bigdecimal::{BigDecimal, ToPrimitive};
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 use txtrail_schemas::{DataType, Kind, Value};
 
+/// So many digits fit an `i64`.
+const FIXED_DIGITS: usize = 18;
+
 /// The types whose values are compared in the same way.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Class {
@@ -85,10 +88,10 @@ impl Class {
     pub(super) fn value(self, value: Value<'_>) -> Option<Comparable<'_>> {
         Some(match value {
             Value::Null | Value::Unchanged => return None,
-            Value::Boolean(flag) => Comparable::Integer(flag.into()),
-            Value::Integer(number) => Comparable::Integer(number),
+            Value::Boolean(flag) => Comparable::integer(flag.into()),
+            Value::Integer(number) => Comparable::integer(number),
             Value::Float(number) => Comparable::Float(number),
-            Value::Bytes(&[bit]) if self == Self::Exact => Comparable::Integer(bit.into()),
+            Value::Bytes(&[bit]) if self == Self::Exact => Comparable::integer(bit.into()),
             Value::Bytes(bytes) => Comparable::Bytes(bytes),
             Value::Text(text) => {
                 let parsed = || {
@@ -119,7 +122,7 @@ impl Class {
             Self::Float64 => text.trim().parse().ok().map(Comparable::Float),
             Self::Uuid => uuid::Uuid::try_parse(text.trim()).ok().map(|it| owned(it.as_bytes())),
             Self::Calendar | Self::Instant => typed_time(text.trim(), self == Self::Instant),
-            Self::Clock => clock_micros(text.trim()).map(Comparable::Integer),
+            Self::Clock => clock_micros(text.trim()).map(Comparable::integer),
         }
     }
 
@@ -139,15 +142,22 @@ pub(super) fn unpadded(text: &[u8]) -> &[u8] {
 }
 
 fn exact(text: &str) -> Option<Comparable<'static>> {
-    if let Ok(number) = text.parse() {
-        return Some(Comparable::Integer(number));
-    }
-    text.parse().ok().map(Comparable::Decimal).or_else(|| match &*text.to_lowercase() {
-        "t" | "true" => Some(Comparable::Integer(1)),
-        "f" | "false" => Some(Comparable::Integer(0)),
+    fixed(text).or_else(|| text.parse().ok().map(Comparable::Decimal)).or_else(|| match &*text.to_lowercase() {
+        "t" | "true" => Some(Comparable::integer(1)),
+        "f" | "false" => Some(Comparable::integer(0)),
         // Infinity and NaN.
         word => word.parse().ok().map(Comparable::Float),
     })
+}
+
+/// Reads a decimal of few digits, which most are, without an allocation.
+fn fixed(text: &str) -> Option<Comparable<'static>> {
+    let (sign, digits) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let add = |sum: i64, digit: u8| digit.is_ascii_digit().then(|| sum * 10 + i64::from(digit - b'0'));
+    let fits = (1..=FIXED_DIGITS).contains(&(whole.len() + fraction.len()));
+    let units = fits.then(|| whole.bytes().chain(fraction.bytes()).try_fold(0, add))??;
+    Some(Comparable::Fixed { units: sign * units, scale: fraction.len() as u32 })
 }
 
 /// Reads `[-]H:MM[:SS[.ffffff]]`, with any number of hours.
@@ -195,27 +205,43 @@ fn typed_time(text: &str, may_have_zone: bool) -> Option<Comparable<'static>> {
 
 #[derive(Clone, Debug)]
 pub(super) enum Comparable<'a> {
-    Integer(i64),
+    /// `units` divided by ten to the power of `scale`.
+    Fixed {
+        units: i64,
+        scale: u32,
+    },
     Decimal(BigDecimal),
     Float(f64),
-    Time { year: i32, month: i32, day: i32, micros: i64 },
+    Time {
+        year: i32,
+        month: i32,
+        day: i32,
+        micros: i64,
+    },
     Text(Cow<'a, [u8]>),
     Bytes(&'a [u8]),
 }
 
 impl Comparable<'_> {
+    fn integer(units: i64) -> Self {
+        Self::Fixed { units, scale: 0 }
+    }
+
     pub(super) fn compare(&self, other: &Comparable) -> Ordering {
-        use Comparable::{Bytes, Decimal, Float, Integer, Text};
+        use Comparable::{Bytes, Decimal, Fixed, Float, Text};
         match (self, other) {
-            (Integer(one), Integer(other)) => one.cmp(other),
+            (&Fixed { units, scale }, &Fixed { units: other_units, scale: other_scale }) => {
+                let widened = |units, digits| i128::from(units) * i128::from(10_i64.pow(digits));
+                widened(units, other_scale).cmp(&widened(other_units, scale))
+            }
             (Decimal(one), Decimal(other)) => one.cmp(other),
-            (Integer(one), Decimal(other)) => BigDecimal::from(*one).cmp(other),
-            (Decimal(one), Integer(other)) => one.cmp(&BigDecimal::from(*other)),
+            (&Fixed { units, scale }, Decimal(other)) => BigDecimal::new(units.into(), scale.into()).cmp(other),
             // As in PostgreSQL, NaN equals itself and is above every number.
             (Float(one), Float(other)) => one.partial_cmp(other).unwrap_or(one.is_nan().cmp(&other.is_nan())),
-            (Float(_), Integer(other)) => self.compare(&Float(*other as f64)),
+            (Float(_), &Fixed { units, scale: 0 }) => self.compare(&Float(units as f64)),
+            (Float(_), &Fixed { units, scale }) => self.compare(&Decimal(BigDecimal::new(units.into(), scale.into()))),
             (Float(_), Decimal(other)) => self.compare(&Float(other.to_f64().unwrap_or(0.0).clamp(f64::MIN, f64::MAX))),
-            (Integer(_) | Decimal(_), Float(_)) => other.compare(self).reverse(),
+            (Decimal(_), Fixed { .. }) | (Fixed { .. } | Decimal(_), Float(_)) => other.compare(self).reverse(),
             (Text(one), Text(other)) => one.cmp(other),
             (Bytes(one), Bytes(other)) => one.cmp(other),
             _ => self.rank().cmp(&other.rank()),
@@ -225,7 +251,7 @@ impl Comparable<'_> {
     /// Orders times, and the values of different types that a SQLite column may hold: numbers, text, then bytes.
     fn rank(&self) -> (u8, [i32; 3], i64) {
         match *self {
-            Self::Integer(_) | Self::Decimal(_) | Self::Float(_) => (0, [0; 3], 0),
+            Self::Fixed { .. } | Self::Decimal(_) | Self::Float(_) => (0, [0; 3], 0),
             Self::Time { year, month, day, micros } => (1, [year, month, day], micros),
             Self::Text(_) => (2, [0; 3], 0),
             Self::Bytes(_) => (3, [0; 3], 0),

@@ -1,19 +1,15 @@
 //! What a mask makes of a value, and of its column's type.
 
-use hmac::{Hmac, KeyInit, Mac};
-use serde::{Deserialize, Deserializer};
-use sha2::Sha256;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use txtrail_schemas::{DataType, Kind, Value};
 
 use super::comparable::unpadded;
+use super::key::{HASH_CHARACTERS, MaskKey};
 use crate::config::from_text;
 use crate::db::mysql::{self, Base, ColumnType};
 use crate::db::sqlite;
-use crate::{Error, Result};
 
-const HASH_CHARACTERS: usize = 64;
 const SHOWN_CHARACTERS: usize = 4;
-const LEAST_KEY_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
@@ -35,29 +31,9 @@ impl<'de> Deserialize<'de> for Mask {
     }
 }
 
-/// The secret of the `hash` mask.
-#[derive(Clone)]
-pub struct MaskKey(Hmac<Sha256>);
-
-impl MaskKey {
-    pub fn new(secret: &str) -> Result<Self> {
-        let keyed = Hmac::new_from_slice(secret.as_bytes()).ok().filter(|_| secret.len() >= LEAST_KEY_BYTES);
-        keyed.map(Self).ok_or_else(|| {
-            Error::config(format!("mask_key takes {LEAST_KEY_BYTES} bytes or more"))
-                .help("make one with `openssl rand -hex 32`")
-        })
-    }
-
-    /// Returns the hash of a value's text, as hex digits.
-    pub fn hash(&self, value: Value, kind: Kind) -> [u8; HASH_CHARACTERS] {
-        let mut mac = self.0.clone();
-        match value {
-            Value::Text(text) => mac.update(if kind == Kind::Char { unpadded(text) } else { text }),
-            _ => value.text_pieces(kind, 1 << 16).for_each(|piece| mac.update(piece.as_bytes())),
-        }
-        let mut digits = [0; HASH_CHARACTERS];
-        _ = hex::encode_to_slice(mac.finalize().into_bytes(), &mut digits);
-        digits
+impl Serialize for Mask {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.word())
     }
 }
 
@@ -70,6 +46,11 @@ impl Mask {
             Self::Year => "year",
             Self::Null => "null",
         }
+    }
+
+    /// Tells whether it may make NULL of a value of this kind.
+    pub fn may_give_null(self, kind: Kind) -> bool {
+        self == Self::Null || self == Self::Year && matches!(kind, Kind::Text | Kind::Any)
     }
 
     /// Returns the type that holds its results, in the source engine's words. None if it cannot mask that type.
@@ -107,13 +88,13 @@ impl Mask {
             (Self::Hash, Some(key)) => Value::Text(&key.hash(value, kind)).put(out),
             (Self::Hash, None) | (Self::Null, _) => Value::Null.put(out),
             (Self::Redact, _) => Value::text("***").put(out),
-            (Self::Last4, _) => Value::Text(&last4(value, kind)).put(out),
+            (Self::Last4, _) => put_last4(value, kind, out),
             (Self::Year, _) => new_year(value, kind).as_deref().map_or(Value::Null, Value::text).put(out),
         }
     }
 }
 
-fn last4(value: Value, kind: Kind) -> Vec<u8> {
+fn put_last4(value: Value, kind: Kind, out: &mut Vec<u8>) {
     let mut printed = Vec::new();
     let text = match value {
         Value::Text(text) if kind == Kind::Char => unpadded(text),
@@ -124,9 +105,12 @@ fn last4(value: Value, kind: Kind) -> Vec<u8> {
         }
     };
     let starts = || (0..text.len()).filter(|&at| text[at] & 0xc0 != 0x80);
-    let mut masked = vec![b'*'; starts().count().saturating_sub(SHOWN_CHARACTERS)];
-    masked.extend_from_slice(&text[starts().nth_back(SHOWN_CHARACTERS - 1).unwrap_or(0)..]);
-    masked
+    let stars = starts().count().saturating_sub(SHOWN_CHARACTERS);
+    let bytes = stars + text.len() - starts().nth_back(SHOWN_CHARACTERS - 1).unwrap_or(0);
+    // A star takes no more than the character that it stands for, so the text's end has the right length.
+    Value::Text(&text[text.len() - bytes..]).put(out);
+    let start = out.len() - bytes;
+    out[start..start + stars].fill(b'*');
 }
 
 /// Returns 1 January of a value's year. None for a value that does not begin as an ISO date does.

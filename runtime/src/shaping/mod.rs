@@ -5,9 +5,13 @@
 mod comparable;
 mod condition;
 mod filter;
+mod key;
 mod mask;
 mod shape;
+#[cfg(test)]
+mod tests;
 
 pub use filter::Filter;
-pub use mask::{Mask, MaskKey};
+pub use key::MaskKey;
+pub use mask::Mask;
 pub use shape::{ColumnNames, NO_COLUMN, RowRules, Shape, Undecided};

@@ -5,12 +5,19 @@
 
 use std::collections::BTreeMap;
 
-use txtrail_schemas::{Change, ChangeKind, Column, Definition, Kind, Row, Value};
+use txtrail_schemas::{Change, ChangeKind, Column, Definition, Kind, Row, Value, cells};
 
 use super::condition::Condition;
 use super::{Filter, Mask, MaskKey};
 use crate::config::{Text, short_hash, suggest};
 use crate::{Error, Result};
+
+/// A filter that reads no column after so many needs no allocation.
+const FEW_COLUMNS: usize = 32;
+const ROOM_FOR_MASKS: usize = 128;
+
+/// A value, and its encoding.
+type Cell<'a> = (Value<'a>, &'a [u8]);
 
 /// The `where` and `mask` of one `[[source.table]]` or `[[sink.table]]`.
 #[derive(Clone, Copy)]
@@ -39,8 +46,12 @@ enum Treatment {
 pub struct Shape {
     definition: Definition,
     conditions: Vec<Condition>,
+    /// How many of the raw columns the filters need, from the first on.
+    filtered_width: usize,
     /// One for each of the raw columns.
     treatments: Vec<Treatment>,
+    /// No column is masked or left out.
+    keeps_values: bool,
     key: Option<MaskKey>,
     fingerprint: String,
 }
@@ -62,7 +73,7 @@ impl Shape {
         };
         let filters = || rules.iter().filter_map(|rule| rule.filter);
         let conditions = filters().map(|filter| Condition::bind(filter, &raw.columns, &find)).collect::<Result<_>>();
-        let conditions = conditions.map_err(|error| error.context(format!("the where of {table}")))?;
+        let conditions: Vec<Condition> = conditions.map_err(|error| error.context(format!("the where of {table}")))?;
         let treatments = treatments(raw, rules, keeps, former_names, key.is_some());
         let treatments = treatments.map_err(|error| error.context(format!("the rules of {table}")))?;
 
@@ -70,13 +81,16 @@ impl Shape {
         for (column, treatment) in raw.columns.iter().zip(&treatments) {
             if let Treatment::Mask(mask, _) = treatment {
                 facts.push(format!("{} {}", column.id, mask.word()));
-                let proof = key.iter().filter(|_| *mask == Mask::Hash).map(|key| key.hash(Value::text(""), Kind::Text));
-                facts.extend(proof.map(hex::encode));
+                let proof = key.iter().filter(|_| *mask == Mask::Hash).map(MaskKey::fingerprint);
+                facts.extend(proof);
             }
         }
         facts.sort();
         let fingerprint = if facts.is_empty() { String::new() } else { short_hash(&facts.join("\n")) };
-        let mut shape = Self { definition: raw.clone(), conditions, treatments, key, fingerprint };
+        let filtered_width = conditions.iter().flat_map(|it| &it.places).max().map_or(0, |last| last + 1);
+        let keeps_values = treatments.iter().all(|it| *it == Treatment::Keep);
+        let mut shape =
+            Self { definition: raw.clone(), conditions, filtered_width, treatments, keeps_values, key, fingerprint };
         shape.definition = shape.define(raw, keeps)?;
         Ok(shape)
     }
@@ -113,8 +127,8 @@ impl Shape {
         let fill = column.fill.as_ref().and_then(|text| {
             let (kind, mut value, mut masked) = (column.data_type.kind, Vec::new(), Vec::new());
             Value::put_parsed(kind, text.as_bytes(), &mut value);
-            mask.put(txtrail_schemas::cells(&value).next()?.0, kind, self.key.as_ref(), &mut masked);
-            txtrail_schemas::cells(&masked).next()?.0.to_text(data_type.kind)
+            mask.put(cells(&value).next()?.0, kind, self.key.as_ref(), &mut masked);
+            cells(&masked).next()?.0.to_text(data_type.kind)
         });
         Ok(Column { id: column.id, name: column.name.clone(), data_type, fill, expression: None })
     }
@@ -141,50 +155,129 @@ impl Shape {
 
     /// Tells whether a raw row passes the filters.
     pub fn admits(&self, row: &Row) -> Result<bool, Undecided> {
+        self.admits_values(row.values())
+    }
+
+    fn admits_values<'a>(&self, values: impl Iterator<Item = Value<'a>>) -> Result<bool, Undecided> {
         if self.conditions.is_empty() {
             return Ok(true);
         }
-        let values: Vec<_> = row.values().collect();
-        if self.filtered_places().any(|place| matches!(values.get(place), None | Some(Value::Unchanged))) {
+        let (mut few, mut many) = ([Value::Unchanged; FEW_COLUMNS], Vec::new());
+        let row = few.get_mut(..self.filtered_width).unwrap_or_else(|| {
+            many.resize(self.filtered_width, Value::Unchanged);
+            &mut many
+        });
+        row.iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
+        if self.filtered_places().any(|place| matches!(row[place], Value::Unchanged)) {
             return Err(Undecided);
         }
-        Ok(self.conditions.iter().all(|condition| condition.holds(&values)))
+        Ok(self.conditions.iter().all(|condition| condition.holds(row)))
     }
 
     /// Masks a raw row, and drops the values that are left out. It does not ask the filters.
     pub fn row(&self, raw: &Row) -> Row {
-        if raw.width() == 0 || self.treatments.iter().all(|it| *it == Treatment::Keep) {
+        if raw.width() == 0 || self.keeps_values {
             return raw.clone();
         }
-        let mut encoded = Vec::with_capacity(raw.encoded().len() + 128);
-        for ((value, bytes), treatment) in raw.cells().zip(&self.treatments) {
-            match *treatment {
-                Treatment::Keep => encoded.extend_from_slice(bytes),
-                Treatment::LeaveOut => {}
-                Treatment::Mask(mask, kind) => mask.put(value, kind, self.key.as_ref(), &mut encoded),
-            }
-        }
+        let mut encoded = Vec::with_capacity(raw.encoded().len() + ROOM_FOR_MASKS);
+        self.put_cells(raw.cells(), &mut encoded);
         Row::from_encoded(encoded)
+    }
+
+    fn put_cells<'a>(&self, raw: impl Iterator<Item = Cell<'a>>, out: &mut Vec<u8>) {
+        raw.zip(&self.treatments).for_each(|(cell, treatment)| self.put_cell(cell, *treatment, out));
+    }
+
+    #[inline]
+    fn put_cell(&self, (value, bytes): Cell, treatment: Treatment, out: &mut Vec<u8>) {
+        match treatment {
+            Treatment::Keep => out.extend_from_slice(bytes),
+            Treatment::LeaveOut => {}
+            Treatment::Mask(mask, kind) => mask.put(value, kind, self.key.as_ref(), out),
+        }
     }
 
     /// Returns what is left of a raw change. An update that enters the filter is an insert, and one that leaves it a
     /// delete. A cascade names no single row, so it is only masked.
     pub fn change(&self, raw: &Change) -> Result<Option<Change>, Undecided> {
-        let (none, whole) = (Row::default(), std::cell::LazyCell::new(|| raw.new.over(&raw.old)));
-        let (kind, old, new) = match raw.kind {
-            ChangeKind::Insert | ChangeKind::Load if !self.admits(&raw.new)? => return Ok(None),
-            ChangeKind::Delete if !self.admits(&raw.old)? => return Ok(None),
-            ChangeKind::Update if !self.conditions.is_empty() => match (self.admits(&raw.old)?, self.admits(&whole)?) {
-                (true, true) => (ChangeKind::Update, &raw.old, &raw.new),
-                (true, false) => (ChangeKind::Delete, &raw.old, &none),
-                (false, true) if whole.is_partial() => return Err(Undecided),
-                (false, true) => (ChangeKind::Insert, &none, &*whole),
-                (false, false) => return Ok(None),
-            },
-            kind => (kind, &raw.old, &raw.new),
-        };
-        Ok(Some(Change { table: raw.table, kind, in_load: raw.in_load, old: self.row(old), new: self.row(new) }))
+        let rows = [raw.old.encoded(), raw.new.encoded()];
+        let Some(kind) = self.kind_left(raw.kind, rows)? else { return Ok(None) };
+        if self.keeps_values && kind == raw.kind {
+            return Ok(Some(raw.clone()));
+        }
+        let mut left = rows.map(|row| Vec::with_capacity(if row.is_empty() { 0 } else { row.len() + ROOM_FOR_MASKS }));
+        self.put_rows(kind, rows, &mut left);
+        let [old, new] = left.map(|row| if row.is_empty() { Row::default() } else { Row::from_encoded(row) });
+        Ok(Some(Change { table: raw.table, kind, in_load: raw.in_load, old, new }))
     }
+
+    /// Does as `change` for an old and a new row as `Value::put` writes them, and appends what is left of those to `out`.
+    pub fn put_change(
+        &self,
+        kind: ChangeKind,
+        rows: [&[u8]; 2],
+        out: &mut [Vec<u8>; 2],
+    ) -> Result<Option<ChangeKind>, Undecided> {
+        Ok(self.kind_left(kind, rows)?.inspect(|&kind| self.put_rows(kind, rows, out)))
+    }
+
+    /// Says what the filters make of a change.
+    fn kind_left(&self, kind: ChangeKind, [old, new]: [&[u8]; 2]) -> Result<Option<ChangeKind>, Undecided> {
+        let admits = |row| self.admits_values(cells(row).map(|(value, _)| value));
+        let whole = || over(new, old).map(|(value, _)| value);
+        Ok(match kind {
+            _ if self.conditions.is_empty() => Some(kind),
+            ChangeKind::Insert | ChangeKind::Load => admits(new)?.then_some(kind),
+            ChangeKind::Delete => admits(old)?.then_some(kind),
+            ChangeKind::Update => match (admits(old)?, self.admits_values(whole())?) {
+                (true, true) => Some(ChangeKind::Update),
+                (true, false) => Some(ChangeKind::Delete),
+                (false, true) => {
+                    let is_lacking =
+                        |(value, it): (_, &Treatment)| value == Value::Unchanged && *it != Treatment::LeaveOut;
+                    if whole().zip(&self.treatments).any(is_lacking) {
+                        return Err(Undecided);
+                    }
+                    Some(ChangeKind::Insert)
+                }
+                (false, false) => None,
+            },
+            ChangeKind::Truncate | ChangeKind::Cascade => Some(kind),
+        })
+    }
+
+    /// Appends the rows that a change of this kind has.
+    fn put_rows(&self, kind: ChangeKind, [old, new]: [&[u8]; 2], [old_out, new_out]: &mut [Vec<u8>; 2]) {
+        match kind {
+            ChangeKind::Insert | ChangeKind::Load => self.put_cells(over(new, old), new_out),
+            ChangeKind::Delete => self.put_cells(cells(old), old_out),
+            _ if old.is_empty() || new.is_empty() => {
+                self.put_cells(cells(old), old_out);
+                self.put_cells(cells(new), new_out);
+            }
+            // Most values are the same on both sides, and are masked once.
+            _ => {
+                for ((before, after), &treatment) in cells(old).zip(cells(new)).zip(&self.treatments) {
+                    let start = old_out.len();
+                    self.put_cell(before, treatment, old_out);
+                    if before.1 == after.1 {
+                        new_out.extend_from_slice(&old_out[start..]);
+                    } else {
+                        self.put_cell(after, treatment, new_out);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Iterates over a new row, with the old row's values where the source has sent none.
+fn over<'a>(new: &'a [u8], old: &'a [u8]) -> impl Iterator<Item = Cell<'a>> {
+    let (mut old, mut passed) = (cells(old), 0);
+    cells(new).enumerate().map(move |(place, cell)| match cell.0 {
+        Value::Unchanged => old.nth(place - std::mem::replace(&mut passed, place + 1)).unwrap_or(cell),
+        _ => cell,
+    })
 }
 
 /// Finds the columns that have or had a name: as it is written or, failing that and without quotes, in any case.

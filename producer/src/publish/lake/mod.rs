@@ -4,6 +4,7 @@
 //! Nothing reaches the lake before the whole claim is read, and then each file appears at once.
 
 mod check;
+mod shaping;
 mod spool;
 mod store;
 
@@ -23,7 +24,11 @@ use uuid::Uuid;
 
 pub(crate) use check::check_lakes;
 
+use crate::capture::ShapedTables;
+
 const MAX_FOLDER_CHARACTERS: usize = 128;
+/// Stands between a line's header and its row.
+const DATA: &[u8] = b",\"data\":";
 
 /// A change that a trigger has staged for a lake.
 pub(crate) struct Record<'a> {
@@ -78,8 +83,13 @@ impl Lake {
         Ok(())
     }
 
+    /// Tells whether filters or masks may apply to the claim's lines.
+    pub(crate) fn needs_shapes(&self) -> bool {
+        !self.files.is_empty() && self.config.source.table.iter().any(|rule| rule.shapes_rows())
+    }
+
     /// Returns once every file of the claim is safe.
-    pub(crate) async fn end(&mut self) -> Result<()> {
+    pub(crate) async fn end(&mut self, shapes: &ShapedTables) -> Result<()> {
         let spool = std::mem::take(&mut self.spool);
         for ((lake, table), ranges) in std::mem::take(&mut self.files) {
             let store = match self.stores.entry(lake) {
@@ -89,7 +99,11 @@ impl Lake {
                     new.insert(store)
                 }
             };
-            store.put(&folder(&table), &self.file_name, spool.parts(&ranges)).await?;
+            let shaped = shaping::shape_file(&table, spool.parts(&ranges), shapes, &self.config)?;
+            let (spool, ranges) = shaped.as_ref().map_or((&spool, &ranges), |(spool, ranges)| (spool, ranges));
+            if !ranges.is_empty() {
+                store.put(&folder(&table), &self.file_name, spool.parts(ranges)).await?;
+            }
             failpoint("producer.after_lake_file");
         }
         Ok(())
@@ -137,7 +151,7 @@ fn line(record: &Record) -> Option<Vec<u8>> {
     };
     let mut line = serde_json::to_vec(&header).ok()?;
     line.pop();
-    line.extend_from_slice(b",\"data\":");
+    line.extend_from_slice(DATA);
     // Copied, since parsing would round its numbers. In valid JSON a line break is only ever white space.
     line.extend(data.bytes().filter(|byte| !matches!(byte, b'\n' | b'\r')));
     line.extend_from_slice(b"}\n");

@@ -88,7 +88,7 @@ impl Changes {
         let mut referenced = referenced.map(|it| (it, rows.clone()));
         while layout.captured.is_some() || referenced.is_some() {
             if let Some((table, decoder)) = &layout.captured {
-                let next = rows.next(decoder, &mut self.rows).map_err(|error| name_row(error, table, &self.rows));
+                let next = rows.next(decoder, &mut self.rows).map_err(|error| name_row(error, table, &self.rows, feed));
                 let Some(kind) = next? else { break };
                 feed.change(Change { table, kind, rows: &mut self.rows, may_be_ambiguous }, holds)?;
             }
@@ -114,7 +114,10 @@ impl Changes {
     }
 }
 
-fn name_row(error: Error, table: &Definition, rows: &[Vec<u8>; 2]) -> Error {
+fn name_row(error: Error, table: &Definition, rows: &[Vec<u8>; 2], feed: &Feed) -> Error {
+    if !feed.may_show_rows(table.id) {
+        return error.context(format!("cannot read a row of {}", table.table_name()));
+    }
     let row = Row::from_encoded(rows[usize::from(rows[0].is_empty())].clone());
     error.context(format!("cannot read a row of {} ({})", table.table_name(), table.describe_key(&row)))
 }

@@ -2,6 +2,7 @@
 
 use txtrail_log::state::Key;
 use txtrail_runtime::Result;
+use txtrail_runtime::config::Config;
 use txtrail_runtime::db::TextRow;
 use txtrail_runtime::db::mysql::{Base, ColumnType, Flavor, Session, identifier, qualified};
 use txtrail_schemas::{Definition, Row};
@@ -12,7 +13,7 @@ use super::position::{Bookmark, Position};
 use super::selected::{self, RowReader};
 use super::server;
 use super::tracked::Tracked;
-use crate::capture::{Range, Rows};
+use crate::capture::{Range, Rows, Rules};
 
 pub(crate) const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 /// In a table that is not InnoDB's, a plain read would queue behind the writers that txtrail's own lock holds back.
@@ -86,6 +87,7 @@ pub(crate) fn may_have_large_rows(tracked: &Tracked, definition: &Definition) ->
 pub(crate) async fn scan(
     session: &mut Session,
     charsets: &mut Charsets,
+    config: &Config,
     tracked: &Tracked,
     definition: &Definition,
     range: Option<&Range>,
@@ -97,10 +99,14 @@ pub(crate) async fn scan(
     }
     let end = if rows.end_snapshot() { "; ROLLBACK" } else { "" };
     let (reader, sql) = (RowReader::new(&columns, charsets)?, select(tracked, definition, range) + end);
-    let (key, mut row) = (|row: &[u8]| definition.describe_key(&Row::from_encoded(row.into())), Vec::new());
+    let name = |row: &[u8]| match Rules::of(&config.source.table, &tracked.describe().names).shape_rows() {
+        true => "a row".into(),
+        false => format!("a row ({})", definition.describe_key(&Row::from_encoded(row.into()))),
+    };
+    let mut row = Vec::new();
     let each = async |next| {
         row.clear();
-        reader.put(next, &mut row).map_err(|error| error.context(format!("a row ({})", key(&row))))?;
+        reader.put(next, &mut row).map_err(|error| error.context(name(&row)))?;
         rows.put(&row).await
     };
     for_each_row(session, sql, each).await

@@ -103,7 +103,8 @@ pub(crate) async fn forecast_tables(
         if !logs_cascades {
             warn_of_cascades(&tracked, &definition, report);
         }
-        report.tables.push(with_defaults(definition, |name| entry.column(name)?.declared.as_ref()?.default.as_deref()));
+        let table = with_defaults(definition, |name| entry.column(name)?.declared.as_ref()?.default.as_deref());
+        report.add_table(&scope.config, table, tracked.describe().into_provenance());
     }
     for schema in locked_schemas.into_iter().filter(|_| !scope.config.source.uses_triggers()) {
         report.passes(require_privileges(session, Some(schema), &["LOCK TABLES"]).await);

@@ -228,7 +228,8 @@ impl SourceReader for Reader {
     }
 
     async fn scan(&mut self, table: &Definition, range: Option<&Range>, rows: &mut Rows<'_, '_>) -> Result<bool> {
-        match chunk::scan(self.connection.session(), &mut self.charsets, &self.table, table, range, rows).await {
+        let (session, config) = (self.connection.session(), &self.tables.scope().config);
+        match chunk::scan(session, &mut self.charsets, config, &self.table, table, range, rows).await {
             Err(error) if is_in_flux(&error) && rows.may_retry() => Ok(false),
             Err(error) => Err(error),
             Ok(()) => {

@@ -113,9 +113,16 @@ impl Tables {
             names: vec![entry.shape.table.clone()],
             columns: entry.shape.columns.iter().map(|column| column.name.clone()).collect(),
             captured: self.scope.captures(&entry.shape.table),
+            is_in_catalog: true,
         });
         let known = self.tracked.values().chain(self.online.replaced()).map(|it| it.describe().into_names());
-        live.chain(known.map(|it| Listed { names: it.table, columns: it.columns.concat(), captured: false })).collect()
+        live.chain(known.map(|it| Listed {
+            names: it.table,
+            columns: it.columns.concat(),
+            captured: false,
+            is_in_catalog: false,
+        }))
+        .collect()
     }
 
     /// Spares the tables of a first start their load, if the configuration says so.
@@ -245,7 +252,10 @@ impl Tables {
         let (needs_load, found_late) = (!self.is_unloaded(&tracked.table), self.scope.config.source.uses_triggers());
         feed.atomically(|feed| {
             feed.note(LAST_ID_KEY, Some(&self.last_id));
-            feed.add_table(NewTable { definition: definition.clone(), needs_load, found_late });
+            feed.add_table(
+                NewTable { definition: definition.clone(), needs_load, found_late },
+                tracked.describe().into_provenance(),
+            )?;
             self.store(tracked, definition, feed);
             Ok(())
         })
@@ -274,9 +284,8 @@ impl Tables {
         let (definition, is_same) = (Rc::new(definition), *old == tracked);
         let (last_column, restarts_load) = (old.last_column(), old.confirmed && !tracked.confirmed);
         feed.atomically(|feed| {
-            if feed.alter_table(Alteration { definition: definition.clone(), last_column, reload, restarts_load })
-                || !is_same
-            {
+            let alteration = Alteration { definition: definition.clone(), last_column, reload, restarts_load };
+            if feed.alter_table(alteration, tracked.describe().into_provenance())? || !is_same {
                 self.tracked.remove(name);
                 self.store(tracked, definition, feed);
             }
@@ -285,9 +294,7 @@ impl Tables {
     }
 
     fn store(&mut self, tracked: Tracked, definition: Rc<Definition>, feed: &mut Feed) {
-        // Every sink stores the note.
-        let bare = self.scope.config.sinks.iter().any(|sink| sink.shapes()).then(|| tracked.without_constants());
-        feed.note(format!("{KEY}{}", tracked.id), Some(bare.as_ref().unwrap_or(&tracked)));
+        feed.note(format!("{KEY}{}", tracked.id), Some(&tracked.without_hidden_values(&self.scope.config)));
         self.report_not_null(&tracked, feed);
         self.version += 1;
         self.touched.insert(tracked.table.clone());
@@ -389,7 +396,7 @@ impl Tables {
         let successor = replaced.map(|tracked| self.online.swap(tracked, from).tracked);
         self.online.rename(from, Some(to).filter(|to| self.scope.is_working_table(to)));
         if let Some(tracked) = self.tracked.get(from).filter(|_| self.scope.is_working_table(to)) {
-            self.online.set_aside(tracked.clone());
+            self.online.set_aside(tracked.without_hidden_values(&self.scope.config));
         }
         // With IF EXISTS, a statement is logged though it did nothing; then the new name may be taken.
         if !self.tracked.contains_key(to) {

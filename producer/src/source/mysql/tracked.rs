@@ -29,6 +29,9 @@ pub(crate) struct Tracked {
     last_column: i32,
     /// Columns that statements added, and that no table map or catalog has shown yet.
     added: Vec<(String, Initial)>,
+    /// Generated columns that statements have added since the catalog last agreed, with the names in their expressions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    added_generated: Vec<(String, Vec<String>)>,
     /// The catalog has agreed with it since the last statement about it.
     pub confirmed: bool,
     /// Foreign keys that are not in `references` may have changed its rows.
@@ -98,14 +101,6 @@ impl Tracked {
 
     pub(crate) fn has_or_adds(&self, name: &str) -> bool {
         self.column(name).is_some() || self.added.iter().any(|(added, _)| same_name(added, name))
-    }
-
-    /// Returns this table without the defaults of its new columns. A session that starts from that loads it again.
-    pub(crate) fn without_constants(&self) -> Self {
-        let mut bare = self.clone();
-        let constants = bare.added.iter_mut().filter(|(_, initial)| matches!(initial, Initial::Constant(_)));
-        constants.for_each(|(_, initial)| *initial = Initial::Unknown);
-        bare
     }
 
     /// Returns this table, once it is seen to have `shape`.
@@ -183,6 +178,7 @@ impl Tracked {
         let mut update = self.observe(&entry.shape);
         let new = &mut update.tracked;
         (new.references, new.confirmed, new.missed_cascades) = (new.resolve(&entry.foreign_keys), true, false);
+        new.added_generated.clear();
         let same = |one: &Tracked, other: &Tracked| one.references.iter().all(|it| other.references.contains(it));
         if self.missed_cascades || !same(self, new) || !same(new, self) {
             update.reload = Some(KEYS_CHANGED);
@@ -228,6 +224,7 @@ impl Tracked {
                     Some(_) => {}
                     None => new.added.push((name.clone(), initial.clone())),
                 },
+                Edit::Generate(name, inputs) => new.added_generated.push((name.clone(), inputs.clone())),
                 Edit::AddCascade => new.missed_cascades = true,
                 Edit::DropConstraint => new.missed_cascades |= !new.references.is_empty(),
                 Edit::Rewrite => update.reload = Some("a statement changed its rows without logging them"),
@@ -262,6 +259,14 @@ impl Tracked {
         foreign_keys.iter().filter_map(resolve).collect()
     }
 
+    /// Lists the columns that one is generated from.
+    fn inputs_of(&self, column: &Known) -> Vec<i32> {
+        let goes_by = |it: &Known, name: &str| it.former_names.iter().chain([&it.name]).any(|own| same_name(own, name));
+        let names = self.added_generated.iter().filter(|(name, _)| goes_by(column, name)).flat_map(|(_, names)| names);
+        let named = names.flat_map(|name| self.columns.iter().filter(move |it| goes_by(it, name))).map(|it| it.id);
+        column.expression.iter().flat_map(|expression| &expression.inputs).copied().chain(named).collect()
+    }
+
     pub(crate) fn describe(&self) -> SourceTable {
         let column = |it: &Known| SourceColumn {
             id: it.id,
@@ -269,6 +274,7 @@ impl Tracked {
             data_type: labels::published(it.column_type()).data_type(),
             expression: None,
             is_withheld: it.unstaged,
+            inputs: self.inputs_of(it),
         };
         let default = |id: &i32| self.columns.iter().find(|column| column.id == *id)?.default.clone();
         let defaults =
@@ -288,6 +294,20 @@ impl Tracked {
 
     pub(crate) fn definition(&self, config: &Config) -> Result<Definition> {
         self.describe().define(&config.source.table)
+    }
+
+    /// Returns this table as the state may have it, which every sink stores: without the default of a new column that a
+    /// rule may hide. A session that starts from that loads the table again.
+    pub(crate) fn without_hidden_values(&self, config: &Config) -> Self {
+        let names: Vec<_> = self.former_names.iter().chain([&self.table]).cloned().collect();
+        let (rules, mut shown) = (Rules::of(&config.source.table, &names), self.clone());
+        for (name, initial) in &mut shown.added {
+            let is_hidden = || !rules.show(std::slice::from_ref(name)) || config.sinks.iter().any(|sink| sink.shapes());
+            if matches!(initial, Initial::Constant(_)) && is_hidden() {
+                *initial = Initial::Unknown;
+            }
+        }
+        shown
     }
 
     /// Refuses a new column that may be one which the rules leave out, since that has gone at the same time, unexplained.

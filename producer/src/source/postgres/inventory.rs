@@ -382,12 +382,22 @@ impl Inventory {
             names: vec![it.table.clone()],
             columns: columns(facts),
             captured: true,
+            is_in_catalog: true,
         });
-        let others =
-            self.others.iter().map(|it| Listed { names: vec![it.table.clone()], columns: Vec::new(), captured: false });
+        let others = self.others.iter().map(|it| Listed {
+            names: vec![it.table.clone()],
+            columns: Vec::new(),
+            captured: false,
+            is_in_catalog: true,
+        });
         let known = tracked.values().map(|it| {
             let former = it.former_column_names.iter().map(|(_, name)| name.clone());
-            Listed { names: it.names().collect(), columns: former.chain(columns(&it.facts)).collect(), captured: false }
+            Listed {
+                names: it.names().collect(),
+                columns: former.chain(columns(&it.facts)).collect(),
+                captured: false,
+                is_in_catalog: false,
+            }
         });
         captured.chain(others).chain(known).collect()
     }

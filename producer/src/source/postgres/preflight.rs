@@ -193,7 +193,8 @@ pub(crate) async fn forecast_tables(
         let Some(table) = report.passes(tracked.definition(config)) else { continue };
         report.problems.extend(candidate.hides_rows.then(|| candidate.row_security()));
         let own = defaults.get(&facts.oid);
-        report.tables.push(with_defaults(table, |name| own?.get(name).map(String::as_str)));
+        let table = with_defaults(table, |name| own?.get(name).map(String::as_str));
+        report.add_table(config, table, tracked.describe().into_provenance());
     }
     Ok(())
 }

@@ -110,19 +110,20 @@ impl Tables {
             return Ok(());
         }
         feed.atomically(|feed| {
+            let provenance = new.describe().into_provenance();
             let definition = if let Some(old) = self.get(oid).filter(|_| self.definition(oid).is_some()) {
                 let mut alteration: Alteration = alteration(old, &new, evidence, &self.config)?;
                 let gap = [alteration.reload, doubt].into_iter().flatten().find(|it| matches!(it, Reload::Gap(_)));
                 alteration.reload = gap.or(alteration.reload).or(doubt);
                 let definition = alteration.definition.clone();
-                if !feed.alter_table(alteration) && new.is_stored_as(old) {
+                if !feed.alter_table(alteration, provenance)? && new.is_stored_as(old) {
                     return Ok(());
                 }
                 definition
             } else {
                 let definition = Rc::new(new.definition(&self.config)?);
                 let needs_load = self.config.source.load || oid > self.unloaded_up_to;
-                feed.add_table(NewTable { definition: definition.clone(), needs_load, found_late: true });
+                feed.add_table(NewTable { definition: definition.clone(), needs_load, found_late: true }, provenance)?;
                 definition
             };
             feed.note(format!("{KEY}{oid}"), Some(&new));

@@ -98,6 +98,7 @@ impl Tracked {
                 data_type: its_type.data_type.clone(),
                 expression: attribute.expression.clone().filter(|_| !attribute.is_sent(self.with_generated)),
                 is_withheld: false,
+                inputs: attribute.expression.as_deref().map(|sql| self.named_in(sql)).unwrap_or_default(),
             }
         };
         let key = self.facts.key.as_ref();
@@ -111,6 +112,18 @@ impl Tracked {
             key_defaults: key.map(|key| key.defaults.clone()).unwrap_or_default(),
             ..SourceTable::default()
         }
+    }
+
+    /// Lists the columns whose names, of today or earlier, stand as words in an expression.
+    fn named_in(&self, sql: &str) -> Vec<i32> {
+        let is_in_word = |it: char| it.is_alphanumeric() || it == '_';
+        let is_named = |name: &str| {
+            sql.match_indices(&name.replace('"', "\"\""))
+                .any(|(at, found)| !sql[..at].ends_with(is_in_word) && !sql[at + found.len()..].starts_with(is_in_word))
+        };
+        let today = self.facts.attributes.iter().map(|it| (it.number, &it.name));
+        let names = today.chain(self.former_column_names.iter().map(|(number, name)| (*number, name)));
+        names.filter(|(_, name)| is_named(name)).map(|(number, _)| number.into()).collect()
     }
 
     pub(crate) fn definition(&self, config: &Config) -> Result<Definition> {

@@ -126,11 +126,16 @@ impl Inventory {
         for table in &self.tables {
             let (name, fields) = (TableName::new("", table), catalog::fields(connection, table)?);
             let (captured, columns) = (config.source.captures(&name), fields.into_iter().map(|it| it.name).collect());
-            listed.push(Listed { names: vec![name], columns, captured });
+            listed.push(Listed { names: vec![name], columns, captured, is_in_catalog: true });
         }
         for tracked in self.tracked.values() {
             let columns = tracked.columns.iter().flat_map(|it| &it.names).chain(&tracked.dropped_columns);
-            listed.push(Listed { names: tracked.names.clone(), columns: columns.cloned().collect(), captured: true });
+            listed.push(Listed {
+                names: tracked.names.clone(),
+                columns: columns.cloned().collect(),
+                captured: true,
+                is_in_catalog: false,
+            });
         }
         Ok(listed)
     }

@@ -57,12 +57,16 @@ pub(crate) fn forecast(connection: &Connection, config: &Config, report: &mut Pr
         let tracked = match known.iter().find(|(_, seen)| seen.table == *table) {
             Some((old, seen)) => old.observe(&shape, &seen.columns, config),
             None => Tracked::new(0).observe(&shape, &[], config),
-        };
-        Ok(with_defaults(tracked?.definition, |name| shape.field(name)?.default.as_deref()))
+        }?;
+        Ok((tracked.provenance(), with_defaults(tracked.definition, |name| shape.field(name)?.default.as_deref())))
     };
     let is_captured = |table: TableName| config.source.captures(&table) && left_out.iter().all(|it| it.table != table);
     let captured = inventory.tables.iter().filter(|table| is_captured(TableName::new("", *table)));
-    report.tables = captured.filter_map(|table| report.passes(define(table))).collect();
+    for table in captured {
+        if let Some((provenance, definition)) = report.passes(define(table)) {
+            report.add_table(config, definition, provenance);
+        }
+    }
     report.setup = script.and_then(|script| script.setup());
     if report.setup.is_none() && !config.source.manage {
         let whole = write(Occasion { for_administrator: true, ..Occasion::default() }).ok();

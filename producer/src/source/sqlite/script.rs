@@ -178,9 +178,10 @@ impl<'a> Script<'a> {
     fn announce(&mut self, mut tracked: Tracked, fills: Vec<(i32, String)>, reload: Option<&str>) {
         tracked.revision += 1;
         self.store(tracked.definition.id, Some(&tracked));
+        let (revision, provenance) = (tracked.revision, tracked.provenance());
         let (name, mut definition) = (tracked.definition.name.clone(), Box::new(tracked.definition));
         add_fills(&mut definition, &fills);
-        let define = Announcement::Define { definition, revision: tracked.revision, reload: reload.map(Into::into) };
+        let define = Announcement::Define { definition, revision, reload: reload.map(Into::into), provenance };
         self.sql += &stage::announcement(self.config, &name, &define);
     }
 

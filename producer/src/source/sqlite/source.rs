@@ -116,6 +116,10 @@ fn stages_null_key(staged: &Staged, definition: &Definition) -> bool {
 
 #[async_trait(?Send)]
 impl Triggers for SqliteTriggers {
+    fn begin(&mut self, feed: &mut Feed) -> Result<()> {
+        self.tables.reconfigure(&self.tracked, feed)
+    }
+
     fn decode(&mut self, staged: &Staged, kind: ChangeKind) -> Result<Decoded> {
         let Some(table) = self.definition_of(staged) else { return Ok(Decoded::Skip) };
         let fits = |names: &[u8], present: bool| {
@@ -133,7 +137,8 @@ impl Triggers for SqliteTriggers {
 
     async fn prepare(&mut self, staged: &Staged, feed: &mut Feed) -> Result<()> {
         if staged.object == Object::Definition {
-            self.tables.take(parse_entry("of a staged definition", staged.data.as_deref().unwrap_or_default())?, feed);
+            self.tables
+                .take(parse_entry("of a staged definition", staged.data.as_deref().unwrap_or_default())?, feed)?;
         } else if let Some(table) = self.definition_of(staged).filter(|table| stages_null_key(staged, table)) {
             self.tables.give_up_key(&table, feed)?;
         }

@@ -9,8 +9,8 @@ use txtrail_runtime::Result;
 use txtrail_runtime::link::ProducerState;
 use txtrail_schemas::{Definition, TableId};
 
-use super::tracked::Announcement;
-use crate::capture::{Alteration, Definitions, Feed, NewTable, Reload, TableNames, stored_definitions};
+use super::tracked::{Announcement, Tracked};
+use crate::capture::{Alteration, Definitions, Feed, NewTable, Provenance, Reload, TableNames, stored_definitions};
 
 const KEY: &str = "sqlite/table/";
 const NAMES_KEY: &str = "sqlite/names/1";
@@ -53,18 +53,27 @@ impl Tables {
         }
     }
 
-    pub(crate) fn take(&mut self, announcement: Announcement, feed: &mut Feed) {
+    /// Applies the filters and masks, which may have changed since the last session. They are no part of the triggers.
+    pub(crate) fn reconfigure(&self, tracked: &BTreeMap<TableId, Tracked>, feed: &mut Feed) -> Result<()> {
+        self.definitions.iter().try_for_each(|(table, definition)| {
+            let provenance = tracked.get(table).map(Tracked::provenance).unwrap_or_default();
+            feed.alter_table(Alteration::none(definition.clone()), provenance).map(drop)
+        })
+    }
+
+    pub(crate) fn take(&mut self, announcement: Announcement, feed: &mut Feed) -> Result<()> {
         match announcement {
-            Announcement::Define { definition, revision, reload } => {
+            Announcement::Define { definition, revision, reload, provenance } => {
                 let is_next = revision == self.revision(definition.id) + 1;
                 let reload = reload.as_deref().or((!is_next).then_some("the log lacks its definition"));
                 // A load looks for NULL in the key again.
                 let keyless = reload.is_none() && self.published.get(&definition.id).is_some_and(|it| it.keyless);
-                self.define(*definition, Published { revision, keyless }, reload, feed);
+                self.define(*definition, provenance, Published { revision, keyless }, reload, feed)
             }
             Announcement::Retire { table, step } => {
                 self.definitions.remove(&table);
                 self.published.remove(&table).inspect(|_| feed.retire_table(table, step, format!("{KEY}{table}")));
+                Ok(())
             }
         }
     }
@@ -72,13 +81,18 @@ impl Tables {
     pub(crate) fn give_up_key(&mut self, table: &Definition, feed: &mut Feed) -> Result<()> {
         tracing::warn!("{} has NULL in its key, and will be loaded as a table without one", table.name);
         let published = Published { revision: self.revision(table.id), keyless: true };
-        feed.atomically(|feed| {
-            self.define(table.clone(), published, Some("its key identifies nothing"), feed);
-            Ok(())
-        })
+        let reload = Some("its key identifies nothing");
+        feed.atomically(|feed| self.define(table.clone(), Provenance::default(), published, reload, feed))
     }
 
-    fn define(&mut self, mut definition: Definition, published: Published, reload: Option<&str>, feed: &mut Feed) {
+    fn define(
+        &mut self,
+        mut definition: Definition,
+        provenance: Provenance,
+        published: Published,
+        reload: Option<&str>,
+        feed: &mut Feed,
+    ) -> Result<()> {
         if published.keyless {
             definition.key.clear();
         }
@@ -86,15 +100,11 @@ impl Tables {
         self.published.insert(table, published);
         feed.note(format!("{KEY}{table}"), Some(&published));
         if self.definitions.insert(table, definition.clone()).is_none() {
-            feed.add_table(NewTable { definition, needs_load: reload.is_some(), found_late: true });
+            feed.add_table(NewTable { definition, needs_load: reload.is_some(), found_late: true }, provenance)
         } else {
             // Which columns are new was judged when the definition was staged.
-            feed.alter_table(Alteration {
-                definition,
-                last_column: 0,
-                reload: reload.map(Reload::Altered),
-                restarts_load: false,
-            });
+            let alteration = Alteration { reload: reload.map(Reload::Altered), ..Alteration::none(definition) };
+            feed.alter_table(alteration, provenance).map(drop)
         }
     }
 }

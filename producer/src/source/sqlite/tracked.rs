@@ -11,7 +11,8 @@ use txtrail_schemas::{DataType, Definition, Kind, Step, TableId, TableName};
 use super::catalog::{Field, Shape, Term, Unique};
 use super::extensions::is_built_in;
 use crate::capture::{
-    Rules, SourceColumn, SourceTable, TYPE_CHANGED, TableNames, changes_type, compare, gained_sites, sites_of,
+    Provenance, Rules, SourceColumn, SourceTable, TYPE_CHANGED, TableNames, changes_type, compare, gained_sites,
+    sites_of,
 };
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -40,13 +41,25 @@ pub(crate) struct Known {
     id: i32,
     /// The last is today's.
     pub names: Vec<String>,
+    /// The ids of the columns that it may be generated from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    inputs: Vec<i32>,
 }
 
 /// The `Data` of a staged definition.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Announcement {
-    Define { definition: Box<Definition>, revision: u64, reload: Option<String> },
-    Retire { table: TableId, step: Step },
+    Define {
+        definition: Box<Definition>,
+        revision: u64,
+        reload: Option<String>,
+        #[serde(default)]
+        provenance: Provenance,
+    },
+    Retire {
+        table: TableId,
+        step: Step,
+    },
 }
 
 fn kind(declared: &str) -> Kind {
@@ -91,6 +104,10 @@ impl Tracked {
         TableNames { table: self.names.clone(), columns: self.columns.iter().map(|it| it.names.clone()).collect() }
     }
 
+    pub(crate) fn provenance(&self) -> Provenance {
+        Provenance::new(self.names.clone(), self.columns.iter().map(|it| (it.id, it.names.clone(), it.inputs.clone())))
+    }
+
     pub(crate) fn column_names(&self) -> Vec<String> {
         self.columns.iter().filter_map(|column| column.names.last().cloned()).collect()
     }
@@ -103,7 +120,10 @@ impl Tracked {
             let old = self.columns.iter().zip(names).find(|(_, name)| name.eq_ignore_ascii_case(&field.name));
             new.last_column += i32::from(old.is_none());
             let (id, names) = old.map_or((new.last_column, Vec::new()), |(old, _)| (old.id, old.names.clone()));
-            new.columns.push(Known { id, names: with(names, field.name.clone()) });
+            new.columns.push(Known { id, names: with(names, field.name.clone()), inputs: Vec::new() });
+        }
+        for (place, field) in shape.fields.iter().enumerate() {
+            new.columns[place].inputs = field.inputs.iter().map(|&input| new.columns[input].id).collect();
         }
         let dropped = self.columns.iter().filter(|old| new.columns.iter().all(|it| it.id != old.id));
         new.dropped_columns.extend(dropped.flat_map(|old| old.names.clone()));
@@ -133,7 +153,7 @@ impl Tracked {
         let index = (shape.uniques.iter().filter_map(|unique| Some((unique, unique.fields(shape)?))))
             .filter(|(unique, fields)| unique.primary || fields.iter().all(|it| is_sound(it) && !it.is_unreadable()))
             .min_by_key(|(unique, fields)| (!unique.primary, fields.len()));
-        let columns = self.columns.iter().zip(&shape.fields).map(|(Known { id, names }, field)| {
+        let columns = self.columns.iter().zip(&shape.fields).map(|(Known { id, names, .. }, field)| {
             let declared = &field.declared;
             // Only a load needs to compute it.
             let is_withheld = field.is_unreadable() && (config.source.load || self.definition.column(*id).is_none());

@@ -1,11 +1,13 @@
 //! Puts a claim's lines together into operations.
 
+use tokio::sync::oneshot;
 use txtrail_runtime::config::EVERY_SITE;
 use txtrail_runtime::link::QueueSender;
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{ChangeKind, Kind, Value, cells};
 
 use super::ledger::Bookmark;
+use crate::capture::ShapedTables;
 use crate::publish::lake::{Lake, Record};
 use crate::source::Marker;
 
@@ -73,6 +75,8 @@ impl Staged {
 
 pub(crate) enum Delivery {
     Operations(Vec<Staged>),
+    /// Asks, for the lakes' sake, what the rules make of the tables once the claim's definitions are known.
+    AskShapes(oneshot::Sender<ShapedTables>),
     EndOfClaim,
     /// All that was due at this time has come.
     Passed {
@@ -97,6 +101,10 @@ fn damaged() -> Error {
     Error::stop("a staged row is damaged, or of a newer format")
         .help("upgrade txtrail, or correct the row")
         .with_code(crate::stop::STAGED_ROW)
+}
+
+fn session_ended() -> Error {
+    Error::transient("the session has ended")
 }
 
 impl Lines {
@@ -166,11 +174,19 @@ impl Lines {
     }
 
     pub(super) async fn end(&mut self) -> Result<()> {
-        if let Some(lake) = &mut self.lake {
-            lake.end().await?;
+        let needs_shapes = self.lake.as_ref().is_some_and(Lake::needs_shapes);
+        if let Some(lake) = self.lake.as_mut().filter(|_| !needs_shapes) {
+            lake.end(&ShapedTables::default()).await?;
         }
         self.close_current().await?;
         self.deliver().await?;
+        if needs_shapes {
+            let (ask, answer) = oneshot::channel();
+            self.send(Delivery::AskShapes(ask), 0).await?;
+            if let Some(lake) = &mut self.lake {
+                lake.end(&answer.await.map_err(|_| session_ended())?).await?;
+            }
+        }
         self.send(Delivery::EndOfClaim, 0).await
     }
 
@@ -179,7 +195,7 @@ impl Lines {
             self.deliveries.wait_for_room().await;
             Ok(())
         } else {
-            Err(Error::transient("the session has ended"))
+            Err(session_ended())
         }
     }
 }

@@ -139,6 +139,7 @@ impl Source for StagingSource {
             }
         }
         match self.next.take() {
+            Some(Delivery::AskShapes(answer)) => _ = answer.send(feed.shaped_tables()),
             Some(Delivery::EndOfClaim) => self.commit(self.bookmark.next_claim(), feed).await?,
             Some(Delivery::Passed { marker, micros }) => {
                 self.markers.pass(marker);

@@ -52,9 +52,7 @@ pub(crate) enum Decoded {
 #[async_trait(?Send)]
 pub(crate) trait Triggers {
     /// Reports, into a session's first transaction, what differs from the last session.
-    fn begin(&mut self, _feed: &mut Feed) -> Result<()> {
-        Ok(())
-    }
+    fn begin(&mut self, feed: &mut Feed) -> Result<()>;
 
     /// Decodes an `Object::Table`. Earlier operations may still wait for their turn.
     fn decode(&mut self, staged: &Staged, kind: ChangeKind) -> Result<Decoded>;

@@ -22,6 +22,8 @@ pub(crate) struct Alter {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Edit {
     Add(String, Initial),
+    /// A column that is added is generated, by an expression with these names.
+    Generate(String, Vec<String>),
     Drop(String),
     Rename(String, String),
     Modify(String),
@@ -143,6 +145,7 @@ impl Clauses {
     fn add(&mut self, mut item: Cursor) -> Option<()> {
         if !{ item }.take_any(&INDEXES) {
             let name = item.name()?;
+            self.edits.extend(create::generated(item).map(|it| Edit::Generate(name.clone(), it.inputs)));
             self.edits.push(Edit::Add(name, declaration::read(item).map_or(Initial::Unknown, |it| it.initial)));
         } else if let Some(key) = item.after("PRIMARY KEY") {
             // Its columns become NOT NULL.

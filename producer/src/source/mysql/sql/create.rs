@@ -60,17 +60,21 @@ pub(crate) fn merge_members(statement: Cursor) -> Option<Vec<TableName>> {
     Some(list.items().iter_mut().filter_map(Cursor::table).collect())
 }
 
+/// Reads the expression in a column's declaration, if it has one.
+pub(super) fn generated(item: Cursor) -> Option<Generated> {
+    item.after("AS (")?.items().into_iter().next().map(|expression| Generated {
+        inputs: expression.rest.iter().filter_map(Token::name).map(Into::into).collect(),
+        digest: short_hash(&print(expression.rest)),
+    })
+}
+
 fn column(mut item: Cursor, all: &[Cursor]) -> Option<(String, Declared)> {
     if item.take_any(&INDEXES) {
         return None;
     }
     let name = item.name()?;
-    let generated = item.after("AS (").and_then(|rest| rest.items().into_iter().next()).map(|expression| Generated {
-        inputs: expression.rest.iter().filter_map(Token::name).map(Into::into).collect(),
-        digest: short_hash(&print(expression.rest)),
-    });
     // A row's period starts anew when any of its values changes.
-    let generated = generated.or_else(|| {
+    let generated = generated(item).or_else(|| {
         let inputs = all.iter().filter_map(|other| other.rest.first()?.name()).map(Into::into);
         item.has("AS ROW START").then(|| Generated { inputs: inputs.collect(), digest: String::new() })
     });

@@ -8,7 +8,7 @@ use super::super::facts::Facts;
 use super::super::inventory::{Candidate, Part};
 use super::super::tracked::TrackedTables;
 use super::{OWN_DDL, Planner, RunAs};
-use crate::capture::{may_leave_out, refusal};
+use crate::capture::{Rules, may_leave_out, refusal};
 
 impl Planner<'_> {
     pub(super) fn repairs(&self, candidate: &Candidate, facts: Option<&Facts>) -> Vec<Vec<String>> {
@@ -49,7 +49,10 @@ impl Planner<'_> {
             candidate.require_loadable(self.config, facts, known)?;
         }
         let has_virtual = facts.attributes.iter().any(|attribute| attribute.is_virtual);
-        let needs_old_rows = self.config.needs_old_rows(&candidate.table);
+        let former_names = known.get(&candidate.oid).into_iter().flat_map(|it| it.names());
+        let names: Vec<_> = former_names.chain([candidate.table.clone()]).collect();
+        let is_filtered = Rules::of(&self.config.source.table, &names).filter_rows();
+        let needs_old_rows = is_filtered || self.config.needs_old_rows(&candidate.table);
         let needs_full = needs_old_rows || !facts.has_plain_primary_key();
         let mut blocked = candidate.parts.iter().filter_map(|part| Some((part, self.obstacle(part)?)));
         if candidate.filtered {
@@ -61,11 +64,15 @@ impl Planner<'_> {
         {
             return refuse(
                 "PostgreSQL logs no whole old rows of a table with a virtual column",
-                "make that column STORED, or write only the replica and make the key its replica identity",
+                "make that column STORED, or write only the replica, with no where, and make the key its replica identity",
             );
         } else if let Some((_, obstacle)) = blocked.find(|(part, _)| needs_old_rows || !part.logs_key_of(facts)) {
-            let (name, purpose) =
-                (&obstacle.publication, if needs_old_rows { "its history" } else { "finding its rows" });
+            let name = &obstacle.publication;
+            let (purpose, other) = match (is_filtered, needs_old_rows) {
+                (true, _) => ("its where", "take that where out"),
+                (_, true) => ("its history", "write only its replica"),
+                _ => ("finding its rows", "give it a primary key as its identity"),
+            };
             let (cause, remedy) = match obstacle.has_column_list {
                 true => ("has a column list for it", "publish the table there without a column list".into()),
                 false => (
@@ -77,7 +84,6 @@ impl Planner<'_> {
                     ),
                 ),
             };
-            let other = if needs_old_rows { "write only its replica" } else { "give it a primary key as its identity" };
             return refuse(
                 &format!(
                     "{purpose} needs REPLICA IDENTITY FULL, under which its updates would fail, since the publication \
