@@ -17,8 +17,10 @@ pub const NOT_NULL_KEY: &str = "not_null/1/";
 /// The same as of a look at the source's catalog, which may be ahead of the stream or behind it.
 pub const CATALOG_NOT_NULL_KEY: &str = "catalog_not_null/1/";
 /// A table's id follows. Its value is an object from the ids of the columns that the producer masks to each mask's word.
-/// It comes before each definition of such a table, and is deleted once the table has no mask.
+/// It comes before each definition of such a table, and is deleted once the table has no mask and no filter.
 pub const MASKS_KEY: &str = "masks/1/";
+/// Is a key of that object too, if the producer filters the table's rows.
+pub const FILTERED: &str = "where";
 
 /// Where a transaction begins in MySQL's binlog; or, for loaded rows, how far the binlog was published by then.
 #[derive(Clone, Serialize, Deserialize)]

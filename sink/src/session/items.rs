@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use txtrail_log::annotations::{CATALOG_NOT_NULL_KEY, MASKS_KEY};
+use txtrail_log::annotations::{CATALOG_NOT_NULL_KEY, FILTERED, MASKS_KEY};
 use txtrail_log::state::overlap_of;
 use txtrail_log::{Item, LeftOut};
 use txtrail_runtime::lineage;
@@ -37,7 +37,7 @@ fn source_rules_event(Note { key, value }: &Note) -> Option<TableEvent> {
     let table = key.strip_prefix(MASKS_KEY)?.parse().ok()?;
     let rules: BTreeMap<String, String> = serde_json::from_str(value.as_deref().unwrap_or("{}")).ok()?;
     let masked = rules.keys().filter_map(|id| id.parse().ok()).collect();
-    Some(TableEvent::SourceRules { table, withheld: Withheld { masked, is_filtered: rules.contains_key("where") } })
+    Some(TableEvent::SourceRules { table, withheld: Withheld { masked, is_filtered: rules.contains_key(FILTERED) } })
 }
 
 /// Returns the event of a note that is also stored.

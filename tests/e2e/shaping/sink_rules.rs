@@ -237,19 +237,31 @@ fn mistakes_and_dropped_columns_fail_closed() {
     assert_no_marker(&pipeline.target);
 }
 
-#[test]
-fn undo_writes_back_only_what_the_source_had() {
+mod undo_writes_back_only_what_the_source_had {
+    #[test]
+    fn under_the_sinks_rules() {
+        super::undo_writes_back_only_what_the_source_had("sink");
+    }
+
+    #[test]
+    fn under_the_sources_rules() {
+        super::undo_writes_back_only_what_the_source_had("source");
+    }
+}
+
+fn undo_writes_back_only_what_the_source_had(side: &str) {
     let pipeline = Pipeline::going(
         Way::Direct,
         "CREATE TABLE t (id int PRIMARY KEY, n int, card text); CREATE TABLE f (id int PRIMARY KEY, n int);
         INSERT INTO t VALUES (1, 1, '11111'); INSERT INTO f VALUES (1, 0)",
     );
-    set_rules(&pipeline, r#"{ name = "t", mask = { card = "last4" } }, { name = "f", where = "n > 0" }"#);
+    let rules = r#"{ name = "t", mask = { card = "last4" } }, { name = "f", where = "n > 0" }"#;
+    pipeline.set(&format!("{side}.table = [{rules}]"));
     pipeline.catch_up();
     let changes = ["UPDATE t SET n = 2", "UPDATE t SET card = '22222'", "DELETE FROM t", "UPDATE f SET n = 1"];
     let ids = changes.map(|sql| pipeline.source.value(&format!("BEGIN; {sql}; SELECT txid_current(); COMMIT")));
     pipeline.catch_up();
-    pipeline.set("sink.table = []");
+    pipeline.set(&format!("{side}.table = []"));
     pipeline.catch_up();
     let undo = |id: &str| pipeline.txtrail(&format!("history undo {id}"));
     let script = undo(&ids[0]).succeeds();
@@ -294,6 +306,30 @@ fn a_load_leaves_no_key_in_the_state() {
     replicate(&pipeline, "DELETE FROM t WHERE email = 'zqx1'");
     assert_eq!(pipeline.target.count("t"), 2999);
     discreetly(&pipeline, "verify", 0);
+}
+
+#[test]
+fn a_tenant_keeps_versions_under_its_own_rules() {
+    let target = Postgres::shared().database("");
+    let [a, b] = ["a", "b"].map(|name| {
+        let source = Postgres::shared().database(
+            "CREATE TABLE t (email text PRIMARY KEY, n int, old text); INSERT INTO t VALUES ('zqx1', 1), ('zqx2', 2)",
+        );
+        let pipeline = Pipeline::between(source, target.clone(), Way::Direct);
+        pipeline.set(&format!(r#"sink.constants = {{ tenant = "{name}" }}"#));
+        pipeline.set(r#"sink.write = ["replica", "ct", "versions"]"#);
+        set_rules(&pipeline, r#"{ name = "t", where = "n > 1", mask = { email = "hash" } }"#);
+        pipeline.loaded()
+    });
+    replicate(&a, "UPDATE t SET n = 3 - n");
+    set_rules(&b, r#"{ name = "t", where = "n < 2", mask = { email = "hash", old = "null" } }"#);
+    replicate(&b, "UPDATE t SET old = 'zqx'");
+    let versions = "SELECT tenant, n, header__valid_to IS NULL FROM t__versions ORDER BY 1, 3";
+    assert_eq!(target.rows(versions), ["a|2|f", "a|2|t", "b|2|f", "b|1|t"]);
+    for pipeline in [a, b] {
+        discreetly(&pipeline, "verify", 0);
+    }
+    assert_no_marker(&target);
 }
 
 test_each_flavor!(a_cascade_is_followed_or_else_reloads);

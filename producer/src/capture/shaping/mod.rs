@@ -239,7 +239,7 @@ impl Shapes {
         if old != new {
             output.note(format!("{KEY}{table}"), new);
         }
-        if old.is_some_and(|it| !it.masks.is_empty()) && new.is_none_or(|it| it.masks.is_empty()) {
+        if old.is_some_and(|it| !it.withheld().is_empty()) && new.is_none_or(|it| it.withheld().is_empty()) {
             output.forget(format!("{MASKS_KEY}{table}"));
         }
         let is_news = |column: &&String| !self.find(table).is_some_and(|it| it.derived.contains(column));
@@ -260,8 +260,9 @@ impl Shapes {
     /// Notes a table's masks, ahead of its definition. Returns the definition that is published.
     pub(super) fn announce<'a>(&'a self, raw: &'a Definition, output: &mut Output) -> &'a Definition {
         let Some(known) = self.tables.get(&raw.id) else { return raw };
-        if !known.record().masks.is_empty() {
-            output.note(format!("{MASKS_KEY}{}", raw.id), Some(&known.record().masks));
+        let withheld = known.record().withheld();
+        if !withheld.is_empty() {
+            output.note(format!("{MASKS_KEY}{}", raw.id), Some(&withheld));
         }
         known.published()
     }
@@ -278,7 +279,7 @@ impl Shapes {
         self.idle.remove(&table);
         let Some(known) = self.tables.remove(&table) else { return };
         output.forget(format!("{KEY}{table}"));
-        if !known.record().masks.is_empty() {
+        if !known.record().withheld().is_empty() {
             output.forget(format!("{MASKS_KEY}{table}"));
         }
         let has_lake = || self.config.routes(&known.published().table_name()).iter().any(|it| it.lake.is_some());

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use txtrail_log::annotations::FILTERED;
 use txtrail_runtime::Finding;
 use txtrail_runtime::config::{Config, TableConfig, Text, short_hash, suggest};
 use txtrail_runtime::shaping::{Filter, Mask, MaskKey, RowRules, Shape, Undecided};
@@ -31,6 +32,14 @@ pub(super) struct Record {
     /// It was found without a column that a mask names, and has not had that since.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaits_masked_column: bool,
+}
+
+impl Record {
+    /// Makes the value of the note that tells the sinks what is withheld.
+    pub(super) fn withheld(&self) -> BTreeMap<String, &'static str> {
+        let masks = self.masks.iter().map(|(column, mask)| (column.to_string(), mask.word()));
+        masks.chain(self.filters.as_ref().map(|_| (FILTERED.into(), "filter"))).collect()
+    }
 }
 
 /// A table, and how far its rules are held to it.
