@@ -51,8 +51,8 @@ pub(crate) fn steps_with_constants(settings: &SinkConfig, step: &Ddl) -> Vec<Ddl
     let mut step = step.clone();
     match &mut step {
         Ddl::Create { columns, key, .. } => {
-            // A history table begins with its headers, and has indexes of its own.
-            let is_history = columns.first().is_some_and(|it| it.data_type.is_own());
+            // A history table has headers, and indexes of its own.
+            let is_history = columns.iter().any(|it| it.data_type.is_own());
             let place = if is_history { columns.len() } else { 0 };
             columns.splice(place..place, own.iter().cloned());
             if !key.is_empty() {

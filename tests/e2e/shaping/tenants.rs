@@ -31,6 +31,7 @@ fn await_copy(pipeline: &Pipeline, tenant: &str, table: &str, columns: &str) {
 /// Two running pipelines race to make the tables, and then go through all that treats a table as a whole.
 fn share(target: Database) {
     let [a, b] = ["a", "b"].map(|name| tenant(name, Postgres::shared().database(TABLES), &target));
+    [&a, &b].iter().for_each(|it| it.set(r#"sink.write = ["replica", "ct", "acd", "versions"]"#));
     a.set(r#"sink.acd.truncate = "deletes""#);
     a.set(r#"sink.on_drop = "drop""#);
     a.txtrail("check").succeeds();
@@ -38,6 +39,10 @@ fn share(target: Database) {
     let both = |table, columns: [&str; 2]| {
         await_copy(&a, "a", table, columns[0]);
         await_copy(&b, "b", table, columns[1]);
+        let present = format!("(SELECT * FROM {table}__versions WHERE header__valid_to IS NULL) present");
+        for (tenant, columns) in ["a", "b"].into_iter().zip(columns) {
+            assert_eq!(rows(&target, tenant, &present, columns), rows(&target, tenant, table, columns));
+        }
     };
     both("t", ["id, v"; 2]);
     both("heap", ["v"; 2]);
@@ -223,6 +228,19 @@ fn a_cascade_and_a_parked_change_stay_with_their_tenant() {
     target.run("ALTER TABLE p DROP CONSTRAINT small");
     b.txtrail("errors retry --all").succeeds();
     assert_eq!(target.rows("SELECT * FROM p ORDER BY 1, 2"), ["a|2", "b|1", "b|2", "b|9"]);
+}
+
+#[test]
+fn each_tenant_has_rules_of_its_own() {
+    let target = Postgres::shared().database("");
+    let [a, b] = ["a", "b"].map(|name| tenant(name, Postgres::shared().database(TABLES), &target).loaded());
+    a.set(r#"sink.table = [{ name = "t", where = "n > 1", mask = { v = "hash" }, exclude_columns = ["gone"] }]"#);
+    a.set_text("sink.mask_key", "sixteen bytes or more");
+    a.catch_up();
+    a.catch_up();
+    let all = target.rows("SELECT tenant, id, length(v), gone FROM t ORDER BY 1, 2");
+    assert_eq!(all, ["a|2|64|NULL", "b|1|3|x", "b|2|3|x"]);
+    assert_eq!([a.differences(""), b.differences("")].concat(), [""; 0]);
 }
 
 #[test]
