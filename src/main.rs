@@ -116,7 +116,7 @@ async fn execute(cli: Cli) -> Result<()> {
         Command::Verify(arguments) => arguments.execute(config()?).await,
         Command::Reload(arguments) => arguments.execute(&*config()?).await,
         Command::Alter(arguments) => arguments.execute(config()?).await,
-        Command::History(arguments) => arguments.execute(&*config()?).await,
+        Command::History(arguments) => arguments.execute(&config()?).await,
         Command::Remove(arguments) => arguments.execute(&*config()?).await,
         Command::Errors(arguments) => arguments.execute(&*config()?).await,
         Command::Completions(arguments) => arguments.execute(Cli::command()),

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use txtrail_runtime::config::Config;
+use txtrail_runtime::config::{Config, OutputKind};
+use txtrail_runtime::db::SourceUrl;
 use txtrail_runtime::link::{ProducerState, Recovered};
 use txtrail_runtime::source_name::TwoSources;
 use txtrail_runtime::{Error, ErrorKind, Findings, Result, lineage};
@@ -38,6 +39,7 @@ pub async fn check_source(
     findings.setup.extend(optional_setup.into_iter().chain(setup.map(|setup| setup.script)));
     outcome?;
     warn_of_tables(&tables, findings);
+    warn_of_users(config, findings)?;
     match lineage::read(config).await {
         Ok(found) => _ = findings.passes(found),
         Err(error) => findings.warnings.push(lineage::unknown(&error)),
@@ -77,6 +79,24 @@ fn warn_of_tables(tables: &[Definition], findings: &mut Findings) {
             "add a primary key, or name unique columns as `key` in its [[source.table]]",
         );
     }
+}
+
+/// Warns of each sink whose `header__user` would always be NULL. PostgreSQL's preflight adds what only its set-up shows.
+fn warn_of_users(config: &Config, findings: &mut Findings) -> Result<()> {
+    let source = config.source.url()?;
+    for sink in config.sinks.iter().filter(|sink| sink.ct.user) {
+        let (why, fix) = match source {
+            _ if !sink.writes(OutputKind::Ct) => ("it writes no change table", "put \"ct\" in its `write`"),
+            SourceUrl::Sqlite(_) => ("SQLite has no users", "take user = true out of [sink.ct]"),
+            SourceUrl::MySql(_) if !config.source.uses_triggers() => {
+                ("the binlog names no user", "set capture = \"triggers\" and record_user = true in [source]")
+            }
+            _ if !config.records_user() => ("record_user is off", "set record_user = true in [source]"),
+            _ => continue,
+        };
+        findings.warn(format!("user = true would record no one in sink {}, since {why}", &*sink.name), fix);
+    }
+    Ok(())
 }
 
 /// Lists the tables that would be captured, whatever stands in the way.

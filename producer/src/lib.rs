@@ -6,6 +6,7 @@
 mod capture;
 mod check;
 mod compat;
+mod erasures;
 mod lineage;
 mod loads;
 mod publish;
@@ -33,7 +34,7 @@ use publish::kafka;
 pub use publish::kafka::{KafkaRemoval, check_kafka, continue_in_kafka};
 pub use publish::sinks::Sinks;
 pub use publish::sinks::level::{Checkpoint, left_behind};
-pub use publish::topics::{check_registry, check_subjects};
+pub use publish::topics::{check_registry, check_subjects, topic_names};
 pub use remove::SourceRemoval;
 use session::Session;
 use setback::Setback;

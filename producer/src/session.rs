@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 use txtrail_runtime::config::Config;
+use txtrail_runtime::erasure::Erasure;
 use txtrail_runtime::link::{LocalProducer, LogWriter, Recovered};
 use txtrail_runtime::metrics::{self, METRICS, Published, Stage};
 use txtrail_runtime::source_name::{self, TwoSources};
@@ -17,6 +18,7 @@ use uuid::Uuid;
 
 use crate::capture::{Capture, former_names};
 use crate::check::names_across_gap;
+use crate::erasures::Erasures;
 use crate::lineage::LineageWatch;
 use crate::loads::Loader;
 use crate::setback::{Progress, Setback, Work};
@@ -66,6 +68,7 @@ pub(crate) struct Session {
     waiting_requests: BTreeMap<String, String>,
     served_requests: BTreeSet<String>,
     consent: Consent,
+    erasures: Erasures,
     /// With `--until-caught-up`, the marker to pass.
     goal: Option<Marker>,
     /// The last message, and when it was noticed.
@@ -94,6 +97,7 @@ impl Session {
         let (mut requests, mut state): (BTreeMap<_, _>, _) =
             state.into_iter().partition(|(key, _)| key.starts_with(ReloadRequest::KEY_PREFIX));
         let mut ruled = config.clone();
+        let erasures = Erasures::take_from(&mut state, config.kafka.is_some());
         let opened = match lost.or(stop::stored(&state)?.filter(|it| accepts_gap && it.kind() == ErrorKind::Lost)) {
             Some(error) => Err(error),
             None => {
@@ -106,7 +110,7 @@ impl Session {
             Err(error) if error.kind() == ErrorKind::Lost && may_accept_gap && accepts_gap => {
                 tracing::warn!("{}; going on from the source's present, as asked", error.summary());
                 let head = Head { stream: Uuid::new_v4(), sequence: 0, ..head.unwrap_or_default() };
-                state.append(&mut requests);
+                state.extend(requests.extract_if(.., |key, _| !Erasure::is_request_key(key)));
                 carried = names_across_gap(&config, &state).await?;
                 ruled = former_names::with_rules(&config, &carried);
                 (open_source(&ruled, Start::AfterGap).await?, head, Some(std::mem::take(&mut state)))
@@ -117,7 +121,11 @@ impl Session {
 
         let mut capture = Capture::new(ruled, head, &state, log_writer.batches)?;
         let renews_consent = config.source.uses_triggers() && voided.as_ref().is_some_and(Consent::outlasts_gap);
+        let is_after_gap = voided.is_some();
         capture.begin_session(voided);
+        if is_after_gap {
+            erasures.repeat(capture.feed());
+        }
         let (feed, is_named) = (capture.feed(), state.contains_key(source_name::KEY));
         if !carried.is_empty() {
             feed.note(former_names::KEY, Some(&carried));
@@ -143,6 +151,7 @@ impl Session {
             waiting_requests: requests,
             served_requests: BTreeSet::new(),
             consent,
+            erasures,
             published: (0, Instant::now()),
             in_flight: VecDeque::new(),
             acknowledged: 0,
@@ -273,6 +282,7 @@ impl Session {
         }
         self.serve_requests();
         self.consent.follow(&mut *self.source, self.capture.feed()).await?;
+        self.erasures.follow(&mut *self.source, &mut self.capture, self.acknowledged).await?;
         self.work = Work::Surveying;
         self.lineage.follow(&mut self.capture)?;
         let settled = self.source.survey(self.capture.feed(), self.loader.take_outdated()).await?;
@@ -296,8 +306,9 @@ impl Session {
         metrics::set(&METRICS.open_loads, self.capture.loads().len() as f64);
         metrics::set(&METRICS.left_out_tables, self.capture.left_out_tables() as f64);
         let busy = !settled || self.consent.is_given() || !self.capture.loads().is_empty();
+        let busy = busy || self.erasures.awaits_source();
         Ok(match self.goal {
-            Some(marker) if !busy && self.source.has_passed(marker) => None,
+            Some(marker) if !busy && !self.erasures.awaits_sinks() && self.source.has_passed(marker) => None,
             // Under a backlog, the stream gets as much time as the load took.
             _ if loading => Some(Turn::new(started.elapsed(), LULL)),
             goal if busy || goal.is_some() => Some(Turn::new(TURN, LULL * 3)),
@@ -320,12 +331,16 @@ impl Session {
             if !ReloadRequest::is_key(&key) || !self.served_requests.insert(key.clone()) {
                 continue;
             }
+            if let Some(erasure) = Erasure::of_request(&key, &request) {
+                self.erasures.ask(key, erasure);
+                continue;
+            }
             match serde_json::from_str::<ReloadRequest>(&request) {
                 Ok(request) => {
                     if request.accept_gap {
                         self.consent = Consent::give(self.capture.feed());
                     }
-                    self.capture.serve(request);
+                    self.capture.serve(request, |feed| self.erasures.repeat(feed));
                 }
                 Err(_) => tracing::warn!("ignoring {key}, which is no request that this version knows"),
             }

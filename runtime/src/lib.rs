@@ -5,6 +5,8 @@ pub mod aws;
 mod compat;
 pub mod config;
 pub mod db;
+#[doc(hidden)]
+pub mod erasure;
 mod error;
 mod failpoint;
 mod findings;

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use txtrail_log::LeftOut;
+use txtrail_runtime::erasure::Erasure;
 use txtrail_runtime::link::ProducerState;
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Call, Define, Gap, Head, Mark, Note, Step, TableId};
@@ -156,6 +157,7 @@ pub(crate) enum TableEvent {
         table: TableId,
         withheld: Withheld,
     },
+    Erase(Box<Erasure>),
     /// The next chunks of a table's load may repeat rows.
     Overlap(TableId),
     /// Messages are missing for this reason, and every table is about to be loaded again.
@@ -174,6 +176,7 @@ impl TableEvent {
             Self::NotNull { table, .. } | Self::SourceRules { table, .. } | Self::Overlap(table) => Some(*table),
             Self::Rules(event) => Some(event.table()),
             Self::Truncate(_) | Self::Call(_) | Self::LeftOut(_) | Self::Lineage(_) | Self::Hole { .. } => None,
+            Self::Erase(_) => None,
         }
     }
 
@@ -183,7 +186,7 @@ impl TableEvent {
             Self::Define(_) | Self::NotNull { .. } | Self::SourceRules { .. } | Self::Overlap(_) => true,
             Self::Gap(_) | Self::LeftOut(_) | Self::Lineage(_) | Self::Rules(_) => true,
             Self::Mark(mark) => matches!(mark.step, Step::LoadStart | Step::LoadEnd),
-            Self::Truncate(_) | Self::Call(_) | Self::Hole { .. } => false,
+            Self::Truncate(_) | Self::Call(_) | Self::Erase(_) | Self::Hole { .. } => false,
         }
     }
 }

@@ -13,6 +13,7 @@ mod failed_work;
 mod fixtures;
 mod plan;
 pub mod query;
+mod retention;
 mod session;
 mod shaping;
 mod spool;
@@ -32,7 +33,7 @@ use txtrail_runtime::{OnStop, Outage, Result, Shutdown};
 
 #[doc(hidden)]
 pub use compat::*;
-pub use sql::{ParkedChange, ParkedChanges, ParkedDetail, Selection};
+pub use sql::{ErasureListing, ParkedChange, ParkedChanges, ParkedDetail, Selection};
 pub use status::{TableState, TableStatus, TargetStatus};
 pub use target::Target;
 pub use txtrail_log::feed::Input;
@@ -58,10 +59,13 @@ impl Sink {
             txtrail_log::kafka::watch_log_end(cluster.clone(), self.settings.name.to_string(), self.shutdown.clone());
         }
         let jobs = tokio::task::LocalSet::new();
+        let _purges = if self.until_caught_up { None } else { retention::schedule(&self.config, &self.settings)? };
         tokio::select! {
-            outcome = jobs.run_until(self.run_sessions(&stage, on_stop)) => outcome,
+            outcome = jobs.run_until(self.run_sessions(&stage, on_stop)) => outcome?,
             never = stage.tick() => never,
         }
+        let last_purge = retention::purge_once(&self.config, &self.settings);
+        self.shutdown.unless_requested(last_purge).await.unwrap_or(Ok(()))
     }
 
     async fn run_sessions(&mut self, stage: &Stage, on_stop: OnStop) -> Result<()> {

@@ -11,7 +11,7 @@ use txtrail_schemas::{Head, Note};
 use crate::destination::Checkpoint;
 use crate::failed_work::{FailedWork, Progress};
 
-const STOP_KEY: &str = "sink/stop";
+pub(crate) const STOP_KEY: &str = "sink/stop";
 pub(crate) const OUTAGE_KEY: &str = "sink/outage";
 
 #[derive(Serialize, Deserialize)]

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use txtrail_runtime::config::{Config, SinkConfig};
 use txtrail_runtime::db::{Activity, TargetUrl};
+use txtrail_runtime::erasure::Erasure;
 use txtrail_runtime::link::Recovered;
 use txtrail_runtime::snapshot::SnapshotReader;
 use txtrail_runtime::{Error, Findings, ReloadRequest, Result, TroubleReport, without_key};
@@ -18,7 +19,7 @@ use crate::destination::Destination;
 use crate::failed_work::FailedWork;
 use crate::query::{self, History, Purge, Purged};
 use crate::sql::driver::Driver;
-use crate::sql::{self, Database, ParkedChanges, SqlDestination, SqlReplicas};
+use crate::sql::{self, Database, ErasureListing, ParkedChanges, Reader, SqlDestination, SqlReplicas};
 use crate::status::TargetStatus;
 use crate::stop;
 use crate::verify::Verifier;
@@ -103,6 +104,33 @@ impl Target {
     pub async fn request_reload(&self, request: &ReloadRequest) -> Result<()> {
         let (TargetKind::Sql(database), (key, value)) = (&self.0, request.entry());
         database.put_note(&Note { key, value: Some(value) }).await
+    }
+
+    /// Does the same for an erasure.
+    pub async fn request_erasure(&self, erasure: &Erasure) -> Result<()> {
+        let (TargetKind::Sql(database), (key, value)) = (&self.0, erasure.request());
+        database.put_note(&Note { key, value: Some(value) }).await
+    }
+
+    /// Says what an erasure would do, and changes nothing. `table` is its table as the log has it.
+    pub async fn list_erasure(&self, erasure: &Erasure, table: &Definition) -> Result<ErasureListing> {
+        let TargetKind::Sql(database) = &self.0;
+        sql::list_erasure(database, erasure, table).await
+    }
+
+    /// Lists the tables that it has something of, as the log last had them.
+    pub async fn tables(&self) -> Result<Vec<Definition>> {
+        let TargetKind::Sql(database) = &self.0;
+        let Some(mut reader) = Reader::open(database).await? else { return Ok(Vec::new()) };
+        let mut records = reader.snapshot().await?.unwrap_or_default().records;
+        records.sort_by_key(|record| record.displaced);
+        Ok(records.iter().filter(|it| it.has_place()).map(|it| it.provenance().raw).collect())
+    }
+
+    /// Deletes the history that is older than the sink's `keep`.
+    pub(crate) async fn purge_expired(&self, config: &Config) -> Result<()> {
+        let TargetKind::Sql(database) = &self.0;
+        query::purge_expired(database, config).await
     }
 
     pub async fn parked_changes(&self) -> Result<ParkedChanges> {

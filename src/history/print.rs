@@ -19,7 +19,7 @@ pub(super) enum Format {
     Json,
 }
 
-pub(super) fn change_list(out: &mut Printer, change_list: &ChangeList, json: bool) -> Result<()> {
+pub(super) fn change_list(out: &mut Printer, change_list: &ChangeList, only_key: bool, json: bool) -> Result<()> {
     if json {
         return out.json(json!({ "notes": change_list.notes }), "changes", |item| {
             change_list.each(|it| item(&change_as_json(it)))
@@ -31,7 +31,10 @@ pub(super) fn change_list(out: &mut Printer, change_list: &ChangeList, json: boo
     };
     let headings = ["committed (UTC)", "transaction", "user", "table", "operation", "values"];
     if out.table(&headings, &|each| change_list.each(|it| line(it, each)))? == 0 {
-        out.line("The history has no change with this key. Is it spelled as the source prints it?")?;
+        out.line(match only_key {
+            true => "The history has no change with this key. Is it spelled as the source prints it?",
+            false => "The history has no such change.",
+        })?;
     }
     out.notes(&change_list.notes)
 }

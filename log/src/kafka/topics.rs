@@ -56,6 +56,16 @@ pub struct TableTopic {
     pub is_new: bool,
 }
 
+/// How long a topic keeps a record.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub enum Expiry {
+    /// At most this long: its retention, after the time that a segment may stay open.
+    After(std::time::Duration),
+    Compacted,
+    Never,
+}
+
 /// An admin client for the topics of one pipeline.
 pub struct TopicAdmin {
     pub(super) cluster: Cluster,
@@ -71,6 +81,23 @@ impl TopicAdmin {
 
     pub fn has_records(&self, topic: &str) -> Result<bool> {
         self.cluster.uncommitted_bounds(topic).map(|(low, high)| low < high)
+    }
+
+    /// Reads how long a topic keeps a record, or gives None if it is missing.
+    pub fn expiry(&self, topic: &str) -> Result<Option<Expiry>> {
+        const CENTURY_MILLIS: u64 = 100 * 365 * 86_400_000;
+        if self.partitions(topic)? == 0 {
+            return Ok(None);
+        }
+        let settings = self.settings(topic)?.ok_or_else(|| Error::stop("this user may not read its settings"))?;
+        let setting = |name: &str| settings.get(name).and_then(|entry| entry.value.as_deref());
+        let millis = |name| setting(name).and_then(|it| it.parse::<u64>().ok());
+        let longest = millis("retention.ms").map(|it| it.saturating_add(millis("segment.ms").unwrap_or(0)));
+        Ok(Some(match longest.filter(|it| *it < CENTURY_MILLIS) {
+            _ if setting("cleanup.policy").is_some_and(|policy| !policy.contains("delete")) => Expiry::Compacted,
+            Some(millis) => Expiry::After(std::time::Duration::from_millis(millis)),
+            None => Expiry::Never,
+        }))
     }
 
     /// Checks the rights on a topic that exists. `wanted` are operations as ACLs name them.

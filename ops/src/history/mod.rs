@@ -2,14 +2,18 @@
 //!
 //! The answers may be larger than memory, so each hands its rows to a closure.
 
+mod copies;
+mod erase;
 mod time;
 
 use txtrail_runtime::Result;
 use txtrail_runtime::config::{Config, Pattern, SinkConfig};
 use txtrail_sink::Target;
 use txtrail_sink::query::{self, Purge};
-pub use txtrail_sink::query::{Cell, ChangeList, ListedChange, Operation, Position, Purged, Rows, Script, utc};
+pub use txtrail_sink::query::{Cell, ChangeList, ListedChange, Operation, Position, Purged, Rows, Script, Search, utc};
 
+pub use copies::TopicExpiry;
+pub use erase::{EraseOptions, EraseReport, SinkErasure, erase};
 pub use time::{Time, rfc3339};
 
 /// The history that one sink writes.
@@ -31,6 +35,11 @@ impl<'a> History<'a> {
     /// Lists the changes of one row. `key` has the key's values in order, or COLUMN=VALUE for each.
     pub async fn row(&self, table: &Pattern, key: &[String]) -> Result<ChangeList> {
         self.open().await?.show_row(table, key).await
+    }
+
+    /// Lists the changes that a search finds in one table, or in all.
+    pub async fn search(&self, table: Option<&Pattern>, search: Search) -> Result<ChangeList> {
+        self.open().await?.search(table, search).await
     }
 
     /// Lists the changes of one transaction.

@@ -17,11 +17,14 @@ pub struct Time {
 }
 
 impl Time {
+    pub fn any(words: &[String]) -> Result<Self> {
+        parse(words.join(" ").trim(), now_micros(), local_offset)
+    }
+
     /// Parses a time that is not in the future.
     pub fn past(words: &[String]) -> Result<Self> {
-        let now = now_micros();
-        let time = parse(words.join(" ").trim(), now, local_offset)?;
-        if time.micros > now {
+        let time = Self::any(words)?;
+        if time.micros > now_micros() {
             return Err(Error::config(format!("{time} is in the future")).help(FORMS));
         }
         Ok(time)

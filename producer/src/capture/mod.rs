@@ -140,11 +140,14 @@ impl Capture {
         self.not_null.follow(read, &mut self.feed).await;
     }
 
-    /// Queues the loads that `txtrail reload` has asked for.
-    pub(crate) fn serve(&mut self, request: ReloadRequest) {
+    /// Queues the loads that `txtrail reload` has asked for. `after_resync` adds what a sink that begins there needs.
+    pub(crate) fn serve(&mut self, request: ReloadRequest, after_resync: impl FnOnce(&mut Feed)) {
         let audience = Audience { sinks: request.sinks };
         if request.tables.is_empty() {
-            self.feed.transact(|feed| feed.output.put(Operation::Resync(Resync { sinks: audience.sinks.clone() })));
+            self.feed.transact(|feed| {
+                feed.output.put(Operation::Resync(Resync { sinks: audience.sinks.clone() }));
+                after_resync(feed);
+            });
             // A sink may begin here.
             for left_out in self.feed.tables.left_out.all().cloned().collect::<Vec<_>>() {
                 self.feed.note(LeftOut::key(&left_out.table), Some(&left_out));

@@ -8,7 +8,7 @@ use txtrail_schemas::TableName;
 
 use super::rule::{Rule, rules_for};
 use super::scalar::{OneOrMany, Workers, choice};
-use super::{ColumnRule, Constant, Deferred, Pattern, SinkTableConfig, Text, any_matches};
+use super::{ColumnRule, Constant, Deferred, Pattern, Period, SinkTableConfig, Text, any_matches};
 use crate::Result;
 use crate::db::TargetUrl;
 use crate::shaping::MaskKey;
@@ -140,6 +140,7 @@ pub struct CtConfig {
     pub user: bool,
     pub ddl: Ddl,
     pub mask_order: MaskOrder,
+    pub keep: Option<Period>,
 }
 
 impl Default for CtConfig {
@@ -152,6 +153,7 @@ impl Default for CtConfig {
             user: false,
             ddl: Ddl::Apply,
             mask_order: MaskOrder::Big,
+            keep: None,
         }
     }
 }
@@ -164,6 +166,7 @@ pub struct AcdConfig {
     pub key_update: KeyUpdate,
     pub truncate: AcdTruncate,
     pub ddl: Ddl,
+    pub keep: Option<Period>,
 }
 
 impl Default for AcdConfig {
@@ -174,6 +177,7 @@ impl Default for AcdConfig {
             key_update: KeyUpdate::Change,
             truncate: AcdTruncate::Marker,
             ddl: Ddl::Apply,
+            keep: None,
         }
     }
 }

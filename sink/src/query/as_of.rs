@@ -71,11 +71,14 @@ impl<'a> AsOf<'a> {
 
         let timelines = table.timelines(&places)?;
         let (Anchor::Truncate(from) | Anchor::Replica { from, .. }) = anchor;
-        let mut truncated = false;
+        let (mut truncated, mut erasure_notes) = (false, Vec::new());
         self.snapshot
             .read_changes(table, from, |change| {
                 let late = change.seq >= cut.seq;
                 truncated |= late && change.old.is_none() && change.new.is_none();
+                if !truncated {
+                    table.follow_erased(&change, (&timelines, &places), &mut erasure_notes)?;
+                }
                 let [old, new] = [change.old, change.new].map(|row| row.map(|row| project(&row, &places)));
                 if truncated { Ok(()) } else { timelines.add_change(old, new, late) }
             })
@@ -91,7 +94,10 @@ impl<'a> AsOf<'a> {
             };
             let (copies, row) = found.ok_or_else(|| table.torn(&places, timeline))?;
             if copies > 0 && row.is_partial() {
-                return Err(table.incomplete(&places, timeline));
+                if !timeline.is_erased {
+                    return Err(table.incomplete(&places, timeline));
+                }
+                notes.append(&mut erasure_notes);
             }
             (0..copies).try_for_each(|_| spool.add(&[], row.encoded()))
         })?;

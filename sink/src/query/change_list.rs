@@ -4,6 +4,7 @@ use txtrail_runtime::Result;
 use txtrail_schemas::cells;
 
 use super::changes::{Cell, Change, Operation, Pairing};
+use super::search::Search;
 use super::table::{OPERATION, Table};
 use super::users::Users;
 use crate::spool::{Spool, sort_key};
@@ -15,6 +16,7 @@ pub struct ChangeList {
     /// Rows of change tables, each after its table's place in `tables`.
     rows: Spool,
     pub(super) users: Users,
+    search: Search,
 }
 
 pub struct ListedChange<'a> {
@@ -36,7 +38,13 @@ pub(super) fn plain_id(hex: &str) -> String {
 
 impl ChangeList {
     pub(super) fn new() -> Result<Self> {
-        Ok(Self { notes: Vec::new(), tables: Vec::new(), rows: Spool::new()?, users: Users::new()? })
+        Ok(Self {
+            notes: Vec::new(),
+            tables: Vec::new(),
+            rows: Spool::new()?,
+            users: Users::new()?,
+            search: Search::default(),
+        })
     }
 
     /// Adds a row of the table that is next to be pushed.
@@ -56,14 +64,39 @@ impl ChangeList {
         pairing.end()
     }
 
+    /// Keeps only the changes that the search admits, and adds the notes on those.
+    pub fn narrowed(mut self, search: Search) -> Result<Self> {
+        let (mut notes, mut lacks_users) = (Vec::new(), false);
+        self.changes(|place, change| {
+            let (table, user) = (&self.tables[place], self.user_of(place, &change)?);
+            lacks_users |= user.is_none() && search.admits(change.committed_micros, search.user.as_deref());
+            if search.admits(change.committed_micros, user.as_deref()) {
+                change.erased.iter().for_each(|it| table.erasures.note(it.erasure, &mut notes));
+            }
+            Ok(())
+        })?;
+        if lacks_users && search.user.is_some() {
+            notes.push("The history does not say who made some changes, and those are left out.".into());
+        }
+        self.notes.append(&mut notes);
+        Ok(Self { search, ..self })
+    }
+
+    fn user_of(&self, place: usize, change: &Change) -> Result<Option<String>> {
+        if change.user.is_some() { Ok(change.user.clone()) } else { self.users.of(&self.tables[place], change) }
+    }
+
     pub fn each(&self, mut each: impl FnMut(&ListedChange) -> Result<()>) -> Result<()> {
         self.changes(|place, change| {
-            let table = &self.tables[place];
+            let (table, user) = (&self.tables[place], self.user_of(place, &change)?);
+            if !self.search.admits(change.committed_micros, user.as_deref()) {
+                return Ok(());
+            }
             each(&ListedChange {
                 change_seq: change.seq.to_string(),
                 transaction: plain_id(&change.transaction),
                 committed_micros: change.committed_micros,
-                user: if change.user.is_some() { change.user.clone() } else { self.users.of(table, &change)? },
+                user,
                 table: table.name.to_string(),
                 operation: change.operation,
                 cells: change.cells(table).map(|(_, cell)| cell).collect(),

@@ -38,6 +38,17 @@ pub(super) struct Change {
     pub user: Option<String>,
     pub old: Option<Row>,
     pub new: Option<Row>,
+    pub erased: Vec<ErasedValue>,
+}
+
+/// A column that an erasure has set to NULL in a change's rows.
+pub(super) struct ErasedValue {
+    /// Its place in `Table::columns`.
+    pub place: usize,
+    /// The number of the erasure in `Table::erasures`.
+    pub erasure: usize,
+    /// The change's mask says that an update changed it.
+    pub changed: bool,
 }
 
 /// A value is `Value::Unchanged` where the history does not have it.
@@ -55,7 +66,8 @@ impl Change {
         let [mut olds, mut news] = [&self.old, &self.new].map(|row| row.iter().flat_map(Row::cells));
         table.columns.iter().enumerate().filter_map(move |(place, kept)| {
             let (old, new) = (olds.next(), news.next());
-            let changed = old.map(|it| it.1) != new.map(|it| it.1);
+            let changed = old.map(|it| it.1) != new.map(|it| it.1)
+                || self.erased.iter().any(|it| it.place == place && it.changed);
             let (old, new, column) = (old.map(|it| it.0), new.map(|it| it.0), &kept.column);
             let is_void = |value: &Value| *value == Value::Null && kept.dropped || !kept.exists_at(self.seq);
             let cell = Cell { name: &column.name, kind: column.data_type.kind, is_key: kept.is_key, changed, old, new };
@@ -75,7 +87,11 @@ impl Pairing {
         let optional = |place: usize| headers.get(place).and_then(|it| it.to_text(Kind::Text));
         let text = |place| optional(place).unwrap_or_default();
         let (seq, committed_micros) = (ChangeSeq::stored(&text(SEQ))?, stored_time(&text(COMMITTED))?);
-        let (image, letter) = (image(table, seq, committed_micros, data), text(OPERATION));
+        let (letter, erased) = (text(OPERATION), table.erasures.of_row(seq, data).into_iter());
+        let changed = |place: usize| letter == "U" && is_in_mask(table, seq, headers[MASK], &table.columns[place]);
+        let erased: Vec<_> =
+            erased.map(|(place, erasure)| ErasedValue { place, erasure, changed: changed(place) }).collect();
+        let image = image(table, (seq, committed_micros), data, &erased);
         let before = self.0.take_if(|(of, _)| *of == seq && letter == "U").map(|(_, row)| row);
         self.end()?;
         let (operation, old, new) = match &*letter {
@@ -99,6 +115,7 @@ impl Pairing {
             user: optional(USER),
             old,
             new,
+            erased,
         }))
     }
 
@@ -110,7 +127,7 @@ impl Pairing {
 }
 
 /// Returns the row, without the NULLs that may not be the source's.
-fn image(table: &Table, seq: ChangeSeq, committed_micros: i64, data: &[Value]) -> Row {
+fn image(table: &Table, (seq, committed_micros): (ChangeSeq, i64), data: &[Value], erased: &[ErasedValue]) -> Row {
     let partial = table
         .events
         .iter()
@@ -118,13 +135,22 @@ fn image(table: &Table, seq: ChangeSeq, committed_micros: i64, data: &[Value]) -
     let doubted = |kept: &HistoryColumn| {
         !kept.dropped && (partial || !kept.exists_at(seq) || kept.replaced.as_ref().is_some_and(|it| seq < it.seq))
     };
-    let known = |(&value, kept)| if value == Value::Null && doubted(kept) { Value::Unchanged } else { value };
-    Row::new(data.iter().zip(&table.columns).map(known))
+    let known = |(place, (&value, kept))| {
+        let is_unknown = value == Value::Null && (doubted(kept) || erased.iter().any(|it| it.place == place));
+        if is_unknown { Value::Unchanged } else { value }
+    };
+    Row::new(data.iter().zip(&table.columns).enumerate().map(known))
 }
 
 /// Works out what an update's new row and mask tell of its old row.
 fn unmasked(table: &Table, seq: ChangeSeq, new: &Row, mask: Value) -> Row {
-    let Value::Bytes(mask) = mask else { return Row::new(new.values().map(|_| Value::Unchanged)) };
+    let earlier = |(value, kept)| if is_in_mask(table, seq, mask, kept) { Value::Unchanged } else { value };
+    Row::new(new.values().zip(&table.columns).map(earlier))
+}
+
+/// Tells whether an update with this mask may have changed the column.
+fn is_in_mask(table: &Table, seq: ChangeSeq, mask: Value, kept: &HistoryColumn) -> bool {
+    let Value::Bytes(mask) = mask else { return true };
     let skipped = usize::from(table.invisible_key_skipped_from.is_some_and(|first| seq >= first));
     let changed = |place: usize| {
         let bit = place.saturating_sub(skipped);
@@ -133,11 +159,8 @@ fn unmasked(table: &Table, seq: ChangeSeq, new: &Row, mask: Value) -> Row {
     };
     // A tenant's values move to a renamed column, and their masks go on naming the old one.
     let is_known = |place: usize| table.columns.iter().any(|kept| kept.bit == place);
-    let names_another = (skipped..mask.len() * 8 + skipped).any(|place| changed(place) && !is_known(place));
-    let is_doubted = |kept: &HistoryColumn| changed(kept.bit) || names_another && table.is_shared && !kept.is_key;
-    Row::new(
-        new.values().zip(&table.columns).map(|(value, kept)| if is_doubted(kept) { Value::Unchanged } else { value }),
-    )
+    let names_another = || (skipped..mask.len() * 8 + skipped).any(|place| changed(place) && !is_known(place));
+    changed(kept.bit) || table.is_shared && !kept.is_key && names_another()
 }
 
 pub(super) fn truncates(table: &Table) -> Test<'_> {

@@ -2,11 +2,13 @@
 
 use foldhash::HashMap;
 use txtrail_runtime::Result;
-use txtrail_schemas::{Row, TableName};
+use txtrail_schemas::{Row, TableName, Value};
 
+use super::erased::Erased;
 use super::position::{stored_time, utc};
-use crate::plan::{ChangeSeq, PARTIAL_ROWS, Query, UNCHANGED_ROWS};
-use crate::sql::{Reader, text_at};
+use crate::plan::{ChangeSeq, PARTIAL_ROWS, Query, Test, UNCHANGED_ROWS};
+use crate::sql::driver::SqlRead;
+use crate::sql::{Reader, Store, text_at};
 
 /// Stretches of partial rows that are closer than this count as one.
 const PARTIAL_SLACK_MICROS: i64 = 60_000_000;
@@ -26,6 +28,8 @@ pub(super) enum EventKind {
     Purge,
     /// Versions that ended before here are deleted.
     VersionsPurge,
+    /// One row's earlier changes have lost values.
+    Erase,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,9 +49,13 @@ pub(super) struct Events(Vec<Event>);
 impl Events {
     pub(super) async fn read(reader: &mut Reader) -> Result<Self> {
         let (store, target) = reader.parts();
+        Self::read_some(store, target, None).await
+    }
+
+    async fn read_some(store: &Store, target: &mut dyn SqlRead, test: Option<Test<'_>>) -> Result<Self> {
         let (own, wanted) =
             (store.events(), store.events().fields(&["at", "kind", "table_name", "change_seq", "detail"]));
-        let query = Query { order: &own.fields(&["change_seq", "at"]), ..own.query(&wanted, None) };
+        let query = Query { order: &own.fields(&["change_seq", "at"]), ..own.query(&wanted, test) };
         let (mut events, mut latest) = (Vec::<Event>::new(), HashMap::default());
         let mut keep = |row: &[u8]| {
             let Some(event) = Event::parse(&Row::from_encoded(row.to_vec()))? else { return Ok(()) };
@@ -106,10 +114,16 @@ impl Event {
             "unfit" => EventKind::Unfit,
             "purge" => EventKind::Purge,
             "versions_purge" => EventKind::VersionsPurge,
+            "erase" => EventKind::Erase,
             _ => return Ok(None),
         };
         let table = Some(table).filter(|it| !it.is_empty());
         Ok(Some(Self { kind, seq: ChangeSeq::stored(&seq)?, at_micros: stored_time(&at)?, detail, table }))
+    }
+
+    /// Tells whether it may be about this time or a later one.
+    pub(super) fn may_follow(&self, micros: i64) -> bool {
+        self.seq.next_tick().clock_micros > micros || self.kind != EventKind::Purge && self.at_micros >= micros
     }
 
     /// Tells whether a `Position` counts it.
@@ -138,7 +152,7 @@ impl Event {
                     || !sees_loads && self.detail.contains(" changed from ")
             }
             EventKind::Partial | EventKind::Park | EventKind::Repair | EventKind::Unfit => false,
-            EventKind::Purge | EventKind::VersionsPurge => false,
+            EventKind::Purge | EventKind::VersionsPurge | EventKind::Erase => false,
         }
     }
 
@@ -154,9 +168,14 @@ impl Event {
             EventKind::VersionsPurge => {
                 format!("versions that ended before {} UTC were purged", &utc(self.seq.clock_micros)[..22])
             }
+            EventKind::Erase => self.erased().unwrap_or_default().describe(),
             EventKind::Purge => format!("changes up to {} UTC were purged", &utc(self.seq.clock_micros)[..22]),
         };
         format!("{what} (recorded at {} UTC)", &utc(self.at_micros)[..19])
+    }
+
+    pub(super) fn erased(&self) -> Option<Erased> {
+        (self.kind == EventKind::Erase).then(|| serde_json::from_str(&self.detail).ok())?
     }
 
     fn earlier_table_name(&self) -> Option<&str> {
@@ -174,6 +193,52 @@ impl Event {
         let (text, end) = (format!("; {}; ", self.detail), format!(" renamed to {column}; "));
         Some(text.split_once(&end)?.0.rsplit_once("; column ")?.1.into())
     }
+}
+
+/// One table's schema events, which have the names that it and its columns have had.
+pub(crate) struct Renames {
+    table: TableName,
+    events: Vec<Event>,
+}
+
+impl Renames {
+    pub(crate) async fn read(store: &Store, target: &mut dyn SqlRead, table: &TableName) -> Result<Self> {
+        let test = store.events().field("kind").is(Value::text("schema"));
+        Ok(Self::new(&Events::read_some(store, target, Some(test)).await?, table))
+    }
+
+    pub(super) fn new(events: &Events, table: &TableName) -> Self {
+        Self { table: table.clone(), events: events.of(table) }
+    }
+
+    pub(crate) fn has_changes(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    /// Lists the table's names, the latest first.
+    pub(crate) fn table_names(&self) -> Vec<TableName> {
+        let schema = &*self.table.schema;
+        let parse = |name: &str| {
+            let in_same_schema = name.strip_prefix(&format!("{schema}.")).map(|rest| (schema, rest));
+            let parts = in_same_schema.or(name.split_once('.')).filter(|_| !schema.is_empty());
+            parts.map_or_else(|| TableName::new("", name), |(schema, name)| TableName::new(schema, name))
+        };
+        let earlier = self.events.iter().rev().filter_map(|event| event.earlier_table_name().map(parse));
+        [self.table.clone()].into_iter().chain(earlier).collect()
+    }
+
+    pub(crate) fn column_names(&self, column: &str) -> Vec<String> {
+        column_names(&self.events, column)
+    }
+}
+
+/// Lists the names that a column has had during these events, the latest first.
+pub(super) fn column_names(events: &[Event], column: &str) -> Vec<String> {
+    let mut names = vec![column.to_owned()];
+    for event in events.iter().rev().filter(|it| it.kind == EventKind::Schema) {
+        names.extend(names.last().and_then(|name| event.earlier_column_name(name)));
+    }
+    names
 }
 
 /// Returns the events that added a column and that last changed its type, if there are any.

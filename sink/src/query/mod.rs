@@ -6,6 +6,8 @@
 mod as_of;
 mod change_list;
 mod changes;
+mod cutoffs;
+mod erased;
 mod events;
 mod net;
 mod position;
@@ -13,11 +15,13 @@ mod purge;
 mod purge_versions;
 mod row;
 mod rows;
+mod search;
 mod snapshot;
 mod source_sql;
 mod table;
 mod timeline;
 mod transaction;
+mod typed_key;
 mod undo;
 mod users;
 mod versions;
@@ -27,10 +31,16 @@ use txtrail_runtime::{Error, Result};
 
 pub use change_list::{ChangeList, ListedChange};
 pub use changes::{Cell, Operation};
+pub(crate) use erased::Erased;
+pub(crate) use events::Renames;
+pub(crate) use position::stored_time;
 pub use position::{Position, utc};
-pub(crate) use purge::purge;
 pub use purge::{Purge, Purged};
+pub(crate) use purge::{purge, purge_expired};
 pub use rows::Rows;
+pub use search::Search;
+pub(crate) use table::field;
+pub use typed_key::{split_key, typed_value};
 pub use undo::Script;
 
 use crate::sql::Database;
@@ -47,6 +57,11 @@ impl History {
     /// Lists the changes of the row with this key.
     pub async fn show_row(mut self, table: &Pattern, key: &[String]) -> Result<ChangeList> {
         row::changes(&mut self.0, table, key).await
+    }
+
+    /// Lists the changes that a search finds in one table, or in all.
+    pub async fn search(mut self, table: Option<&Pattern>, search: Search) -> Result<ChangeList> {
+        search::changes(&mut self.0, table, &search).await?.narrowed(search)
     }
 
     pub async fn show_transaction(mut self, id: &str) -> Result<ChangeList> {

@@ -21,7 +21,7 @@ pub(super) async fn changes(snapshot: &mut Snapshot, table: &Table, since: Posit
     let mut notes = expect_whole(table, since)?;
     let places = table.current();
     let timelines = table.timelines(&places)?;
-    let mut begun = None;
+    let (mut begun, mut erasure_notes) = (None, Vec::new());
     snapshot
         .read_changes(table, since.seq, |change| {
             if change.seq == since.seq {
@@ -35,6 +35,7 @@ pub(super) async fn changes(snapshot: &mut Snapshot, table: &Table, since: Posit
             if change.operation == Operation::Truncate {
                 return Err(broken(table, format!("it was truncated at {} UTC", utc(change.committed_micros))));
             }
+            table.follow_erased(&change, (&timelines, &places), &mut erasure_notes)?;
             // Only a column that is NULL in older rows can have been added.
             let filled = |row: Row| {
                 let values = row.values().zip(&table.columns).filter(|(_, kept)| !kept.dropped);
@@ -52,8 +53,14 @@ pub(super) async fn changes(snapshot: &mut Snapshot, table: &Table, since: Posit
             (copies @ 1.., _) => (Operation::Insert, copies),
             (copies, _) => (Operation::Delete, -copies),
         };
-        if timeline.row().is_partial() {
-            return Err(table.incomplete(&places, timeline));
+        match (timeline.row().is_partial(), timeline.is_erased, operation) {
+            (false, ..) => {}
+            (_, false, _) => return Err(table.incomplete(&places, timeline)),
+            (.., Operation::Delete) => notes.append(&mut erasure_notes),
+            _ => {
+                let row = table.name_row(&places, timeline.row());
+                return Err(broken(table, format!("values of the row ({row}) were erased")));
+            }
         }
         let row = Row::new([Value::text(operation.word())].into_iter().chain(timeline.row().values()));
         (0..copies).try_for_each(|_| spool.add(&[], row.encoded()))

@@ -41,7 +41,7 @@ pub fn utc(micros: i64) -> String {
     String::from_utf8_lossy(&text).into_owned()
 }
 
-pub(super) fn stored_time(text: &str) -> Result<i64> {
+pub(crate) fn stored_time(text: &str) -> Result<i64> {
     let time = NaiveDateTime::parse_from_str(text, "%Y-%m-%d %H:%M:%S%.f");
     time.map(|it| it.and_utc().timestamp_micros())
         .map_err(|_| Error::stop(format!("the target has {text:?} in place of a time")))

@@ -4,19 +4,22 @@
 //! every table at once, and a transaction's changes share their tick, so none is ever left in part.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
+use std::time::Instant;
 
-use txtrail_runtime::Result;
-use txtrail_runtime::config::{Config, SinkConfig};
+use txtrail_runtime::config::{Config, OutputKind, SinkConfig};
+use txtrail_runtime::{Result, now_micros};
 use txtrail_schemas::{Row, TableName, Value};
 
-use super::position::utc;
+use super::cutoffs::Cutoffs;
+use super::position::{stored_time, utc};
 use super::purge_versions::EndedVersions;
 use super::snapshot::Snapshot;
 use super::table::field;
 use crate::plan::history::{acd, ct};
-use crate::plan::{ChangeSeq, Checks, Comparison, Query, TableRecord, TargetTable, Test, Write};
-use crate::sql::driver::{Condition, Durability, SqlRead, SqlWrite, Trim, write_alone};
-use crate::sql::{Database, OwnTable, Owner, Store, text_at};
+use crate::plan::{ChangeSeq, Checks, Comparison, Field, Query, TargetTable, Test, Write};
+use crate::sql::driver::{Condition, Durability, SqlRead, SqlWrite, Trim, select, write_alone};
+use crate::sql::{Database, OwnTable, Owner, Reader, Store, text_at};
 
 const STEP_CHANGES: u64 = 5000;
 
@@ -35,6 +38,14 @@ pub struct Purged {
     pub acd_transactions: u64,
 }
 
+/// What is older than this goes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Cutoff {
+    micros: i64,
+    /// The first place that stays. It is never beyond what the sink has applied.
+    end: ChangeSeq,
+}
+
 /// The rows to delete from one table.
 struct PurgeRange {
     table: TableName,
@@ -42,41 +53,62 @@ struct PurgeRange {
     first: ChangeSeq,
     last: ChangeSeq,
     rows: u64,
+    cutoff: Cutoff,
 }
 
 #[derive(Default)]
 struct Plan {
     /// The rows to delete from each change table, with the name of its table in the source.
     change_tables: Vec<(TableName, PurgeRange)>,
+    /// The rows of `transactions` that no ACD table needs any more.
     transactions: Option<PurgeRange>,
-    acd_tables: Vec<TableName>,
+    /// Those that stay for some ACD tables, while others lose their rows.
+    kept_transactions: Option<PurgeRange>,
+    acd_tables: Vec<(TableName, Cutoff)>,
     /// Where each step ends.
     steps: BTreeSet<ChangeSeq>,
 }
 
 pub(crate) async fn purge(database: &Database, config: &Config, before_micros: i64, how: Purge) -> Result<Purged> {
-    let mut snapshot = Snapshot::take(database, config).await?;
-    let (end, records) = (ChangeSeq::new(before_micros, 0).min(snapshot.head().next()), snapshot.records().to_vec());
-    let (store, reader) = snapshot.reader().parts();
-    let plan = Plan::read(reader, store, database.settings(), &records, &end.to_string()).await?;
-    let mut versions = Vec::new();
-    for record in &records {
-        versions.extend(EndedVersions::find(reader, database.settings(), record, before_micros).await?);
+    run(database, config, Cutoffs::Before(before_micros), how).await
+}
+
+/// Deletes what is older than the sink's `keep`.
+pub(crate) async fn purge_expired(database: &Database, config: &Config) -> Result<()> {
+    let Some(mut reader) = Reader::open(database).await? else { return Ok(()) };
+    if reader.snapshot().await?.is_none() {
+        return Ok(());
     }
+    drop(reader);
+    run(database, config, Cutoffs::Keep { now_micros: now_micros() }, Purge::Delete).await.map(drop)
+}
+
+async fn run(database: &Database, config: &Config, cutoffs: Cutoffs, how: Purge) -> Result<Purged> {
+    let mut snapshot = Snapshot::take(database, config).await?;
+    let mut plan = Plan::read(&mut snapshot, database.settings(), cutoffs).await?;
+    let mut versions = Vec::new();
+    for record in snapshot.records().to_vec().iter().filter(|it| it.versions.is_some()) {
+        let Some(before) = cutoffs.of(&snapshot, record, OutputKind::Versions) else { continue };
+        versions.extend(EndedVersions::find(snapshot.reader().target(), database.settings(), record, before).await?);
+    }
+    let (store, reader) = snapshot.reader().parts();
     reader.rollback().await?;
     if how == Purge::Delete && !versions.is_empty() {
         let mut target = database.connect().await?;
         for ended in &versions {
-            ended.delete(&mut *target, store).await?;
+            ended.delete(&mut *target, store, cutoffs).await?;
         }
     }
-    if how == Purge::Delete && (!plan.change_tables.is_empty() || plan.transactions.is_some()) {
+    if let Some(end) = plan.ranges().map(|it| it.last.next_tick()).max().filter(|_| how == Purge::Delete) {
         let (mut target, mut from) = (database.connect().await?, ChangeSeq::default());
-        write_alone(&mut *target, &plan.events(store, before_micros), Durability::Durable).await?;
-        for &to in plan.steps.range(..end).chain([&end]) {
+        write_alone(&mut *target, &plan.events(store), Durability::Durable).await?;
+        plan.steps.insert(end);
+        for &to in plan.steps.range(..=end) {
+            let began = Instant::now();
             target.begin(Checks::EachChange, None).await?;
-            plan.delete(&mut *target, store, database.owner(), from..to, before_micros).await?;
+            plan.delete(&mut *target, store, database.owner(), from..to).await?;
             target.commit(if to == end { Durability::Durable } else { Durability::Deferred }).await?;
+            cutoffs.rest(began).await;
             from = to;
         }
     }
@@ -85,15 +117,19 @@ pub(crate) async fn purge(database: &Database, config: &Config, before_micros: i
     Ok(Purged { change_tables, acd_transactions: plan.transactions.map_or(0, |it| it.rows) })
 }
 
-fn is_before<'a>(transactions: &'a OwnTable, end: &'a str) -> Option<Test<'a>> {
-    Some(transactions.field("change_seq").test(Comparison::Below, Value::text(end)))
+/// Makes a query for the rows of `transactions` between two places.
+fn transactions_in<'a>(own: &'a OwnTable, wanted: &'a [Field], [start, end]: &'a [String; 2]) -> Query<'a> {
+    let test = |how, seq: &'a String| -> Test<'a> { own.field("change_seq").test(how, Value::text(seq)) };
+    let mut query = own.query(wanted, Some(test(Comparison::Below, end)));
+    query.tests.push(test(Comparison::AtLeast, start));
+    query
 }
 
 /// Counts the rows of a query, and adds the steps that they need. It wants a `change_seq`, and may want the number of
 /// changes that the row stands for.
 async fn measure(
     target: &mut dyn SqlRead,
-    query: Query<'_>,
+    (query, cutoff): (Query<'_>, Cutoff),
     steps: &mut BTreeSet<ChangeSeq>,
 ) -> Result<Option<PurgeRange>> {
     let (mut ends, mut rows, mut changes) = (None, 0, 0);
@@ -111,46 +147,94 @@ async fn measure(
     let query = Query { order: &query.wanted[..1], ..query };
     target.scan(&query, &mut count).await?;
     let (table, seq) = (query.table.clone(), query.wanted[0].column.name.clone());
-    Ok(ends.map(|(first, last)| PurgeRange { table, seq, first, last, rows }))
+    Ok(ends.map(|(first, last)| PurgeRange { table, seq, first, last, rows, cutoff }))
+}
+
+/// Finds when the oldest row of an ACD table was made, if that was before the cutoff.
+async fn oldest_acd_row(target: &mut dyn SqlRead, table: &TableName, cutoff: Cutoff) -> Result<Option<i64>> {
+    let Some(structure) = target.inspect(table).await? else { return Ok(None) };
+    let (created, before) =
+        ([field(table, &structure, &acd::headers(&target.dialect().naming)[2])?.1], utc(cutoff.micros));
+    let tests = vec![created[0].test(Comparison::Below, Value::text(&before))];
+    let query = Query { tests, order: &created, limit: Some(1), ..Query::new(table, &created) };
+    select(target, &query).await?.pop().map(|row| stored_time(&text_at(&row, 0))).transpose()
 }
 
 impl Plan {
-    async fn read(
-        target: &mut dyn SqlRead,
-        store: &Store,
-        settings: &SinkConfig,
-        records: &[TableRecord],
-        end: &str,
-    ) -> Result<Self> {
-        let (mut plan, header) = (Self::default(), ct::headers(&settings.ct, &target.dialect().naming).swap_remove(0));
-        for record in records {
+    async fn read(snapshot: &mut Snapshot, settings: &SinkConfig, cutoffs: Cutoffs) -> Result<Self> {
+        let (mut plan, next, mut acd_cutoffs) = (Self::default(), snapshot.head().next(), Vec::new());
+        let at = |micros| Cutoff { micros, end: ChangeSeq::new(micros, 0).min(next) };
+        for record in snapshot.records().to_vec() {
+            let [of_ct, of_acd] = [OutputKind::Ct, OutputKind::Acd].map(|it| cutoffs.of(snapshot, &record, it).map(at));
+            let target = snapshot.reader().target();
             if let Some(table) = &record.acd
                 && target.inspect(&table.name).await?.is_some()
             {
-                plan.acd_tables.push(table.name.clone());
+                plan.acd_tables.extend(of_acd.map(|cutoff| (table.name.clone(), cutoff)));
+                acd_cutoffs.push(of_acd);
             }
-            let Some(TargetTable { name, .. }) = &record.ct else { continue };
+            let Some((TargetTable { name, .. }, cutoff)) = record.ct.as_ref().zip(of_ct) else { continue };
             let Some(structure) = target.inspect(name).await? else { continue };
+            let (header, end) =
+                (ct::headers(&settings.ct, &target.dialect().naming).swap_remove(0), cutoff.end.to_string());
             let seq = [field(name, &structure, &header)?.1];
             let query =
-                Query { tests: vec![seq[0].test(Comparison::Below, Value::text(end))], ..Query::new(name, &seq) };
-            let range = measure(target, query, &mut plan.steps).await?;
+                Query { tests: vec![seq[0].test(Comparison::Below, Value::text(&end))], ..Query::new(name, &seq) };
+            let range = measure(target, (query, cutoff), &mut plan.steps).await?;
             plan.change_tables.extend(range.map(|it| (record.definition.table_name(), it)));
         }
-        let (own, wanted) = (store.transactions(), store.transactions().fields(&["change_seq", "changes"]));
-        plan.transactions = measure(target, own.query(&wanted, is_before(own, end)), &mut plan.steps).await?;
-        Ok(plan)
+        let shared = acd_cutoffs.into_iter().min().unwrap_or(cutoffs.of_transactions(settings).map(at));
+        let (store, target) = snapshot.reader().parts();
+        plan.read_transactions(target, store.transactions(), shared).await.map(|()| plan)
+    }
+
+    /// Plans what goes from the ACD tables. `shared` is the earliest of their cutoffs, if each has one.
+    async fn read_transactions(
+        &mut self,
+        target: &mut dyn SqlRead,
+        own: &OwnTable,
+        shared: Option<Cutoff>,
+    ) -> Result<()> {
+        let (wanted, start) = (own.fields(&["change_seq", "changes"]), shared.map(|it| it.end).unwrap_or_default());
+        if let Some(cutoff) = shared {
+            let ends = [ChangeSeq::default(), cutoff.end].map(|it| it.to_string());
+            self.transactions =
+                measure(target, (transactions_in(own, &wanted, &ends), cutoff), &mut self.steps).await?;
+        }
+        // The others' transactions stay, so only their own rows tell how far earlier purges have come.
+        let mut due = Vec::new();
+        for (table, cutoff) in std::mem::take(&mut self.acd_tables) {
+            if Some(cutoff) > shared {
+                let Some(oldest) = oldest_acd_row(target, &table, cutoff).await? else { continue };
+                due.push((ChangeSeq::new(oldest, 0).max(start), cutoff));
+            }
+            self.acd_tables.push((table, cutoff));
+        }
+        if let Some((first, cutoff)) = due.iter().map(|it| it.0).min().zip(due.iter().map(|it| it.1).max()) {
+            let ends = [first, cutoff.end].map(|it| it.to_string());
+            let query = transactions_in(own, &wanted, &ends);
+            self.kept_transactions = measure(target, (query, cutoff), &mut self.steps).await?;
+        }
+        Ok(())
+    }
+
+    fn ranges(&self) -> impl Iterator<Item = &PurgeRange> {
+        self.change_tables.iter().map(|(_, it)| it).chain(&self.transactions).chain(&self.kept_transactions)
     }
 
     /// Makes the events. Each is just after the last row that goes, so a reader who has come that far has lost nothing.
-    fn events(&self, store: &Store, before_micros: i64) -> Vec<Write> {
-        let (mut writes, before) = (Vec::new(), utc(before_micros));
-        let ranges = self.change_tables.iter().map(|(name, it)| (Some(name), it));
-        for (name, PurgeRange { table, rows, last, .. }) in ranges.chain(self.transactions.iter().map(|it| (None, it)))
-        {
+    fn events(&self, store: &Store) -> Vec<Write> {
+        let (mut writes, ranges) = (Vec::new(), self.change_tables.iter().map(|(name, it)| (Some(name), it)));
+        for (name, range) in ranges.chain(self.transactions.iter().map(|it| (None, it))) {
+            let (PurgeRange { table, rows, last, .. }, before) = (range, utc(range.cutoff.micros));
             let also = if name.is_none() { ", with their ACD rows" } else { "" };
             let detail = format!("{rows} rows of {table} from before {before} UTC are deleted{also}");
             store.add_event(&mut writes, "purge", name, last.next(), &detail);
+        }
+        for (table, cutoff) in &self.acd_tables {
+            let Some(kept) = self.kept_transactions.as_ref().filter(|it| it.first < cutoff.end) else { continue };
+            let detail = format!("the rows of {table} from before {} UTC are deleted", utc(cutoff.micros));
+            store.add_event(&mut writes, "purge", None, kept.last.next().min(cutoff.end), &detail);
         }
         writes
     }
@@ -160,28 +244,39 @@ impl Plan {
         target: &mut dyn SqlWrite,
         store: &Store,
         owner: &Owner,
-        step: std::ops::Range<ChangeSeq>,
-        before_micros: i64,
+        step: Range<ChangeSeq>,
     ) -> Result<()> {
         use Comparison::{AtLeast, Below, Equal};
         use Condition::{Compares, IsAmong};
         let meets = |it: &&PurgeRange| it.first < step.end && it.last >= step.start;
-        let (start, end, before) = (step.start.to_string(), step.end.to_string(), utc(before_micros));
-        for PurgeRange { table, seq, .. } in self.change_tables.iter().map(|(_, it)| it).filter(meets) {
+        let ends = |it: &PurgeRange| [it.first.max(step.start), it.cutoff.end.min(step.end)].map(|it| it.to_string());
+        for range @ PurgeRange { table, seq, .. } in self.change_tables.iter().map(|(_, it)| it).filter(meets) {
+            let [start, end] = ends(range);
             target
                 .trim(&Trim { table, conditions: &[Compares(seq, AtLeast, &start), Compares(seq, Below, &end)] })
                 .await?;
         }
-        let Some(PurgeRange { table, seq, .. }) = self.transactions.as_ref().filter(meets) else { return Ok(()) };
         let (own, headers) = (store.transactions(), acd::headers(&target.dialect().naming));
-        let ids = own.select(target, &["txid"], is_before(own, &end)).await?;
-        let ids: Vec<_> = ids.iter().map(|row| text_at(row, 0)).collect();
-        for table in self.acd_tables.iter().filter(|_| !ids.is_empty()) {
-            // The time spares a later transaction to which a restored source gave the same id.
-            let conditions = &[IsAmong(&headers[0].name, &ids), Compares(&headers[2].name, Below, &before)];
-            target.trim(&Trim { table, conditions }).await?;
+        let (wanted, mut transactions) = (own.fields(&["txid", "change_seq"]), Vec::new());
+        for range in self.transactions.iter().chain(&self.kept_transactions).filter(meets) {
+            for row in select(target, &transactions_in(own, &wanted, &ends(range))).await? {
+                transactions.push((text_at(&row, 0), ChangeSeq::stored(&text_at(&row, 1))?));
+            }
         }
-        let is = |column, name| Compares(&own.field(column).column.name, Equal, name);
+        for (table, cutoff) in &self.acd_tables {
+            let ids: Vec<_> =
+                transactions.iter().filter(|(_, seq)| *seq < cutoff.end).map(|(id, _)| id.clone()).collect();
+            if !ids.is_empty() {
+                // The time spares a later transaction to which a restored source gave the same id.
+                let before = utc(cutoff.micros);
+                let conditions = &[IsAmong(&headers[0].name, &ids), Compares(&headers[2].name, Below, &before)];
+                target.trim(&Trim { table, conditions }).await?;
+            }
+        }
+        let Some(range @ PurgeRange { table, seq, .. }) = self.transactions.as_ref().filter(meets) else {
+            return Ok(());
+        };
+        let (is, [_, end]) = (|column, name| Compares(&own.field(column).column.name, Equal, name), ends(range));
         let conditions = &[is("pipeline", &owner.pipeline), is("sink", &owner.sink), Compares(seq, Below, &end)];
         target.trim(&Trim { table, conditions }).await
     }

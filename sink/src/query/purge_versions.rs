@@ -1,9 +1,12 @@
 //! Deletes the versions that ended before some time. A present version stays, however old it is.
 
+use std::time::Instant;
+
 use txtrail_runtime::Result;
 use txtrail_runtime::config::SinkConfig;
 use txtrail_schemas::{Row, TableName, Value};
 
+use super::cutoffs::Cutoffs;
 use super::position::{stored_time, utc};
 use super::table::field;
 use crate::plan::versions::{VALID_TO, headers};
@@ -51,19 +54,20 @@ impl EndedVersions {
     }
 
     /// Deletes them in steps, once the event that says so is durable.
-    pub(super) async fn delete(&self, target: &mut dyn SqlWrite, store: &Store) -> Result<()> {
+    pub(super) async fn delete(&self, target: &mut dyn SqlWrite, store: &Store, cutoffs: Cutoffs) -> Result<()> {
         let (Self { source, table, rows, valid_to, steps }, mut event) = (self, Vec::new());
         let Some(&end) = steps.last() else { return Ok(()) };
         let detail = format!("{rows} versions of {table} that ended before {} UTC are deleted", utc(end.clock_micros));
         store.add_event(&mut event, "versions_purge", Some(source), end, &detail);
         write_alone(target, &event, Durability::Durable).await?;
         for &step in steps {
-            let before = utc(step.clock_micros);
+            let (before, began) = (utc(step.clock_micros), Instant::now());
             target.begin(Checks::EachChange, None).await?;
             target
                 .trim(&Trim { table, conditions: &[Condition::Compares(valid_to, Comparison::Below, &before)] })
                 .await?;
             target.commit(if step == end { Durability::Durable } else { Durability::Deferred }).await?;
+            cutoffs.rest(began).await;
         }
         Ok(())
     }

@@ -1,14 +1,15 @@
 //! The changes of one row.
 
+use txtrail_runtime::Result;
 use txtrail_runtime::config::{Ddl, Pattern};
-use txtrail_runtime::{Error, Result};
-use txtrail_schemas::{Kind, Row, Value, cells};
+use txtrail_schemas::{Column, Kind, Row, Value, cells};
 
 use super::change_list::ChangeList;
 use super::changes::truncates;
 use super::events::EventKind;
 use super::snapshot::Snapshot;
 use super::table::{OPERATION, SEQ, Table, project};
+use super::typed_key::{split_key, typed_value};
 use super::users::UserFilter;
 use crate::plan::ChangeSeq;
 
@@ -45,15 +46,19 @@ pub(super) async fn changes(snapshot: &mut Snapshot, name: &Pattern, key: &[Stri
         list.users.read(snapshot.reader().target(), &table, UserFilter::Truncates).await?;
     }
     list.users.read_firsts(snapshot.reader()).await?;
-    let notes = row_notes(snapshot, &table);
+    let notes = table_notes(snapshot, &table, 0);
     list.tables.push(table);
     list.notes = [moves(&list)?, notes].concat();
     Ok(list)
 }
 
-fn row_notes(snapshot: &Snapshot, table: &Table) -> Vec<String> {
-    let told =
-        table.events.iter().filter(|it| !matches!(it.kind, EventKind::Park | EventKind::Repair | EventKind::Unfit));
+/// Says what the table's changes from this time on leave untold.
+pub(super) fn table_notes(snapshot: &Snapshot, table: &Table, since_micros: i64) -> Vec<String> {
+    use EventKind::{Erase, Park, Repair, Unfit};
+    let told = table
+        .events
+        .iter()
+        .filter(|it| !matches!(it.kind, Park | Repair | Unfit | Erase) && it.may_follow(since_micros));
     let mut whys: Vec<_> = told.map(|it| it.describe()).chain(table.cascades()).collect();
     if !snapshot.settings().ct.before_images {
         whys.push("with before_images = false, old values and a change to another key are missing".into());
@@ -90,42 +95,11 @@ fn moves(list: &ChangeList) -> Result<Vec<String>> {
 /// Reads a key as the user typed it, into places in `Table::columns` and their values.
 fn parse_key(table: &Table, words: &[String]) -> Result<Vec<(usize, Row)>> {
     let key = table.key();
-    let choices = if key.is_empty() { table.current() } else { key.clone() };
-    let name = |place: &usize| &*table.columns[*place].column.name;
-    let named = |word| choices.iter().find_map(|it| Some((*it, str::strip_prefix(word, name(it))?.strip_prefix('=')?)));
-    let pairs: Vec<_> = match words.iter().map(|word| named(word)).collect() {
-        Some(pairs) => pairs,
-        None if words.len() == key.len() => key.iter().copied().zip(words.iter().map(|it| &**it)).collect(),
-        None => Vec::new(),
+    let places = if key.is_empty() { table.current() } else { key.clone() };
+    let columns: Vec<_> = places.iter().map(|&place| &table.columns[place].column).collect();
+    let parse = |(column, text): (&Column, &str)| {
+        let place = table.columns.iter().position(|it| it.column.id == column.id).unwrap_or_default();
+        Ok((place, typed_value(column, text)?))
     };
-    if pairs.is_empty() || key.iter().any(|place| pairs.iter().all(|(given, _)| given != place)) {
-        let form = choices.iter().map(|it| format!("{}=VALUE", name(it))).collect::<Vec<_>>().join(" ");
-        return Err(match key.len() {
-            0 => Error::config(format!("{} has no key", table.name)).help(format!("give one or more of {form}")),
-            _ => Error::config(format!("that is no key of {}", table.name)).help(format!("give {form}")),
-        });
-    }
-    let parse = |(place, text): (usize, &str)| {
-        let (column, mut encoded) = (&table.columns[place].column, Vec::new());
-        let text: String = match (column.data_type.kind, text) {
-            (Kind::Boolean, "true" | "1") => "t".into(),
-            (Kind::Boolean, "false" | "0") => "f".into(),
-            (Kind::Uuid, _) => text.to_ascii_lowercase(),
-            _ => text.into(),
-        };
-        // SQLite does not take 5 and '5' for the same in a column with no type.
-        let is_whole = column.data_type.kind == Kind::Any && text.parse::<i64>().is_ok_and(|it| it.to_string() == text);
-        match Value::put_parsed(
-            if is_whole { Kind::Int64 } else { column.data_type.kind },
-            text.as_bytes(),
-            &mut encoded,
-        ) {
-            true => Ok((place, Row::from_encoded(encoded))),
-            false => Err(Error::config(format!(
-                "{text} is no value of {}, which is {}",
-                column.name, column.data_type.native
-            ))),
-        }
-    };
-    pairs.into_iter().map(parse).collect()
+    split_key(&table.name, (&columns, !key.is_empty()), words)?.into_iter().map(parse).collect()
 }

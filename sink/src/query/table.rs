@@ -6,6 +6,8 @@ use txtrail_runtime::config::{CtConfig, MaskOrder, SinkConfig};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Column, Kind, Row, TableName};
 
+use super::changes::Change;
+use super::erased::Erasures;
 use super::events::{Event, EventKind, origins};
 use super::timeline::{RowTimeline, Timelines, lacks_values};
 use crate::plan::history::ct;
@@ -30,6 +32,7 @@ pub(super) struct Table {
     /// The source's, then those that it has dropped.
     pub columns: Vec<HistoryColumn>,
     pub events: Vec<Event>,
+    pub erasures: Erasures,
     pub mask_order: MaskOrder,
     /// The first place whose mask does not count the table's invisible key. None if there is none yet, or no such key.
     pub invisible_key_skipped_from: Option<ChangeSeq>,
@@ -58,7 +61,7 @@ impl HistoryColumn {
 }
 
 /// Returns a column of `table`, and its place there.
-pub(super) fn field(table: &TableName, structure: &Structure, column: &NewColumn) -> Result<(usize, Field)> {
+pub(crate) fn field(table: &TableName, structure: &Structure, column: &NewColumn) -> Result<(usize, Field)> {
     let place = structure.columns.iter().position(|it| structure.same_name(&it.name, &column.name));
     let missing = || {
         Error::stop(format!("{table} in the target has no column {}", column.name))
@@ -102,7 +105,8 @@ impl Table {
         let (sees_loads, mask_order) = (settings.keeps_rows(), settings.ct.mask_order);
         let shifted_masks_end = record.shifted_masks_end.filter(|_| structure.has_invisible_key());
         let invisible_key_skipped_from = shifted_masks_end.map(|(clock, number)| ChangeSeq::new(clock, number).next());
-        let ct = placed.name.clone();
+        let names: Vec<_> = columns.iter().map(|it| (!it.dropped).then_some(&*it.column.name)).collect();
+        let (ct, erasures) = (placed.name.clone(), Erasures::new(&events, &names));
         Ok(Self {
             ct,
             record,
@@ -110,6 +114,7 @@ impl Table {
             fields,
             columns,
             events,
+            erasures,
             mask_order,
             invisible_key_skipped_from,
             sees_loads,
@@ -154,6 +159,13 @@ impl Table {
         self.events.iter().rfind(|event| event.kind == EventKind::Purge)
     }
 
+    /// Returns the gaps and the purge through which changes from this time on may be missing.
+    pub(super) fn losses_since(&self, micros: i64) -> impl Iterator<Item = &Event> {
+        self.events
+            .iter()
+            .filter(move |it| matches!(it.kind, EventKind::Gap | EventKind::Purge) && it.may_follow(micros))
+    }
+
     /// Returns the events that a position at `seq` counts.
     pub(super) fn counted_after(&self, seq: ChangeSeq) -> impl Iterator<Item = &Event> {
         self.events.iter().filter(move |event| event.is_counted() && event.seq > seq)
@@ -186,6 +198,22 @@ impl Table {
     pub(super) fn timelines(&self, places: &[usize]) -> Result<Timelines> {
         let key: Option<_> = self.key().iter().map(|key| places.iter().position(|place| place == key)).collect();
         Timelines::new(key.filter(|_| self.is_keyed()))
+    }
+
+    /// Tells the timelines of a change's erased values, and adds the notes on them. Rows with no key cannot be followed
+    /// without their values.
+    pub(super) fn follow_erased(
+        &self,
+        change: &Change,
+        (timelines, places): (&Timelines, &[usize]),
+        notes: &mut Vec<String>,
+    ) -> Result<()> {
+        let Some(first) = change.erased.iter().find(|it| places.contains(&it.place)) else { return Ok(()) };
+        if !self.is_keyed() {
+            return Err(Error::stop(format!("it has no key, and {}", self.erasures.describe(first.erasure))));
+        }
+        change.erased.iter().for_each(|it| self.erasures.note(it.erasure, notes));
+        change.old.iter().chain(&change.new).try_for_each(|row| timelines.add_erased(&project(row, places)))
     }
 
     pub(super) fn torn(&self, places: &[usize], timeline: &RowTimeline) -> Error {

@@ -11,6 +11,7 @@ use crate::spool::{Spool, sort_key};
 const TAKE: u8 = 0;
 const PUT: u8 = 1;
 const STORED: u8 = 2;
+const ERASED: u8 = 3;
 
 pub(super) struct Timelines {
     spool: Spool,
@@ -39,6 +40,8 @@ pub(super) struct RowTimeline {
     stored: Held,
     /// Some step does not start from where the one before it ended.
     torn: bool,
+    /// Some step has lost values to an erasure.
+    pub is_erased: bool,
 }
 
 impl Timelines {
@@ -50,6 +53,11 @@ impl Timelines {
     pub(super) fn add_change(&self, old: Option<Row>, new: Option<Row>, late: bool) -> Result<()> {
         old.map_or(Ok(()), |row| self.add(TAKE, late, &row))?;
         new.map_or(Ok(()), |row| self.add(PUT, late, &row))
+    }
+
+    /// Notes that a step of this row's key has lost values to an erasure.
+    pub(super) fn add_erased(&self, row: &Row) -> Result<()> {
+        self.add(ERASED, false, row)
     }
 
     /// Adds a row of the replica.
@@ -94,6 +102,9 @@ fn agree(one: &Row, other: &Row) -> bool {
 
 impl RowTimeline {
     fn step(&mut self, step: u8, late: bool, mut row: Row) {
+        if step == ERASED {
+            return self.is_erased = true;
+        }
         if step == STORED {
             self.stored = Held { copies: self.stored.copies + 1, row };
             return;

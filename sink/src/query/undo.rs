@@ -196,6 +196,9 @@ fn reverse(engine: SourceSql, table: &Table, change: &Change) -> Result<Option<S
                 );
             }
             let what = format!("the history lacks a value of {} in {}", kept.column.name, table.name);
+            if let Some(erased) = change.erased.iter().find(|it| it.place == *place) {
+                return Err(Error::stop(what).detail(table.erasures.describe(erased.erasure)));
+            }
             match (if old { *before } else { *after }, &kept.replaced) {
                 (None | Some(Value::Unchanged), Some(event)) => Err(Error::stop(what).detail(event.describe())),
                 (None | Some(Value::Unchanged), None) => Err(lacks_values(&what)),
@@ -212,7 +215,8 @@ fn reverse(engine: SourceSql, table: &Table, change: &Change) -> Result<Option<S
         Operation::Insert => Some(engine.delete(&table.name, &by()?)),
         Operation::Delete => Some(engine.insert(&table.name, &pairs(true, &|_| true)?)),
         Operation::Update => {
-            let set = pairs(true, &|cell| cell.changed || cell.old == Some(Value::Unchanged))?;
+            let is_erased = |name: &str| change.erased.iter().any(|it| table.columns[it.place].column.name == name);
+            let set = pairs(true, &|cell| cell.changed || cell.old == Some(Value::Unchanged) && !is_erased(cell.name))?;
             if set.is_empty() { None } else { Some(engine.update(&table.name, &set, &by()?)) }
         }
         Operation::Truncate => {

@@ -3,6 +3,7 @@
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Column, Row, Value};
 
+use super::erased::Erasures;
 use super::events::EventKind;
 use super::position::utc;
 use super::rows::Rows;
@@ -60,6 +61,7 @@ fn columns<'a>(record: &'a TableRecord, table: &'a TargetTable, micros: i64) -> 
 
 pub(super) async fn rows(snapshot: &mut Snapshot, record: &TableRecord, micros: i64) -> Result<Rows> {
     let (definition, settings) = (&record.definition, snapshot.settings().clone());
+    let events = snapshot.events().of(&definition.table_name());
     let missing = || Error::stop("its versions table is missing from the target");
     let (table, target) = (record.versions.as_ref().ok_or_else(missing)?, snapshot.reader().target());
     let structure = target.inspect(&table.name).await?.ok_or_else(missing)?;
@@ -77,10 +79,22 @@ pub(super) async fn rows(snapshot: &mut Snapshot, record: &TableRecord, micros: 
 
     let place = |column: &Column| shown.iter().position(|it| it.column.id == column.id);
     let key = definition.key_columns().map(place).collect::<Option<Vec<_>>>().filter(|key| !key.is_empty());
+    let names: Vec<_> = shown.iter().map(|it| Some(&*it.column.name)).collect();
+    let (erasures, mut erasure_notes) = (Erasures::new(&events, &names), Vec::new());
+    let keeps_key = key.is_some() && !events.iter().any(|it| it.detail.ends_with("key changed"));
+    notes.extend(erasures.unplaced_notes(micros, keeps_key));
     let (key, found) = (key.unwrap_or_else(|| (0..shown.len()).collect()), Spool::new()?);
     let mut add = |row: &[u8]| {
-        let (row, mut identity) = (Carry::apply(&carries, shown.len(), row).0, Vec::new());
+        let (mut row, mut identity) = (Carry::apply(&carries, shown.len(), row).0, Vec::new());
         row.put_places(&key, &mut identity);
+        if erasures.has_versions() {
+            let text = |&place: &usize| row.values().nth(place)?.to_text(shown[place].stored[0].data_type.kind);
+            row = erasures.of_version(
+                (&Vec::from_iter(key.iter().filter_map(text)), row.clone()),
+                micros,
+                &mut erasure_notes,
+            );
+        }
         found.add(&sort_key(Row::from_encoded(identity).values()), row.encoded())
     };
     let headers = headers(&settings.versions, &target.dialect().naming);
@@ -93,7 +107,7 @@ pub(super) async fn rows(snapshot: &mut Snapshot, record: &TableRecord, micros: 
     let spool = Spool::new()?;
     found.by_key(|_, row| spool.add(&[], row))?;
 
-    notes.extend(caveats(snapshot, record, micros));
+    notes.extend(erasure_notes.into_iter().chain(caveats(snapshot, record, micros)));
     let columns = shown.iter().map(|it| (it.column.name.clone(), it.stored[0].data_type.kind)).collect();
     Ok(Rows { table: definition.table_name().to_string(), columns, position: None, notes, spool })
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use txtrail_log::annotations::{CATALOG_NOT_NULL_KEY, FILTERED, MASKS_KEY};
 use txtrail_log::state::overlap_of;
 use txtrail_log::{Item, LeftOut};
+use txtrail_runtime::erasure::Erasure;
 use txtrail_runtime::lineage;
 use txtrail_schemas::{Change, ChangeKind, Gap, Note, Operation};
 
@@ -50,7 +51,10 @@ pub(super) fn stored_event(note: &Note) -> Option<TableEvent> {
 
 /// Returns the event of a note that is not stored.
 pub(super) fn passing_event(note: &Note) -> Option<TableEvent> {
-    Gap::of(note).map(TableEvent::Gap).or_else(|| RuleEvent::of(note).map(TableEvent::Rules))
+    Gap::of(note)
+        .map(TableEvent::Gap)
+        .or_else(|| RuleEvent::of(note).map(TableEvent::Rules))
+        .or_else(|| Some(TableEvent::Erase(Erasure::of_note(&note.key, note.value.as_ref()?)?.into())))
 }
 
 pub(super) fn is_only_stored(note: &Note) -> bool {

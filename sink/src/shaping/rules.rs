@@ -12,6 +12,11 @@ fn reaches(rule: &SinkTableConfig, table: &Provenance) -> bool {
     table.names().any(|name| rule.name().matches(&name))
 }
 
+/// Tells whether a table has a `keep`, which has to follow its renames as the other rules do.
+pub(super) fn has_keep(settings: &SinkConfig, table: &Provenance) -> bool {
+    settings.table.iter().any(|rule| rule.keep.is_some() && reaches(rule, table))
+}
+
 /// Lists the rules that shape a table, by any name that it has had.
 pub(super) fn rules_of<'a>(settings: &'a SinkConfig, table: &Provenance) -> Vec<&'a SinkTableConfig> {
     settings.table.iter().filter(|rule| rule.shapes() && reaches(rule, table)).collect()

@@ -7,7 +7,7 @@ use txtrail_runtime::shaping::{Mask, RowRules, Shape, Undecided};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Change, Column, Definition, Kind, Row, Value};
 
-use super::rules::{admit_columns, keeps, named, rules_of};
+use super::rules::{admit_columns, has_keep, keeps, named, rules_of};
 use crate::plan::{Provenance, TableRecord};
 
 pub(crate) struct TableShape {
@@ -22,7 +22,7 @@ impl TableShape {
     pub(crate) fn new(settings: &SinkConfig, table: &Provenance) -> Result<Self> {
         let rules = rules_of(settings, table);
         let mut provenance = table.followed_by(table.raw.clone(), true);
-        let has_rules = !rules.is_empty() || !table.leaving.is_empty();
+        let has_rules = !rules.is_empty() || !table.leaving.is_empty() || has_keep(settings, table);
         let is_shaped = has_rules && settings.takes(&table.raw.table_name());
         let shape = is_shaped.then(|| locate(settings, &rules, table)).transpose()?;
         if let Some(shape) = &shape {

@@ -2,6 +2,7 @@
 
 use txtrail_runtime::Result;
 use txtrail_runtime::config::{Mode, OnError};
+use txtrail_runtime::erasure::Erasure;
 use txtrail_schemas::Note;
 
 use super::rows::Rows;
@@ -145,7 +146,11 @@ fn add_closing_writes(writer: &Writer, ends: &[TransactionEnd], writes: &mut Vec
         store.add_transaction(writes, &end.transaction, end.changes);
     }
     for Note { key, value } in ends.iter().flat_map(|end| &end.notes) {
-        let value = value.as_ref().and_then(|value| storable(writer.tables.catalog(), key, value));
+        // A request that Kafka has taken over may have a key that this target must not see.
+        let value = value
+            .as_ref()
+            .filter(|_| !Erasure::is_request_key(key))
+            .and_then(|value| storable(writer.tables.catalog(), key, value));
         writes.push(store.state_write(key, value.as_deref()));
     }
 }

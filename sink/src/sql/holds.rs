@@ -16,6 +16,7 @@ use txtrail_schemas::{Change, ChangeKind, Mark, Step, TableId};
 
 use super::database::Database;
 use super::driver::SqlWrite;
+use super::erasure::may_concern;
 use super::job::{Job, Work};
 use super::loads::{LARGE_ROWS, Swapping, is_read_at_end};
 use super::rows::Rows;
@@ -160,6 +161,7 @@ impl Holds {
         };
         let is_touched = |record: &TableRecord, hold: Hold| match event {
             TableEvent::Hole { .. } => true,
+            TableEvent::Erase(erasure) => may_concern(erasure, record),
             TableEvent::Truncate(entries) => entries.iter().any(|it| it.change.table == record.definition.id),
             _ => event.table() == Some(record.definition.id) || reaches_replicas && hold.until == Until::Switch,
         };

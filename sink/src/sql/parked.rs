@@ -170,6 +170,10 @@ async fn apply_to_replica(writer: &mut Writer, change: &ParkedChange, applied: &
     if !matches!(record.state, ReplicaState::Live | ReplicaState::Loaded) {
         return Ok(Err(Error::new(ErrorKind::Refused, "its replica is suspended until a reload")));
     }
+    if change.is_erased && (change.operation != "delete" || !record.definition.has_usable_key()) {
+        let why = "its values are erased; discard it, and mend the replica with `txtrail verify --repair`";
+        return Ok(Err(Error::new(ErrorKind::Refused, why)));
+    }
     match writer.parking.entry_of(&mut writer.transaction, record, change).await? {
         Ok(entry) => {
             UnfitTally::default().add(writer, std::slice::from_ref(&entry)).await?;

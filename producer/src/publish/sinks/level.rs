@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use txtrail_log::state::{LAST_GAP_KEY, LOAD_ID_KEY, LOAD_KEY, LastGap, Load, OVERLAP_KEY, TABLE_KEY};
+use txtrail_runtime::erasure::Erasure;
 use txtrail_runtime::link::{ProducerState, Recovered};
 use txtrail_runtime::{Error, ReloadRequest};
 use txtrail_schemas::{Audience, Define, Gap, Head, Header, Mark, Note, Operation, Step, TableId};
@@ -88,9 +89,9 @@ pub(super) fn is_from_log(key: &str) -> bool {
     !key.starts_with(SINK_KEY) && !key.starts_with(ReloadRequest::KEY_PREFIX)
 }
 
-/// Tells whether every sink stores this note. A load's is stored only by those that take the load.
+/// Tells whether every sink stores this note. A load's is stored only by those that take the load, and an erasure's by none.
 fn is_shared(key: &str) -> bool {
-    is_from_log(key) && !key.starts_with(LOAD_KEY)
+    is_from_log(key) && !key.starts_with(LOAD_KEY) && !Erasure::is_note_key(key)
 }
 
 pub(super) fn shared_state(state: &ProducerState) -> ProducerState {

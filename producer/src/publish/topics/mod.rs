@@ -27,6 +27,7 @@ use txtrail_schemas::{ChangeKind, Definition, Message, TableId, TableName};
 pub use avro::check_registry;
 pub use check::check_subjects;
 pub(crate) use ids::{LoadIds, MESSAGE_HEADER, sequence_in};
+pub use names::topic_names;
 pub(crate) use names::{hashed as hashed_topic, topic as table_topic, transaction_topic};
 
 use format::{Encoder, Encoding, Envelope, EventCounts, Record, Schemas, TableEnvelope};

@@ -16,6 +16,12 @@ pub(crate) fn topic(pipeline: &str, table: &TableName) -> String {
     hashed(&whole, table)
 }
 
+/// Lists the names that a table's topic may have.
+pub fn topic_names(pipeline: &str, table: &TableName) -> [String; 2] {
+    let usual = topic(pipeline, table);
+    [hashed(&usual, table), usual]
+}
+
 /// Names the topic of the transactions' boundaries.
 pub(crate) fn transaction_topic(pipeline: &str) -> String {
     format!("{pipeline}.transaction")

@@ -14,6 +14,7 @@ use txtrail_schemas::{Gap, Mark, Note, Step, TableId};
 
 use super::calls::{self, Documents};
 use super::database::Database;
+use super::erasure::Erasures;
 use super::holds::Holds;
 use super::loads;
 use super::loops::Loops;
@@ -43,6 +44,7 @@ pub(crate) struct SqlDestination {
     /// Shadows may have rows of workers whose chunks are to come again.
     has_stray_rows: bool,
     documents: Documents,
+    erasures: Erasures,
     loops: Loops,
     unfit: UnfitTally,
     /// The tables that have yet to follow a change of the column rules.
@@ -69,6 +71,7 @@ impl SqlDestination {
             has_stray_rows: true,
             writer,
             documents,
+            erasures: Erasures::default(),
             loops,
             unfit,
             with_new_rules,
@@ -158,6 +161,7 @@ impl SqlDestination {
             TableEvent::NotNull { table, columns } => loosen::follow_not_null(writer, table, columns).await,
             TableEvent::Rules(event) => rules::follow(writer, event).await,
             TableEvent::SourceRules { table, withheld } => rules::follow_source(writer, table, withheld).await,
+            TableEvent::Erase(erasure) => self.erasures.take(writer, &erasure, &at.transaction).await,
             // With its key, the shadow takes a chunk's rows in place of those that it has.
             TableEvent::Overlap(table) => writer.tables.index_shadow(&mut writer.transaction, table).await,
             TableEvent::Hole { why, is_new_stream } => definitions::retire_all(writer, &why, is_new_stream).await,
@@ -167,6 +171,7 @@ impl SqlDestination {
     /// Does what is due between transactions. With `waits`, no load's end is left to do.
     async fn tend_loads(&mut self, waits: bool) -> Flow {
         self.prepare().await?;
+        self.erasures.catch_up(&mut self.writer, &mut self.holds).await?;
         self.holds.advance(&mut self.writer, waits).await?;
         self.workers.close_if_idle(&mut self.writer).await
     }
@@ -210,6 +215,7 @@ impl Destination for SqlDestination {
         self.with_new_rules = self.writer.tables.with_new_rules(&self.writer.transaction.dialect().naming);
         let (store, target) = self.writer.transaction.parts();
         let (mut state, catalog) = (store.read_state(target).await?, self.writer.tables.catalog());
+        self.erasures = Erasures::resume(&state);
         self.loops = Loops::new(catalog.records().next().is_none());
         self.loops.admit_all(catalog.settings(), &target.dialect().naming, &state).await?;
         // A hole in the log may have hidden the end of a load.

@@ -1,5 +1,6 @@
 //! Sets aside the changes that a replica refuses, and keeps them from ever undoing a later one.
 
+mod erasure;
 mod history;
 mod tables;
 mod text;
@@ -11,6 +12,7 @@ use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{Call, Change, ChangeKind, Column, Definition, Kind, Row, TableId, Value};
 use uuid::Uuid;
 
+pub(super) use erasure::{ERASED, KeyColumn, ParkedKeys};
 pub use tables::ParkedChange;
 pub(super) use tables::{ErrorTables, Which};
 
@@ -275,9 +277,16 @@ impl Parking {
         entry: &Entry,
     ) -> Result<Option<Vec<Entry>>> {
         let [old, new] = self.met_pointers(&entry.change, layout).map(|pointer| pointer.map(|it| it.to_string()));
+        // The replica would keep its own values where an erased change had others.
+        let (is_erased, is_keyed) = (std::cell::Cell::new(false), record.definition.has_usable_key());
+        let unless_erased = |entries: Vec<Entry>| {
+            let lacks_values = |it: &Entry| it.change.new.is_partial() || !is_keyed && it.change.old.is_partial();
+            Some(entries).filter(|entries| !is_erased.get() || !entries.iter().any(lacks_values))
+        };
         let mut take = async |which: Option<Which<'_>>| {
             let Some(which) = which else { return Ok(None) };
             let Some(parked) = self.read(transaction, which).await?.into_iter().next() else { return Ok(None) };
+            is_erased.set(is_erased.get() || parked.is_erased);
             let earlier =
                 self.entry_of(transaction, record, &parked).await?.map_err(|it| it.with_kind(ErrorKind::Stop))?;
             self.take_out(transaction, record, &parked, &format!("operation {}", entry.number))
@@ -290,10 +299,10 @@ impl Parking {
         };
         let Some(later) = later else { return Ok(Some(Vec::new())) };
         let Some(earlier) = take(new.as_deref().filter(|_| new != old).map(Which::Frees)).await? else {
-            return Ok(Some(vec![entry.with(later)]));
+            return Ok(unless_erased(vec![entry.with(later)]));
         };
         let Some([freed, taken]) = absorb::trade(&earlier.change, &later) else { return Ok(None) };
-        Ok(Some(freed.map(|it| earlier.with(it)).into_iter().chain(taken.map(|it| entry.with(it))).collect()))
+        Ok(unless_erased(freed.map(|it| earlier.with(it)).into_iter().chain(taken.map(|it| entry.with(it))).collect()))
     }
 
     /// Takes the changes that a cascade reaches out of the error tables.
@@ -328,6 +337,10 @@ impl Parking {
             }
             reached.rows.extend(new.filter(|_| new_after.is_some()).cloned());
             let (old, new) = (old_after.unwrap_or(old.cloned()), new_after.unwrap_or(new.cloned()));
+            // It stays parked, since what is left of it lacks values.
+            if parked.is_erased && (new.is_some() || !record.definition.has_usable_key()) {
+                continue;
+            }
             reached.rest.extend(from_rows(&earlier.change, old.as_ref(), new).map(|change| earlier.with(change)));
             self.take_out(transaction, record, &parked, "a foreign key's cascade").await?;
         }
@@ -352,7 +365,9 @@ impl Parking {
         record: &TableRecord,
         parked: &ParkedChange,
     ) -> Result<Result<Entry>> {
-        let sides = self.tables.read_values(transaction.target(), parked).await?;
+        let mut sides = self.tables.read_values(transaction.target(), parked).await?;
+        let nulls = sides.iter_mut().flatten().filter(|value| parked.is_erased && value.text.is_none());
+        nulls.for_each(|value| value.name = None);
         let source =
             SourceTransaction::out_of_order(parked.transaction_id.clone(), transaction.position().clock_micros);
         let change = change_of(&record.definition, record.replica.as_ref(), parked, &sides);

@@ -11,7 +11,7 @@ use crate::plan::{Action, Entry, Expect, NewColumn, Write};
 use crate::sql::driver::{SqlRead, SqlWrite};
 use crate::sql::store::{OwnTable, Owner, TableSpec, text_at};
 
-const COLUMNS_A_LINE: usize = 55;
+pub(super) const COLUMNS_A_LINE: usize = 55;
 const VERSION: i64 = 1;
 /// The version of a change that the history lacks, which an earlier txtrail would take for the replica's alone.
 const HISTORY_VERSION: i64 = 2;
@@ -32,6 +32,9 @@ pub struct ParkedChange {
     pub for_replica: bool,
     /// The history lacks it.
     pub for_history: bool,
+    /// An erasure has taken some of its values.
+    #[serde(skip)]
+    pub(crate) is_erased: bool,
     /// Its `OperationNumber`. That is negative for the history's part of a change whose other part has other values.
     #[serde(skip)]
     pub(crate) stored_number: i64,
@@ -97,8 +100,8 @@ pub(crate) enum Which<'a> {
 }
 
 pub(crate) struct ErrorTables {
-    rows: OwnTable,
-    values: OwnTable,
+    pub(super) rows: OwnTable,
+    pub(super) values: OwnTable,
 }
 
 fn integer_at(row: &Row, place: usize) -> i64 {
@@ -109,7 +112,7 @@ fn optional(text: &Option<String>) -> Value<'_> {
     text.as_deref().map_or(Value::Null, Value::text)
 }
 
-fn value_columns() -> impl Iterator<Item = String> {
+pub(super) fn value_columns() -> impl Iterator<Item = String> {
     ["Name", "Value"].into_iter().flat_map(|prefix| (1..=COLUMNS_A_LINE).map(move |number| format!("{prefix}{number}")))
 }
 
@@ -179,8 +182,12 @@ impl ErrorTables {
     /// Reads the chosen changes, in the order of their numbers.
     pub(crate) async fn read(&self, target: &mut dyn SqlRead, which: Which<'_>) -> Result<Vec<ParkedChange>> {
         let numbers = ["Version", "OperationNumber", "TableId", "OperationType"];
-        let columns =
-            [&numbers[..], &["ColumnIds", "ObjectName", "TransactionId", "ErrorMessage", "ErrorTime", "Data"]].concat();
+        let columns = [
+            &numbers[..],
+            &["ColumnIds", "ObjectName", "TransactionId", "ErrorMessage", "ErrorTime", "Data"],
+            &["ProcessingPointer"],
+        ]
+        .concat();
         let (name, field) = (self.rows.name(), |name| self.rows.field(name));
         let test = match which {
             Which::All => None,
@@ -210,6 +217,7 @@ impl ErrorTables {
                 error_time,
                 for_replica: !text_at(row, 2).is_empty(),
                 for_history: history.is_some(),
+                is_erased: !text_at(row, 10).is_empty(),
                 stored_number: number,
                 table_id: history.as_ref().map_or(table_id, |it| it.table),
                 history,

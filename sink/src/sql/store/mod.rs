@@ -173,6 +173,10 @@ impl Store {
         self.read_notes(target, Some(self.state.field("is_request").is(Value::Boolean(true)))).await
     }
 
+    pub(crate) async fn read_note(&self, target: &mut dyn SqlRead, key: &str) -> Result<Option<String>> {
+        Ok(self.read_notes(target, Some(self.state.field("name").is(Value::text(key)))).await?.remove(key))
+    }
+
     async fn read_notes(&self, target: &mut dyn SqlRead, test: Option<Test<'_>>) -> Result<ProducerState> {
         let mut rows = self.state.select(target, &["version", "name", "value"], test).await?;
         rows.retain(|row| !scratch::is_scratch(&text_at(row, 1)));

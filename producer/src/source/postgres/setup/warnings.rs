@@ -26,8 +26,18 @@ impl Planner<'_> {
                 "start once as {administrator}; or have that role run the setup that `txtrail check` prints with manage = false"
             ),
         };
-        if self.config.records_user() && !self.publishes_notes {
-            let message = "users and statement times go unrecorded, since the publication lacks txtrail.notes".into();
+        let mut parts = self.inventory.captured.iter().flat_map(|(it, _)| &it.parts);
+        let unrecorded = match parts.find(|part| part.user_trigger.is_none()) {
+            _ if !self.publishes_notes => Some("the publication lacks txtrail.notes".into()),
+            Some(part) if !self.has_records => {
+                Some(format!("{} lacks a trigger that this role cannot add", part.table))
+            }
+            _ => None,
+        };
+        if let Some(why) = unrecorded.filter(|_| self.config.records_user()) {
+            let has_column = self.config.sinks.iter().any(|sink| sink.ct.user);
+            let effect = if has_column { ", so user = true would record no one" } else { "" };
+            let message = format!("users and statement times go unrecorded, since {why}{effect}");
             warnings.push(Finding { message, fix: Some(fix.clone()) });
         }
         if !self.guarded {
