@@ -213,7 +213,7 @@ fn a_hard_row_leaves_the_others_in_their_sets() {
     let changes = (0..2500).flat_map(|number| sale(number).into_iter().chain([recode(number)]));
     let writes = shop().plan(&changes.map(|it| it.logged(true)).collect::<Vec<_>>(), Unsent::MayBeAny);
     assert_eq!(writes.iter().filter(|write| write.rows == 2500).count(), 4);
-    assert!(may_rewrite_too_often(&writes) && !may_pile_up_versions(&writes[..1000]));
+    assert!(may_rewrite_too_often(&writes) && !may_rewrite_too_often(&writes[..1000]));
 }
 
 #[test]
