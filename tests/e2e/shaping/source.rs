@@ -277,3 +277,27 @@ fn cascades_and_partial_rows_of_mysql_pass_the_rules() {
     assert_eq!(pipeline.events("gap"), 1);
     assert_no_marker(&pipeline, &[]);
 }
+
+#[test]
+fn the_sources_rules_hold_under_a_sinks_own_with_versions_and_constants() {
+    let pipeline = Pipeline::going(
+        Way::Direct,
+        "CREATE TABLE t (email text PRIMARY KEY, n int, name text, essay text); ALTER TABLE t ALTER essay SET STORAGE EXTERNAL;
+         INSERT INTO t VALUES ('ada@example.org', 0, 'marker', repeat('x', 9000)), ('marker', 1, 'marker', '')",
+    );
+    pipeline.set(KEY);
+    pipeline.set(r#"source.table = [{ name = "t", where = "n > 0", mask = { email = "hash", name = "redact" } }]"#);
+    pipeline.set(r#"sink.table = [{ name = "t", where = "n <> 2", mask = { essay = "last4" } }]"#);
+    pipeline.set(r#"sink.write = ["replica", "versions"]"#);
+    pipeline.set(r#"sink.constants = { tenant = "a" }"#);
+    pipeline.catch_up();
+    pipeline.replicate("UPDATE t SET n = n + 1");
+    let rows = "SELECT tenant, email, name, length(essay) FROM t";
+    assert_eq!(pipeline.target.rows(rows), [format!("a|{ADA}|***|9000")]);
+    let versions = "SELECT length(essay), header__valid_to IS NULL FROM t__versions ORDER BY 1";
+    assert_eq!(pipeline.target.rows(versions), ["0|f", "9000|t"]);
+    pipeline.target.run("DELETE FROM t");
+    pipeline.txtrail("verify --repair").succeeds();
+    assert_eq!(pipeline.target.rows(rows), [format!("a|{ADA}|***|9000")]);
+    assert_no_marker(&pipeline, &[]);
+}
