@@ -11,7 +11,10 @@ use crate::config::from_text;
 
 /// The parser's tree is as deep as a chain of `AND`s or `OR`s is long, and is freed by recursion.
 const MAX_WORDS: usize = 1000;
+/// The parser's own limit takes more stack than a thread may have.
+const MAX_DEPTH: usize = 20;
 const MAX_BYTES: usize = 1 << 20;
+const CHAINED: &str = "in this where, one IS follows another; put the first in parentheses";
 const KNOWN: &str = "comparisons of columns and values, IN, BETWEEN, LIKE, IS NULL, AND, OR and NOT";
 
 /// A condition on a row, by its columns' names.
@@ -104,7 +107,8 @@ impl std::str::FromStr for Filter {
                 format!("this where is no SQL condition: {}", why.split(" at Line").next().unwrap_or_default())
             }
         };
-        let mut parser = Parser::new(&GenericDialect).try_with_sql(written).map_err(unreadable)?;
+        let parser = Parser::new(&GenericDialect).with_recursion_limit(MAX_DEPTH);
+        let mut parser = parser.try_with_sql(written).map_err(unreadable)?;
         let tokens = (0..).map(|place| &parser.token_at(place).token).take_while(|token| **token != Token::EOF);
         let tokens: Vec<_> = tokens.filter(|token| !matches!(token, Token::Whitespace(_) | Token::SemiColon)).collect();
         if tokens.iter().filter(|token| may_nest(token)).count() > MAX_WORDS {
@@ -141,7 +145,12 @@ fn not(tree: Tree<Test>) -> Tree<Test> {
 fn tree(expression: &Expr) -> Result<Tree<Test>, String> {
     let unless = |negated: bool, tree| if negated { not(tree) } else { tree };
     let compare = |one, how, other| Ok::<_, String>(Tree::Leaf(Test::Compare(operand(one)?, how, operand(other)?)));
-    let is = |inner, truth| Ok::<_, String>(Tree::Is(Box::new(tree(inner)?), truth));
+    let is = |inner: &Expr, truth| match inner {
+        // The parser limits how deep parentheses go, and not how long such a chain is.
+        Expr::IsTrue(_) | Expr::IsFalse(_) | Expr::IsUnknown(_) => Err(CHAINED.to_owned()),
+        Expr::IsNotTrue(_) | Expr::IsNotFalse(_) | Expr::IsNotUnknown(_) => Err(CHAINED.to_owned()),
+        _ => Ok(Tree::Is(Box::new(tree(inner)?), truth)),
+    };
     Ok(match expression {
         Expr::Nested(inner) => tree(inner)?,
         Expr::UnaryOp { op: UnaryOperator::Not, expr } => not(tree(expr)?),

@@ -101,6 +101,7 @@ fn what_cannot_be_worked_out_is_refused() {
     {
         assert!(filter.parse::<Filter>().is_err(), "{filter:.40}");
     }
+    assert!(format!("a{}", " IS TRUE".repeat(490)).parse::<Filter>().is_err());
     let raw = table(&[Kind::Text, Kind::Date, Kind::Json, Kind::Enum]);
     for filter in ["e = 1", "a = 1", "id = 'x'", "b > '2026-02-30'", "c = '{}'", "d > 'x'", "id LIKE '1%'", "a = b"] {
         assert!(shape(&raw, filter, &[]).is_err(), "{filter}");
@@ -114,9 +115,7 @@ fn what_cannot_be_worked_out_is_refused() {
 #[test]
 fn long_conditions_are_worked_out() {
     let list = Vec::from_iter((0..20_000).map(|number| number.to_string())).join(", ");
-    for filter in
-        ["a = 0 OR ".repeat(300) + "a = 7", format!("a = 7{}", " IS TRUE".repeat(490)), format!("a IN ({list})")]
-    {
+    for filter in ["a = 0 OR ".repeat(300) + "a = 7", format!("a IN ({list})")] {
         assert!(admits(&filter, Kind::Int32, Value::Integer(7)) && !admits(&filter, Kind::Int32, Value::Null));
     }
 }
