@@ -232,12 +232,12 @@ fn each_sink_erases_once_whenever_it_reads_the_log() {
     assert_eq!(history(&new, "person", "email")[3..], ["I|next", "B|next", "U|next"]);
 
     // An earlier release has only stored a note, which is about the changes up to its own place.
-    let notes = Kafka::shared().records(&pipeline.state_topic()).into_iter().filter_map(|record| {
+    let mut notes = Kafka::shared().records(&pipeline.state_topic()).into_iter().filter_map(|record| {
         use rdkafka::Message;
         let [key, value] = [record.key()?, record.payload()?].map(|it| String::from_utf8_lossy(it).into_owned());
         key.starts_with("erase/1/").then_some((key, value))
     });
-    let (key, value) = notes.last().unwrap();
+    let (key, value) = notes.next_back().unwrap();
     new.run(&format!(
         "UPDATE person__ct SET email = 'secret' WHERE email IS NULL; DELETE FROM txtrail.events WHERE kind = 'erase';
          INSERT INTO txtrail.state VALUES ('{}', 'new', '{key}', false, 1, '{value}')",
