@@ -20,7 +20,11 @@ pub(crate) fn constants_of(settings: &SinkConfig) -> Constants {
 
 /// Tells whether no row can have both sets of constants, under any usual collation and in any type.
 pub(crate) fn are_apart(one: &Constants, other: &Constants) -> bool {
-    let plain = |text: &str| integer(text).map_or_else(|| text.to_lowercase(), |number| number.to_string());
+    let plain = |text: &str| {
+        let text = text.trim().to_lowercase();
+        let uuid = uuid::Uuid::try_parse(&text).ok().map(|it| it.to_string());
+        uuid.or_else(|| Some(integer(&text)?.to_string())).unwrap_or(text)
+    };
     one.iter().any(|(name, text)| other.iter().any(|it| it.0.eq_ignore_ascii_case(name) && plain(it.1) != plain(text)))
 }
 
@@ -128,6 +132,10 @@ impl Scope {
         for (name, text) in constants {
             let missing = || shape_refusal(table, &Obstacle::NoConstant { column: name.clone() });
             let column = structure.column(name).ok_or_else(missing)?.clone();
+            if column.ignores_case && !text.is_ascii() {
+                let why = format!("the column {name} of {table} may take the constant {text} for another tenant's");
+                return Err(Error::stop(why).help("give the column a collation that compares text exactly"));
+            }
             let kind = value_in(&column.native, text, &mut values).ok_or_else(|| {
                 Error::stop(format!(
                     "the column {name} of {table} is {}, and cannot hold the constant {text}",
@@ -150,7 +158,8 @@ impl Scope {
 
     /// Makes a statement insert rows that have the constants, or find only such rows. Its rows begin with them.
     pub(crate) fn statement(&self, statement: &Statement) -> Statement {
-        let (mut scoped, count) = (statement.clone(), self.fields.len());
+        let count = self.fields.len();
+        let mut scoped = Statement { constants: count, ..statement.clone() };
         let fields =
             if matches!(scoped.action, Action::Insert | Action::Upsert) { &mut scoped.set } else { &mut scoped.by };
         fields.splice(..0, self.fields.iter().cloned());

@@ -101,6 +101,8 @@ pub(crate) struct Statement {
     pub source_columns: Vec<String>,
     /// An update finds only rows that have NULL in this column, which leads the index that finds them.
     pub while_null: Option<String>,
+    /// How many of its first fields are a tenant's constants, which are the same in all its rows.
+    pub constants: usize,
     /// Some of its columns have adapters.
     pub adapts: bool,
 }
@@ -121,6 +123,7 @@ impl Statement {
             folded: false,
             source_columns: Vec::new(),
             while_null: None,
+            constants: 0,
         }
     }
 

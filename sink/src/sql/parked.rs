@@ -127,9 +127,11 @@ async fn settle(writer: &mut Writer, changes: &[ParkedChange], how: Settling) ->
                 }
             }
         }
-        // The versions lack a row that they refused too.
+        // The versions lack a row that they refused too. Complete ones have nothing to learn from the replica.
         for (table, changes) in applied {
-            versions::follow_replica(writer, table, &changes).await?;
+            if !writer.tables.catalog().get(table)?.versioning.has_open_period() {
+                versions::follow_replica(writer, table, &changes).await?;
+            }
         }
         writer.transaction.commit(None).await?;
     }

@@ -1,6 +1,6 @@
 //! Empties replicas, and records that in their history.
 
-use txtrail_runtime::config::{AcdTruncate, OnError, OnTruncate};
+use txtrail_runtime::config::{AcdTruncate, OnError, OnTruncate, OutputKind};
 use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{Definition, cells};
 
@@ -18,8 +18,11 @@ pub(super) async fn truncate(writer: &mut Writer, entries: &[Entry]) -> Flow {
     let (settings, mut names, mut row_by_row) = (tables.settings().clone(), Vec::new(), false);
     for entry in entries {
         transaction.move_to(entry.seq());
-        let layout = tables.layout_for(&entry.change).filter(|_| settings.on_truncate == OnTruncate::Truncate);
-        let Some(layout) = layout else { continue };
+        // The versions take a shadow's rows for the source's.
+        let is_emptied = |layout: &&Layout| {
+            settings.on_truncate == OnTruncate::Truncate || layout.loading && settings.writes(OutputKind::Versions)
+        };
+        let Some(layout) = tables.layout_for(&entry.change).filter(is_emptied) else { continue };
         let definition = &tables.catalog().get(entry.change.table)?.definition;
         let acd = tables.open_tables()[&definition.id].acd.as_ref();
         if let Some(acd) = acd.filter(|_| !layout.loading && settings.acd.truncate == AcdTruncate::Deletes) {

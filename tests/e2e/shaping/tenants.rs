@@ -187,6 +187,37 @@ fn sources_may_differ_and_be_large() {
 }
 
 #[test]
+fn keyless_rows_are_found_after_another_tenant_widens_a_column_and_after_a_rename() {
+    let tables =
+        "CREATE TABLE heap (id int, d numeric(5,1)); INSERT INTO heap SELECT 1, 1.5 FROM generate_series(1, 41)";
+    for (target, write) in [(Postgres::shared().database(""), "versions"), (MySql::mariadb().database(""), "replica")] {
+        let [a, b] = ["a", "b"].map(|name| {
+            let pipeline = tenant(name, Postgres::shared().database(tables), &target);
+            pipeline.set(&format!(r#"sink.write = ["{write}"]"#));
+            pipeline.loaded()
+        });
+        let present =
+            if write == "replica" { "heap WHERE" } else { "heap__versions WHERE header__valid_to IS NULL AND" };
+        let delete = |rows: u32, left: &str| {
+            a.source.run(&format!("DELETE FROM heap WHERE ctid IN (SELECT ctid FROM heap LIMIT {rows})"));
+            target.await_value(&format!("SELECT count(*) FROM {present} tenant = 'a'"), left);
+        };
+        let running = a.spawn("run");
+        delete(10, "31");
+        b.replicate("ALTER TABLE heap ALTER d TYPE numeric(9,3)");
+        delete(1, "30");
+        delete(10, "20");
+        a.source.run("ALTER TABLE heap RENAME id TO code");
+        delete(10, "10");
+        running.stop();
+        assert_eq!(target.count(&format!("{present} tenant = 'b'")), 41);
+        if write == "versions" {
+            assert_eq!(target.count("pg_indexes WHERE indexdef LIKE '%(tenant, header__valid_to, code)'"), 1);
+        }
+    }
+}
+
+#[test]
 fn a_constant_takes_the_type_of_a_column_that_exists() {
     let (own, other) = ("0E984725-C51C-4BF4-9960-E1C80E27ABA0", "00000000-0000-0000-0000-000000000000");
     let targets = [
@@ -260,7 +291,7 @@ fn a_table_that_cannot_be_shared_is_refused() {
     a.catch_up();
 
     // The table is empty, so only what the first pipeline has stored shows that it is taken.
-    let twin = tenant("A", source(), &target);
+    let twin = tenant("A ", source(), &target);
     refuses(&twin, "no constant sets their rows apart");
     refuses(&Pipeline::between(source(), target.clone(), Way::Direct), "no constant sets their rows apart");
 

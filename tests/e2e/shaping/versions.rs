@@ -207,6 +207,45 @@ fn versions_begin_with_a_load_when_they_are_switched_on_and_outlast_refused_rows
 }
 
 #[test]
+fn a_retry_leaves_complete_versions_as_they_are() {
+    let source = postgres("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)");
+    let pipeline = versioned(source, postgres(""), Way::Direct, r#"["replica", "versions"]"#).loaded();
+    pipeline.set_text("sink.on_error", "park");
+    pipeline.target.run("ALTER TABLE t ADD CONSTRAINT c CHECK (n <> 2)");
+    pipeline.replicate("UPDATE t SET n = 2");
+    pipeline.target.run(
+        "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.n = 9; RETURN NEW; END';
+         CREATE TRIGGER f BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION f()",
+    );
+    pipeline.txtrail("errors retry --all").succeeds();
+    assert_eq!([pipeline.target.value("SELECT n FROM t"), versions(&pipeline, "t", "n")], ["9", "1 2*"]);
+}
+
+#[test]
+fn a_transaction_may_rename_its_table_between_changes() {
+    let source = postgres("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)");
+    let pipeline = versioned(source, mariadb(""), Way::Direct, r#"["replica", "versions"]"#).loaded();
+    pipeline.replicate("BEGIN; UPDATE t SET n = 2; ALTER TABLE t RENAME TO u; UPDATE u SET n = 3; COMMIT");
+    assert_eq!(versions(&pipeline, "u", "n"), "1 3*");
+}
+
+#[test]
+fn a_sink_without_constants_closes_no_version_of_another() {
+    for constants in ["{}", r#"{ tenant = "a" }"#] {
+        let target = Sqlite::database("");
+        let [first, second] = ["; INSERT INTO t VALUES (1)", ""].map(|rows| {
+            let source = Sqlite::database(&format!("CREATE TABLE t (id int PRIMARY KEY){rows}"));
+            versioned(source, target.clone(), Way::Direct, r#"["versions"]"#)
+        });
+        first.set(&format!("sink.constants = {constants}"));
+        first.catch_up();
+        assert!(second.txtrail("check").output.contains("no constant sets their rows apart"));
+        second.try_catch_up().fails(&["no constant sets their rows apart"]);
+        assert_eq!(versions(&first, "t", "id"), "1*");
+    }
+}
+
+#[test]
 fn cascades_reach_the_versions_of_a_sink_with_no_replica() {
     let source = mariadb(
         "CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a VALUES (1), (2), (3);

@@ -261,7 +261,7 @@ impl Preflight<'_> {
                 Some(structure) => {
                     self.table_passes(admit_history(output, &name, &structure));
                     self.shared_indexes(&name, &structure);
-                    if self.settings.has_constants() {
+                    if self.settings.has_constants() || output == OutputKind::Versions {
                         self.sharing(&name).await?;
                     }
                 }

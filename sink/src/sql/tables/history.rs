@@ -72,9 +72,9 @@ pub(super) async fn open(
         record.shifted_masks_end.get_or_insert((head.clock_micros, head.change));
     }
     let (key, is_shared) = (SourceKey::of(definition), settings.has_constants());
-    if is_shared && slot.is_none() {
+    if (is_shared || output == OutputKind::Versions) && slot.is_none() {
         transaction.admit_sharing(settings, &name).await?;
-        if transaction.target().is_made_by_txtrail(&name).await? {
+        if is_shared && transaction.target().is_made_by_txtrail(&name).await? {
             // MySQL keeps a table whose transaction was undone, and that may have been before its index was made.
             for step in history::create(&headers, definition, output).iter().skip(1) {
                 transaction.alter(&name, step).await?;

@@ -72,6 +72,14 @@ async fn follow(
     let Some(layout) = history::open(transaction, catalog, record, OutputKind::Versions).await? else {
         return Ok(None);
     };
+    if let Some((before, table)) = before.as_ref().zip(record.versions.as_mut())
+        && catalog.settings().has_constants()
+        && before.iter().any(|old| table.column(old.id).is_none_or(|it| it.name != old.name))
+    {
+        // A tenant's values move to another column, and the indexes stay with the old one.
+        record.versioning.indexed = None;
+        table.lookups.clear();
+    }
     let added = before.map_or(Vec::new(), |before| note_new_columns(record, &before, transaction.moment().micros));
     let structure = transaction.structure(&layout.insert.table).await?;
     add_indexes(transaction, catalog.settings(), record, &structure).await?;

@@ -1,7 +1,7 @@
 //! Keeps a sink from a table in which another has the same rows, by what the target has stored of the others.
 
 use foldhash::HashMap;
-use txtrail_runtime::config::SinkConfig;
+use txtrail_runtime::config::{OutputKind, SinkConfig};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Definition, TableName};
 
@@ -26,9 +26,15 @@ impl Claims {
         let (ours, mut claims) = (constants_of(settings), Self::default());
         let is_live =
             |other: &Owner| other != owner && !settings.ended_pipelines.iter().any(|it| **it == other.pipeline);
-        let overlaps =
-            |it: &TableRecord| !(are_apart(&ours, &it.constants) || ours.is_empty() && it.constants.is_empty());
+        // Sinks without constants may merge their rows. But a load or a truncate closes every present version.
+        let may_merge = |it: &TableRecord| ours.is_empty() && it.constants.is_empty();
+        let overlaps = |it: &TableRecord| {
+            !are_apart(&ours, &it.constants) && (!may_merge(it) || settings.writes(OutputKind::Versions))
+        };
         for (other, mut record) in Store::records_of_others(target, owner, is_live, overlaps).await? {
+            if may_merge(&record) {
+                (record.replica, record.ct, record.acd) = (None, None, None);
+            }
             if record.state != ReplicaState::Retired {
                 let names = record.outputs_mut().map(|table| target.dialect().naming.comparable(table.name.clone()));
                 claims.0.extend(names.map(|name| (name, other.clone())));

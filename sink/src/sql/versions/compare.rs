@@ -144,6 +144,9 @@ pub(crate) async fn end_load(writer: &mut Writer, id: TableId) -> Flow {
         record.versioning.corrected_micros = Some(micros);
         writer.tables.save(&mut writer.transaction, record).await?;
     }
+    if writer.parking.has_any(id) && writer.parking.has_stored(&mut writer.transaction, id).await? {
+        apply::note_gap(writer, id, "a change that came with its load is parked").await?;
+    }
     Ok(())
 }
 

@@ -298,7 +298,9 @@ impl SqlWrite for MySql {
     }
 
     async fn trim(&mut self, trim: &Trim<'_>) -> Result<()> {
-        self.connection().run(trim.sql(&qualified(trim.table), identifier, literal)).await
+        let table = self.connection().table(trim.table).await?;
+        self.connection().touch(&table);
+        self.connection().run(trim.sql(&qualified(&table.physical), identifier, literal)).await
     }
 
     async fn copy_rows(&mut self, copy: &RowCopy<'_>) -> Result<()> {

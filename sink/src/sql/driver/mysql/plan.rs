@@ -335,6 +335,16 @@ impl Plan {
         Ok(())
     }
 
+    /// Spells the test that a stored row is of the same tenant as this one.
+    pub(super) fn tenant_test<'a>(&self, values: impl Iterator<Item = Value<'a>>) -> Result<String> {
+        let mut test = String::from("TRUE");
+        for (slot, value) in self.by.iter().zip(values).take(self.statement.constants) {
+            test.push_str(" AND ");
+            slot.put_test(&mut test, "=", value)?;
+        }
+        Ok(test)
+    }
+
     fn put_one<'a>(&self, out: &mut String, values: &mut impl Iterator<Item = Value<'a>>) -> Result<()> {
         let mut tests = String::new();
         self.put_tests(&mut tests, values)?;

@@ -24,6 +24,8 @@ const FLOAT_STEPS: f64 = 1024.0;
 pub(super) struct Sweep<'a> {
     plan: &'a Plan,
     wanted: Vec<Wanted<'a>>,
+    /// Keeps the scans from other tenants' rows, for whose locks a delete would wait.
+    tenant_test: String,
 }
 
 struct Wanted<'a> {
@@ -61,7 +63,9 @@ impl<'a> Sweep<'a> {
             let checksum = texts.zip(1..).map(|(text, weight)| weight * u64::from(crc32fast::hash(&text))).sum();
             Wanted { row, tests, checksum, copies }
         });
-        Ok(Self { plan, wanted: wanted.collect() })
+        let wanted: Vec<_> = wanted.collect();
+        let tenant_test = plan.tenant_test(cells(wanted.first().map_or(&[], |it| it.row)).map(|(value, _)| value))?;
+        Ok(Self { plan, wanted, tenant_test })
     }
 
     /// Spells the expression that gives a stored row's place in `wanted`, or NULL.
@@ -80,8 +84,8 @@ impl<'a> Sweep<'a> {
 
     /// Spells the query that counts the stored copies of each row.
     pub(super) fn count(&self) -> String {
-        let place = self.place_among(&Vec::from_iter(&self.wanted));
-        format!("SELECT {place} AS txtrail_place, count(*) FROM {} GROUP BY 1", qualified(&self.plan.table.physical))
+        let (place, table) = (self.place_among(&Vec::from_iter(&self.wanted)), qualified(&self.plan.table.physical));
+        format!("SELECT {place} AS txtrail_place, count(*) FROM {table} WHERE {} GROUP BY 1", self.tenant_test)
     }
 
     /// Plans the deletes from what `count` has given.
@@ -104,8 +108,8 @@ impl<'a> Sweep<'a> {
                 Some(_) => steps.single.extend(std::iter::repeat_n(wanted.row, wanted.copies)),
             }
         }
-        let delete =
-            || format!("DELETE FROM {} WHERE {} IS NOT NULL", qualified(&table.physical), self.place_among(&together));
+        let (name, within) = (qualified(&table.physical), &self.tenant_test);
+        let delete = || format!("DELETE FROM {name} WHERE {within} AND {} IS NOT NULL", self.place_among(&together));
         Ok(Steps { delete: (deleted > 0).then(|| (delete(), deleted)), ..steps })
     }
 }

@@ -125,15 +125,36 @@ pub(super) fn for_set(statement: &Statement, only: &str) -> String {
     if !statement.exact {
         return text(statement, only, &value, &rows, &same_key(statement, &value));
     }
-    let stored = list(&statement.by, |field| format!("t.{}", name(field)));
-    let wanted = list(statement.by.iter().enumerate(), |(at, field)| format!("{}::{}", value(at), field.column.native));
+    let ([stored, wanted], within) = (whole_rows(statement), and_within(statement));
     format!(
         "DELETE FROM {only} t USING (
              SELECT t.tableoid AS part, t.ctid AS place, copies, row_number() OVER (PARTITION BY wanted.text) AS copy
              FROM {only} t JOIN (SELECT ROW({wanted})::text COLLATE \"C\" AS text, count(*) AS copies FROM {rows} GROUP BY 1) wanted
-                 ON wanted.text = ROW({stored})::text COLLATE \"C\"
+                 ON wanted.text = ROW({stored})::text COLLATE \"C\"{within}
          ) found WHERE (t.tableoid, t.ctid) = (found.part, found.place) AND found.copy <= found.copies"
     )
+}
+
+/// Spells a column's stored value and a wanted one, so that their texts are equal if they are. Another tenant may have
+/// given a decimal more digits since the table was inspected.
+fn sides(statement: &Statement, field: &Field, value: &str) -> [String; 2] {
+    let native = &field.column.native;
+    let may_widen = statement.constants > 0 && native.starts_with("numeric(") && native.ends_with(')');
+    [format!("t.{}", name(field)), format!("{value}::{native}")]
+        .map(|side| if may_widen { format!("trim_scale({side})") } else { side })
+}
+
+/// Lists the values of a stored row, and those of a row of a set.
+fn whole_rows(statement: &Statement) -> [String; 2] {
+    let all: Vec<_> =
+        statement.by.iter().enumerate().map(|(at, field)| sides(statement, field, &format!("v.v{at}"))).collect();
+    [0, 1].map(|side| list(&all, |it| it[side].clone()))
+}
+
+/// Spells what follows a condition to keep the scan for a set to its tenant's rows.
+fn and_within(statement: &Statement) -> String {
+    let constants = statement.by.iter().take(statement.constants).zip(1..);
+    constants.map(|(field, at)| format!(" AND {}", is_key(field, &typed(field, &format!("(${at})[1]"))))).collect()
 }
 
 /// Spells the query that gives each of a set of keys the place of its row. Each is looked up in the index, whatever the
@@ -152,13 +173,11 @@ fn paired_rows(statement: &Statement, only: &str, rows: &str) -> String {
             "ROW({row})::text COLLATE \"C\" AS text, row_number() OVER (PARTITION BY ROW({row})::text COLLATE \"C\") AS copy"
         )
     };
-    let stored = numbered(list(&statement.by, |field| format!("t.{}", name(field))));
-    let wanted =
-        numbered(list(statement.by.iter().enumerate(), |(at, field)| format!("v.v{at}::{}", field.column.native)));
-    let is_null = null_test(statement).unwrap_or("true".into());
+    let [stored, wanted] = whole_rows(statement).map(numbered);
+    let is_meant = null_test(statement).unwrap_or("true".into()) + &and_within(statement);
     format!(
         "SELECT * FROM (SELECT v.*, {wanted} FROM {rows}) wanted
-             FULL JOIN (SELECT t.tableoid AS part, t.ctid AS place, {stored} FROM {only} t WHERE {is_null}) stored USING (text, copy)
+             FULL JOIN (SELECT t.tableoid AS part, t.ctid AS place, {stored} FROM {only} t WHERE {is_meant}) stored USING (text, copy)
          WHERE num_nonnulls(wanted.copy, stored.copy) = 2"
     )
 }
@@ -247,7 +266,7 @@ fn equal_rows(statement: &Statement, only: &str, value: &impl Fn(usize) -> Strin
 /// Compares whole rows by their text, since some types have no equality and others call 1.0 and 1.00 equal.
 fn same_row(statement: &Statement, value: &impl Fn(usize) -> String) -> String {
     let tests = statement.by.iter().enumerate().map(|(at, field)| {
-        let (stored, wanted) = (format!("t.{}", name(field)), format!("{}::{}", value(at), field.column.native));
+        let [stored, wanted] = sides(statement, field, &value(at));
         let by_text = format!("{stored}::text COLLATE \"C\" IS NOT DISTINCT FROM {wanted}::text");
         match field.values.kind {
             _ if statement.key.contains(&field.column.name) && !statement.is_indexed(at) => {
