@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tracing::Instrument;
-use txtrail_runtime::config::{Config, SinkConfig};
+use txtrail_runtime::config::{Config, OutputKind, SinkConfig};
 use txtrail_runtime::{Result, Shutdown, tasks};
 
 use crate::Target;
@@ -25,7 +25,11 @@ impl Drop for Schedule {
 
 /// Returns the time between two purges, if the sink has any `keep`.
 fn interval(settings: &SinkConfig) -> Option<Duration> {
-    let periods = settings.table.iter().map(|table| table.keep).chain([settings.ct.keep, settings.acd.keep]);
+    let periods = settings
+        .table
+        .iter()
+        .map(|table| table.keep)
+        .chain([OutputKind::Ct, OutputKind::Acd].map(|it| settings.keep(it)));
     periods.flatten().map(|period| (period.0 / 10).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL)).min()
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 use txtrail_schemas::TableName;
 
@@ -28,7 +28,7 @@ choice!(KeyUpdate { Change = "change", DeleteAdd = "delete_add" });
 choice!(AcdTruncate { Marker = "marker", Deletes = "deletes" });
 
 #[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, remote = "Self")]
 pub struct SinkConfig {
     #[serde(default = "main")]
     pub name: Text,
@@ -71,12 +71,23 @@ pub struct SinkConfig {
     /// The source's rules.
     #[serde(skip)]
     pub(super) rules: Vec<Rule>,
-    #[serde(default)]
+    #[serde(default, rename = "ct")]
+    ct_section: CtSection,
+    #[serde(skip)]
     pub ct: CtConfig,
-    #[serde(default)]
+    #[serde(default, rename = "acd")]
+    acd_section: AcdSection,
+    #[serde(skip)]
     pub acd: AcdConfig,
     #[serde(default)]
     pub versions: VersionsConfig,
+}
+
+impl<'de> Deserialize<'de> for SinkConfig {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let sink = Self::deserialize(deserializer)?;
+        Ok(Self { ct: sink.ct_section.settings(), acd: sink.acd_section.settings(), ..sink })
+    }
 }
 
 fn main() -> Text {
@@ -94,6 +105,15 @@ impl SinkConfig {
 
     pub fn mask_key(&self) -> Result<Option<MaskKey>> {
         self.mask_key.as_ref().map(|key| MaskKey::new(&key.get_ref().resolve()?)).transpose()
+    }
+
+    /// Returns for how long this kind of history is kept, where no `[[sink.table]]` says otherwise.
+    pub fn keep(&self, output: OutputKind) -> Option<Period> {
+        match output {
+            OutputKind::Ct => self.ct_section.keep,
+            OutputKind::Acd => self.acd_section.keep,
+            _ => None,
+        }
     }
 
     /// Lists the constants, each with its column's name.
@@ -130,57 +150,55 @@ impl SinkConfig {
     }
 }
 
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields, default)]
-pub struct CtConfig {
-    pub suffix: Text,
-    pub schema: Option<Text>,
-    pub header_prefix: Text,
-    pub before_images: bool,
-    pub user: bool,
-    pub ddl: Ddl,
-    pub mask_order: MaskOrder,
-    pub keep: Option<Period>,
-}
+/// Declares a history table's settings, and the section of the file that has them and `keep`. Programs may build the
+/// settings field by field, so those can get no further one.
+macro_rules! history_section {
+    ($section:ident, $settings:ident { $($field:ident: $type:ty = $default:expr,)+ }) => {
+        #[derive(Clone, Deserialize)]
+        #[serde(deny_unknown_fields, default)]
+        pub struct $settings { $(pub $field: $type,)+ }
 
-impl Default for CtConfig {
-    fn default() -> Self {
-        Self {
-            suffix: "__ct".into(),
-            schema: None,
-            header_prefix: "header__".into(),
-            before_images: true,
-            user: false,
-            ddl: Ddl::Apply,
-            mask_order: MaskOrder::Big,
-            keep: None,
+        impl Default for $settings {
+            fn default() -> Self {
+                $section::default().settings()
+            }
         }
-    }
-}
 
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields, default)]
-pub struct AcdConfig {
-    pub suffix: Text,
-    pub schema: Option<Text>,
-    pub key_update: KeyUpdate,
-    pub truncate: AcdTruncate,
-    pub ddl: Ddl,
-    pub keep: Option<Period>,
-}
+        #[derive(Clone, Deserialize)]
+        #[serde(deny_unknown_fields, default)]
+        struct $section { $($field: $type,)+ keep: Option<Period> }
 
-impl Default for AcdConfig {
-    fn default() -> Self {
-        Self {
-            suffix: "_CNX_ACD".into(),
-            schema: None,
-            key_update: KeyUpdate::Change,
-            truncate: AcdTruncate::Marker,
-            ddl: Ddl::Apply,
-            keep: None,
+        impl Default for $section {
+            fn default() -> Self {
+                Self { $($field: $default,)+ keep: None }
+            }
         }
-    }
+
+        impl $section {
+            fn settings(&self) -> $settings {
+                $settings { $($field: self.$field.clone(),)+ }
+            }
+        }
+    };
 }
+
+history_section!(CtSection, CtConfig {
+    suffix: Text = "__ct".into(),
+    schema: Option<Text> = None,
+    header_prefix: Text = "header__".into(),
+    before_images: bool = true,
+    user: bool = false,
+    ddl: Ddl = Ddl::Apply,
+    mask_order: MaskOrder = MaskOrder::Big,
+});
+
+history_section!(AcdSection, AcdConfig {
+    suffix: Text = "_CNX_ACD".into(),
+    schema: Option<Text> = None,
+    key_update: KeyUpdate = KeyUpdate::Change,
+    truncate: AcdTruncate = AcdTruncate::Marker,
+    ddl: Ddl = Ddl::Apply,
+});
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields, default)]

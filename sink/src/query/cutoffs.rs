@@ -26,16 +26,12 @@ impl Cutoffs {
         let names = std::cell::LazyCell::new(|| Renames::new(snapshot.events(), &table).table_names());
         let own =
             settings.table.iter().find_map(|it| it.keep.filter(|_| names.iter().any(|name| it.name().matches(name))));
-        self.after(own.or(match output {
-            OutputKind::Ct => settings.ct.keep,
-            OutputKind::Acd => settings.acd.keep,
-            _ => None,
-        }))
+        self.after(own.or(settings.keep(output)))
     }
 
     /// Does the same for `transactions`, where there is no ACD table to go by.
     pub(super) fn of_transactions(self, settings: &SinkConfig) -> Option<i64> {
-        self.after(settings.acd.keep)
+        self.after(settings.keep(OutputKind::Acd))
     }
 
     /// Has a scheduled purge leave the target to the sink for as long as its last step took.
