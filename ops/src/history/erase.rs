@@ -81,6 +81,8 @@ pub async fn erase(config: &Arc<Config>, options: EraseOptions<'_>) -> Result<Er
         None => (find_past_table(config, &sinks, options.table, &captured).await?, false),
     };
     (erasure.table_id, erasure.table, erasure.sink) = (table.id, table.table_name(), options.sink.map(Into::into));
+    // What the log has already is never later than the request, however far the source's clock is ahead of this one.
+    erasure.asked_micros = erasure.asked_micros.max(head.as_ref().map_or(0, |head| head.clock_micros));
     erasure.stream = head.filter(|_| is_captured).unwrap_or_default().stream;
     let typed = read_key(config, (&table, &state), options.key, &mut erasure)?;
     erasure.columns = options.columns.iter().map(|name| read_column(&table, &erasure, name)).collect::<Result<_>>()?;

@@ -182,6 +182,14 @@ impl Period {
     pub(super) fn week() -> Self {
         Self(Duration::from_secs(7 * 86400))
     }
+
+    /// Reads a `keep`. Elsewhere `6M` often means months, and to take it for minutes would delete nearly all history.
+    pub(super) fn of_keep<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Self>, D::Error> {
+        from_text(deserializer, |text| match text.ends_with('M') {
+            true => Err(format!("`{text}` may mean months or minutes; give days, such as 180d")),
+            false => text.parse().map(Some),
+        })
+    }
 }
 
 impl std::str::FromStr for Period {

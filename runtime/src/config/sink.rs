@@ -166,7 +166,11 @@ macro_rules! history_section {
 
         #[derive(Clone, Deserialize)]
         #[serde(deny_unknown_fields, default)]
-        struct $section { $($field: $type,)+ keep: Option<Period> }
+        struct $section {
+            $($field: $type,)+
+            #[serde(deserialize_with = "Period::of_keep")]
+            keep: Option<Period>,
+        }
 
         impl Default for $section {
             fn default() -> Self {

@@ -21,6 +21,7 @@ pub struct SinkTableConfig {
     filter: Option<Filter>,
     #[serde(default)]
     mask: BTreeMap<Text, Mask>,
+    #[serde(default, deserialize_with = "Period::of_keep")]
     pub keep: Option<Period>,
     #[serde(skip)]
     pub(super) line: String,

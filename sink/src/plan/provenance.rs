@@ -106,6 +106,10 @@ impl RulePeriods {
         }
     }
 
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Withheld> {
+        self.0.iter().map(|(_, withheld)| withheld)
+    }
+
     /// Returns what was withheld from the change at this position.
     pub(crate) fn at(&self, seq: ChangeSeq) -> Option<&Withheld> {
         self.0.iter().rfind(|(from, _)| *from <= (seq.clock_micros, seq.number)).map(|(_, withheld)| withheld)

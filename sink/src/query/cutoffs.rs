@@ -1,8 +1,11 @@
 //! Says from which time on each history table keeps its rows.
 
+use std::cell::LazyCell;
 use std::time::{Duration, Instant};
 
 use txtrail_runtime::config::{OutputKind, Period, SinkConfig};
+use txtrail_runtime::{Error, Result};
+use txtrail_schemas::TableName;
 
 use super::events::Renames;
 use super::snapshot::Snapshot;
@@ -19,19 +22,25 @@ pub(super) enum Cutoffs {
 }
 
 impl Cutoffs {
-    /// Gives None for a table that keeps everything. The first `[[sink.table]]` with a `keep` counts, by any name that the
-    /// table has had.
+    /// Gives None for a table that keeps everything.
     pub(super) fn of(self, snapshot: &Snapshot, record: &TableRecord, output: OutputKind) -> Option<i64> {
-        let (settings, table) = (snapshot.settings(), record.definition.table_name());
-        let names = std::cell::LazyCell::new(|| Renames::new(snapshot.events(), &table).table_names());
-        let own =
-            settings.table.iter().find_map(|it| it.keep.filter(|_| names.iter().any(|name| it.name().matches(name))));
-        self.after(own.or(settings.keep(output)))
+        self.after(own_keep(snapshot, record).or(snapshot.settings().keep(output)))
     }
 
     /// Does the same for `transactions`, where there is no ACD table to go by.
     pub(super) fn of_transactions(self, settings: &SinkConfig) -> Option<i64> {
         self.after(settings.keep(OutputKind::Acd))
+    }
+
+    /// Fails if a `keep` names no table, since the one that it is meant for may be about to lose what it should keep.
+    pub(super) fn admit(self, snapshot: &Snapshot) -> Result<()> {
+        let Self::Keep { .. } = self else { return Ok(()) };
+        let names = LazyCell::new(|| Vec::from_iter(snapshot.records().iter().flat_map(|it| names_of(snapshot, it))));
+        let mut exact = snapshot.settings().table.iter().filter(|it| it.keep.is_some() && it.name().is_exact());
+        let Some(rule) = exact.find(|rule| !names.iter().any(|name| rule.name().matches(name))) else { return Ok(()) };
+        Err(Error::config(format!("[[sink.table]] names {}, which is no table that the sink has seen", rule.name()))
+            .context(rule.line())
+            .help("correct the name; nothing is purged until then"))
     }
 
     /// Has a scheduled purge leave the target to the sink for as long as its last step took.
@@ -47,4 +56,21 @@ impl Cutoffs {
             Self::Keep { now_micros } => Some(now_micros - keep?.0.as_micros().min(now_micros as u128) as i64),
         }
     }
+}
+
+/// Lists every name that a table has had.
+fn names_of(snapshot: &Snapshot, record: &TableRecord) -> Vec<TableName> {
+    let mut names = Renames::new(snapshot.events(), &record.definition.table_name()).table_names();
+    names.extend(record.provenance.iter().flat_map(|it| it.former_names.clone()));
+    names
+}
+
+/// Finds the first `keep` among a table's `[[sink.table]]`s. One that only a former name brings gives way to one that names
+/// the table outright.
+fn own_keep(snapshot: &Snapshot, record: &TableRecord) -> Option<Period> {
+    let rules = || snapshot.settings().table.iter().filter(|it| it.keep.is_some());
+    let (present, names) = (record.definition.table_name(), LazyCell::new(|| names_of(snapshot, record)));
+    let first = rules().find(|it| names.iter().any(|name| it.name().matches(name)))?;
+    let outright = rules().find(|it| it.name().is_exact() && it.name().matches(&present));
+    outright.filter(|_| !first.name().matches(&present)).unwrap_or(first).keep
 }

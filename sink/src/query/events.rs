@@ -195,6 +195,29 @@ impl Event {
     }
 }
 
+/// What has happened to a table that may keep its key from finding all of a row's history.
+pub(crate) struct Discontinuities {
+    /// Its change table has lost rows to a purge.
+    pub is_purged: bool,
+    pub has_changed_key: bool,
+    /// It has had a gap, a reload or a column of another type, as a change of its rules brings about.
+    pub may_have_changed_rules: bool,
+}
+
+impl Discontinuities {
+    pub(crate) async fn read(store: &Store, target: &mut dyn SqlRead, table: &TableName) -> Result<Self> {
+        let events = Events::read_some(store, target, None).await?.of(table);
+        let of_kind = |kind| events.iter().filter(move |it| it.kind == kind);
+        Ok(Self {
+            is_purged: of_kind(EventKind::Purge).next().is_some(),
+            has_changed_key: of_kind(EventKind::Schema).any(|it| it.detail.ends_with("key changed")),
+            may_have_changed_rules: events.iter().any(Event::is_own_gap)
+                || of_kind(EventKind::Load).count() > 1
+                || of_kind(EventKind::Schema).any(|it| it.detail.contains(" changed from ")),
+        })
+    }
+}
+
 /// One table's schema events, which have the names that it and its columns have had.
 pub(crate) struct Renames {
     table: TableName,

@@ -91,6 +91,9 @@ async fn run(database: &Database, config: &Config, cutoffs: Cutoffs, how: Purge)
         let Some(before) = cutoffs.of(&snapshot, record, OutputKind::Versions) else { continue };
         versions.extend(EndedVersions::find(snapshot.reader().target(), database.settings(), record, before).await?);
     }
+    if !versions.is_empty() || plan.ranges().next().is_some() {
+        cutoffs.admit(&snapshot)?;
+    }
     let (store, reader) = snapshot.reader().parts();
     reader.rollback().await?;
     if how == Purge::Delete && !versions.is_empty() {

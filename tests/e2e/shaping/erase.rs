@@ -316,6 +316,35 @@ fn a_key_that_the_source_hashes_is_erased_from_one_tenants_versions() {
 }
 
 #[test]
+fn a_sink_that_filters_and_has_come_to_hash_the_key_erases_under_both() {
+    let source = "CREATE TABLE person (id varchar(64) PRIMARY KEY, email text, region text);
+        CREATE TABLE visit (who text, page text)";
+    let pipeline = Pipeline::going(Way::Direct, source);
+    let set_rules = |mask: &str| {
+        let person = format!(r#"{{ name = "person", where = "region = 'EU'"{mask} }}"#);
+        pipeline.set(&format!(r#"sink.table = [{person}, {{ name = "visit", exclude_columns = ["who"] }}]"#));
+        pipeline.catch_up();
+    };
+    pipeline.set(r#"sink.write = ["replica", "ct", "acd", "versions"]"#);
+    pipeline.set_text("sink.mask_key", "0123456789abcdef");
+    set_rules("");
+    pipeline.replicate(
+        "INSERT INTO person VALUES ('ann', 'secret1', 'EU'), ('bob', 'kept', 'EU'), ('outsider', 'secret', 'US')",
+    );
+    set_rules(r#", mask = { id = "hash" }"#);
+    pipeline.replicate("UPDATE person SET region = 'US' WHERE id = 'ann'");
+    let warnings = ask(&pipeline, "erase person ann --yes")["warnings"].to_string();
+    assert!(warnings.contains("a where left the row out") && warnings.contains("mask_key has changed"), "{warnings}");
+    pipeline.txtrail("history erase person outsider --yes").succeeds();
+    pipeline.txtrail("history erase visit who=outsider --yes").refuses(&["leaves out who", "--sink"]);
+    pipeline.catch_up();
+    let target = &pipeline.target;
+    assert_eq!([rows_with(target, "person", "secret"), rows_with(target, "person", "outsider")].concat(), [""; 0]);
+    assert_eq!(target.rows("SELECT DISTINCT email FROM person__versions ORDER BY 1"), ["kept", "NULL"]);
+    assert_eq!((rows_with(target, "person", "kept").len(), pipeline.events("erase")), (2, 2));
+}
+
+#[test]
 fn changes_are_found_by_user_and_time_and_check_warns_if_no_user_is_recorded() {
     let pipeline = Pipeline::going(Way::Direct, &format!("{PERSON}; CREATE TABLE note (said text)"));
     pipeline.set("source.trust_username = true");

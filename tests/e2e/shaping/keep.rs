@@ -18,8 +18,18 @@ fn purges(target: Database) {
     let left = || tables.each_ref().map(|table| target.count(table));
     let transactions = left()[4];
 
-    pipeline.set(r#"sink.table = [{ name = "a", keep = "1ms" }]"#);
+    pipeline.set(r#"sink.ct.keep = "6M""#);
+    pipeline.txtrail("run").refuses(&["months"]);
     pipeline.set(r#"sink.ct.keep = "400d""#);
+
+    // A misspelt name purges nothing, and a table's present name counts before a former one.
+    pipeline.set(r#"sink.table = [{ name = "cc", keep = "400d" }, { name = "*", keep = "1ms" }]"#);
+    pipeline.txtrail("run").refuses(&["cc"]);
+    pipeline.set(r#"sink.table = [{ name = "a", keep = "1ms" }, { name = "c", keep = "400d" }]"#);
+    pipeline.catch_up();
+    assert_eq!(left(), [4, 3, 1, 1, transactions]);
+
+    pipeline.set(r#"sink.table = [{ name = "a", keep = "1ms" }]"#);
     pipeline.catch_up();
     pipeline.catch_up();
     assert_eq!((left(), pipeline.events("purge")), ([1, 0, 1, 1, transactions], 2));

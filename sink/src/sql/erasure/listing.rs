@@ -10,8 +10,9 @@ use super::history::Reach;
 use super::lives::Key;
 use super::search::{Found, Search};
 use super::subject::{Subject, has_ids, records_of, stored_key};
+use super::warnings::limits_of_search;
 use crate::plan::{NewColumn, Provenance, Query};
-use crate::query::{Renames, field, typed_value};
+use crate::query::{Discontinuities, Renames, field, typed_value};
 use crate::shaping::TableShape;
 use crate::sql::driver::{SqlRead, select};
 use crate::sql::parking::ErrorTables;
@@ -71,7 +72,13 @@ pub(crate) async fn list_erasure(database: &Database, erasure: &Erasure, table: 
             };
         let search = Search { settings, store, errors: errors.as_ref(), subject: &subject, erasure, last_change: None };
         let found = search.run(target, Reach::Key).await?;
-        listing.add(settings, &subject, &found)?;
+        listing.add(&subject, &found)?;
+        // A target that has the key from before its rules may hold the request, and needs that key to find those rows.
+        if found.lives.has_key(&erasure.key.iter().map(|(_, text)| text.clone()).collect())? {
+            listing.own_request = None;
+        }
+        let past = Discontinuities::read(store, target, &record.definition.table_name()).await?;
+        listing.warnings.extend(limits_of_search(settings, &subject, &past));
         for key in found.lives.open_keys()?.into_iter().chain([subject.key.clone()]) {
             let Some(replica) = replica_with(target, &subject, &key).await? else { continue };
             let warning = format!("the replica {replica} still has the row ({}), and keeps it", subject.describe(&key));
@@ -92,7 +99,7 @@ fn own_request(settings: &SinkConfig, table: &Provenance, erasure: &Erasure, by_
 }
 
 impl ErasureListing {
-    fn add(&mut self, settings: &SinkConfig, subject: &Subject, found: &Found) -> Result<()> {
+    fn add(&mut self, subject: &Subject, found: &Found) -> Result<()> {
         let (rows, record) = (found.rows()?, subject.record);
         for (table, _) in found.tables.iter().zip(&rows).filter(|(_, (_, rows))| *rows > 0) {
             let strict = table.erased.iter().filter(|it| it.column.not_null);
@@ -117,9 +124,6 @@ impl ErasureListing {
                 true => format!("an earlier row had this key, and went on as ({key}); its history stays"),
                 false => format!("the key is not unique, so a change from or to ({key}) is not followed further"),
             });
-        }
-        if record.acd.is_none() && (record.ct.is_none() || !settings.ct.before_images) && !found.tables.is_empty() {
-            self.warnings.push("without before images, changes of the key cannot be followed; erase each key".into());
         }
         Ok(())
     }

@@ -145,6 +145,10 @@ impl Lives {
         self.all("SELECT DISTINCT key FROM steps LIMIT 100", [], decode)
     }
 
+    pub(super) fn has_key(&self, key: &Key) -> Result<bool> {
+        self.exists("steps WHERE key = ?", [encode(key)])
+    }
+
     /// Tells whether some change has only one of its two images here, as one that changes the key may.
     pub(super) fn has_lone_halves(&self) -> Result<bool> {
         self.index()?;

@@ -9,6 +9,7 @@ mod lives;
 mod search;
 mod subject;
 mod texts;
+mod warnings;
 
 use std::rc::Rc;
 

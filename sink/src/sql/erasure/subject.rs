@@ -55,10 +55,17 @@ pub(super) fn stored_key(settings: &SinkConfig, table: &Provenance, erasure: &Er
     let stored = |(name, text): &(ColumnName, String)| {
         let lacks = || Error::config(format!("{} has no column {}", erasure.table, name.name));
         let column = find(&table.raw, name, by_id).ok_or_else(lacks)?;
+        let hidden = |how: &str| {
+            Error::config(format!("the sink {how} {}, so it cannot find a row by that", name.name))
+                .help("name the row by other columns, or pick another sink with --sink")
+        };
+        if table.left_out.contains(&column.id) {
+            return Err(hidden("leaves out"));
+        }
         match table.masks.get(&column.id).filter(|_| !erasure.is_masked) {
             None => Ok(text.clone()),
             Some(mask) => {
-                let lost = || Error::config(format!("the sink masks {}, so it cannot find a row by that", name.name));
+                let lost = || hidden("masks");
                 let key = settings.mask_key()?.filter(|_| mask.starts_with("hash")).ok_or_else(lost)?;
                 let value = typed_value(column, text).map_err(|_| lost())?;
                 let hash = value.values().next().map(|value| key.hash(value, column.data_type.kind));
@@ -86,7 +93,13 @@ impl<'a> Subject<'a> {
         };
         let key = stored_key(settings, &table, erasure, by_id)?;
         let given = Some(Vec::from_iter(erasure.key.iter().map(|(_, text)| text.clone())));
-        let former_key = given.filter(|given| *given != key && renames.has_changes());
+        // A mask that came later shows as a change of the column's type, unless that has stayed the same.
+        let keeps_type = |raw: &Column| {
+            let shaped = record.definition.source().column(raw.id);
+            table.masks.contains_key(&raw.id) && shaped.is_some_and(|it| it.data_type.native == raw.data_type.native)
+        };
+        let may_have_been_raw = renames.has_changes() || table.raw.columns.iter().any(keeps_type);
+        let former_key = given.filter(|given| *given != key && may_have_been_raw);
         let key_columns = erasure.key.iter().map(|(name, _)| family(name)).collect();
         let columns = erasure.columns.iter().map(family).collect();
         Ok(Self { record, renames, key_columns, key, former_key, columns, max_name_bytes })
