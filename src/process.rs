@@ -8,6 +8,7 @@ use txtrail_ops::reconfigure::{Roles, admit};
 use txtrail_runtime::config::Config;
 use txtrail_runtime::metrics::{self, METRICS};
 use txtrail_runtime::{Error, OnStop, Result, tasks};
+use txtrail_sink::Finish;
 
 use crate::roles::Team;
 
@@ -55,20 +56,31 @@ impl Options {
         if let Some(address) = address {
             crate::listen::start(address, config.pipeline().into()).await?;
         }
+        // Only once, since a busy source may give cause for a load in every round.
+        let mut may_repeat = self.until_caught_up && matches!(roles, Roles::All);
         loop {
             let shutdown = team.shutdown.clone();
             let mut running = std::pin::pin!(team.run(if address.is_some() { OnStop::Retry } else { OnStop::Exit }));
             let next = tokio::select! {
-                outcome = &mut running => return outcome,
+                outcome = &mut running => {
+                    if outcome? == Finish::Done {
+                        return Ok(());
+                    } else if !std::mem::take(&mut may_repeat) {
+                        tracing::warn!("some tables stand still until the loads that a sink has asked for; run again");
+                        return Ok(());
+                    }
+                    team = Team::new(&config, &roles, true)?;
+                    continue;
+                }
                 signal = &mut signalled => signal.map(|()| None)?,
                 next = self.next_team(&mut hangup, file, &config, &roles) => Some(next),
             };
             shutdown.request();
-            let Some(next) = next else { return running.await };
+            let Some(next) = next else { return running.await.map(drop) };
             // What ends the old roles badly, the new ones meet again, unless the new configuration has mended it.
             tokio::select! {
                 _ = &mut running => {}
-                signal = &mut signalled => return signal.and(running.await),
+                signal = &mut signalled => return signal.and(running.await.map(drop)),
             }
             (config, team) = next;
             team.register();

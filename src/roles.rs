@@ -12,7 +12,7 @@ use txtrail_runtime::config::{Config, SinkConfig};
 use txtrail_runtime::kafka::Cluster;
 use txtrail_runtime::metrics::{self, Stage};
 use txtrail_runtime::{OnStop, Result, Shutdown, tasks};
-use txtrail_sink::{Input, Sink};
+use txtrail_sink::{Finish, Input, Sink};
 
 /// Nothing is lost if a role is cut short, so the exit waits no longer for one.
 const GRACE: Duration = Duration::from_secs(7);
@@ -73,7 +73,7 @@ impl Team {
     }
 
     /// Runs the roles until all have ended. The first that fails ends the others.
-    pub(crate) async fn run(self, on_stop: OnStop) -> Result<()> {
+    pub(crate) async fn run(self, on_stop: OnStop) -> Result<Finish> {
         let (sender, mut outcomes) = mpsc::unbounded_channel();
         let done = |is_producer| {
             let sender = sender.clone();
@@ -84,7 +84,7 @@ impl Team {
         let (config, has_producer, until_caught_up) = (self.config, self.producer.is_some(), self.until_caught_up);
         Handover { config, has_producer, sinks, until_caught_up }.run(on_stop, &self.shutdown).await?;
         if let Some(producer) = self.producer {
-            tasks::spawn(async move || producer.run_with(on_stop).await, done(true))?;
+            tasks::spawn(async move || producer.run_with(on_stop).await.map(|()| Finish::Done), done(true))?;
         }
         for sink in self.sinks {
             let run = async move || {
@@ -96,9 +96,12 @@ impl Team {
         }
         drop(sender);
 
-        let (mut first, mut producers_error) = (Ok(()), None);
+        let (mut first, mut producers_error) = (Ok(Finish::Done), None);
         let gather = async {
             while let Some((is_producer, outcome)) = outcomes.recv().await {
+                if matches!((&first, &outcome), (Ok(_), Ok(Finish::AwaitsLoads))) {
+                    first = Ok(Finish::AwaitsLoads);
+                }
                 let Err(error) = outcome else { continue };
                 if first.is_ok() {
                     producers_error = is_producer.then(|| error.clone());

@@ -1,6 +1,6 @@
 //! Facts about changes that the log's schema has no field for. They travel as notes, which other readers ignore.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,17 @@ pub const CATALOG_NOT_NULL_KEY: &str = "catalog_not_null/1/";
 pub const MASKS_KEY: &str = "masks/1/";
 /// Is a key of that object too, if the producer filters the table's rows.
 pub const FILTERED: &str = "where";
+/// A table's id follows. Its value is `Derivations`. It comes before each definition of a table that has any.
+pub const GENERATED_KEY: &str = "generated/1/";
+
+/// Says that a column is or was computed from another, perhaps by way of others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Derivation {
+    pub column: i32,
+    pub input: i32,
+}
+
+pub type Derivations = BTreeSet<Derivation>;
 
 /// Where a transaction begins in MySQL's binlog; or, for loaded rows, how far the binlog was published by then.
 #[derive(Clone, Serialize, Deserialize)]

@@ -152,7 +152,7 @@ impl Handover {
         for (settings, input) in config.sinks.iter().cloned().zip(inputs) {
             let (config, shutdown) = (config.clone(), shutdown.0.clone());
             let sink = Sink { config, settings, input, until_caught_up, shutdown, sibling: None };
-            tasks::spawn(async move || sink.run_with(OnStop::Exit).await, done())?;
+            tasks::spawn(async move || sink.run_with(OnStop::Exit).await.map(drop), done())?;
         }
         drop(sender);
         let mut first = Ok(());

@@ -13,7 +13,7 @@ use crate::{ParkedChanges, Sink, Target, TargetStatus, Verifier};
 #[doc(hidden)]
 impl Sink {
     pub async fn run(self) -> Result<()> {
-        self.run_with(OnStop::implied()).await
+        self.run_with(OnStop::implied()).await.map(drop)
     }
 }
 

@@ -51,24 +51,33 @@ pub struct Sink {
     pub sibling: Option<watch::Receiver<LocalProducer>>,
 }
 
+/// How a sink has left its tables.
+#[derive(Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub enum Finish {
+    Done,
+    /// Some stand still until loads that it has asked the producer for.
+    AwaitsLoads,
+}
+
 impl Sink {
     /// Works until it is caught up, is asked to shut down, or meets a stop that `on_stop` makes final.
-    pub async fn run_with(mut self, on_stop: OnStop) -> Result<()> {
+    pub async fn run_with(mut self, on_stop: OnStop) -> Result<Finish> {
         let stage = Stage::sink(&self.settings.name);
         if let (Input::Kafka(cluster), true) = (&self.input, metrics::is_served()) {
             txtrail_log::kafka::watch_log_end(cluster.clone(), self.settings.name.to_string(), self.shutdown.clone());
         }
         let jobs = tokio::task::LocalSet::new();
         let _purges = if self.until_caught_up { None } else { retention::schedule(&self.config, &self.settings)? };
-        tokio::select! {
+        let finish = tokio::select! {
             outcome = jobs.run_until(self.run_sessions(&stage, on_stop)) => outcome?,
             never = stage.tick() => never,
-        }
+        };
         let last_purge = retention::purge_once(&self.config, &self.settings);
-        self.shutdown.unless_requested(last_purge).await.unwrap_or(Ok(()))
+        self.shutdown.unless_requested(last_purge).await.unwrap_or(Ok(())).map(|()| finish)
     }
 
-    async fn run_sessions(&mut self, stage: &Stage, on_stop: OnStop) -> Result<()> {
+    async fn run_sessions(&mut self, stage: &Stage, on_stop: OnStop) -> Result<Finish> {
         let (mut health, mut suspect) = (Health::new(Outage::new(stage.clone(), self.until_caught_up)), None);
         let limit = BatchLimit::default();
         while !self.shutdown.is_requested() {
@@ -80,6 +89,7 @@ impl Sink {
             };
             match outcome {
                 Ok(Ending::Done) => break,
+                Ok(Ending::AwaitsLoads) => return Ok(Finish::AwaitsLoads),
                 Ok(Ending::Restart { .. }) if self.has_no_more_input() => break,
                 Ok(Ending::Restart { suspect: found }) => suspect = found.or(suspect),
                 Err(error) => {
@@ -93,7 +103,7 @@ impl Sink {
                 }
             }
         }
-        Ok(())
+        Ok(Finish::Done)
     }
 
     /// Tells whether the producer in this process has ended, with no Kafka to read again.

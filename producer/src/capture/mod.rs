@@ -9,6 +9,7 @@ mod chunk;
 mod cursor;
 mod feed;
 pub(crate) mod former_names;
+mod generated;
 mod left_out;
 mod loads;
 mod names;

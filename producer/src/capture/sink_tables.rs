@@ -11,7 +11,7 @@ use txtrail_runtime::config::{
 };
 use txtrail_runtime::link::ProducerState;
 use txtrail_runtime::shaping::{Mask, RowRules};
-use txtrail_schemas::{Audience, Kind, TableName, Value};
+use txtrail_schemas::{Audience, TableName};
 
 use super::Capture;
 
@@ -40,12 +40,12 @@ type SinkRules = BTreeMap<String, BTreeSet<(String, String)>>;
 fn configured_rules(config: &Config) -> SinkRules {
     let digests = |sink: &SinkConfig| {
         // A producer that lacks the key leaves a change of it to the sink.
-        let proof = sink.mask_key().ok().flatten().map(|key| key.hash(Value::text(""), Kind::Text));
+        let proof = sink.mask_key().ok().flatten().map(|key| key.fingerprint());
         let digest = |rule: &SinkTableConfig| {
             let RowRules { filter, masks } = rule.row_rules();
             let sorted = |names: &[Text]| BTreeSet::from_iter(names.iter().map(|name| name.to_string()));
             let (columns, excluded) = (rule.columns.as_deref().map(sorted), sorted(&rule.exclude_columns));
-            let proof = proof.filter(|_| masks.values().any(|mask| *mask == Mask::Hash)).map(hex::encode);
+            let proof = proof.as_ref().filter(|_| masks.values().any(|mask| *mask == Mask::Hash));
             let masks = Vec::from_iter(masks.iter().map(|(name, mask)| (&**name, mask.word())));
             let facts = serde_json::json!([columns, excluded, filter.map(|it| it.text()), masks, proof]);
             (rule.name().to_string(), short_hash(&facts.to_string()))

@@ -14,6 +14,7 @@ use txtrail_runtime::shaping::Undecided;
 use txtrail_schemas::{Audience, ChangeKind, Define, Definition, Gap, Mark, Operation, Reference, Step, TableId};
 
 use super::cursor::Cursor;
+use super::generated::GeneratedColumns;
 use super::left_out::LeftOutTables;
 use super::loads::Loads;
 use super::output::Output;
@@ -38,6 +39,7 @@ pub(crate) struct Tables {
     /// As their source reports rows. What is published of some is in `shapes`.
     definitions: Definitions,
     pub(super) shapes: Shapes,
+    generated: GeneratedColumns,
     /// Room for what the rules leave of an old and a new row.
     shaped_rows: [Vec<u8>; 2],
     /// The tables for which this session has recorded a gap because their filter could not decide.
@@ -59,6 +61,7 @@ impl Tables {
             definitions,
             loads: Loads::new(state, |table| shapes.cursor(table))?,
             shapes,
+            generated: GeneratedColumns::new(state)?,
             shaped_rows: Default::default(),
             undecided: BTreeSet::new(),
             left_out: LeftOutTables::new(state),
@@ -159,6 +162,7 @@ impl Tables {
             output.note(format!("{LOAD_ID_KEY}{table}"), Some(&uuid::Uuid::new_v4()));
         }
         self.loads.set_cursor(table, self.shapes.cursor(table));
+        self.generated.announce(table, output);
         let published = self.shapes.announce(&definition, output).clone();
         output.note(format!("{TABLE_KEY}{table}"), Some(&published));
         output.put(Operation::Define(Box::new(Define { definition: published, load })));
@@ -168,6 +172,7 @@ impl Tables {
 
     pub(crate) fn add(&mut self, table: NewTable, provenance: Provenance, output: &mut Output) -> Result<()> {
         let NewTable { definition, needs_load, found_late } = table;
+        self.generated.follow(&definition, &provenance, output);
         self.shapes.follow(&definition, None, provenance, output)?;
         tracing::info!("capturing {}", definition.table_name());
         let was_left_out = self.left_out.take_in(&definition.table_name(), output);
@@ -192,10 +197,11 @@ impl Tables {
     ) -> Result<bool> {
         let table = alteration.definition.id;
         let Some(before) = self.definitions.get(&table) else { return Ok(false) };
+        let derives_anew = self.generated.follow(&alteration.definition, &provenance, output);
         let shift = self.shapes.follow(&alteration.definition, Some(before), provenance, output)?;
         let reason = alteration.reason_to_reload(before).or(shift.reload.map(Reload::Altered));
         let restarts_load = alteration.restarts_load && self.loads.all().contains_key(&table);
-        if !restarts_load && !shift.redefines && !alteration.redefines(before) {
+        if !restarts_load && !shift.redefines && !derives_anew && !alteration.redefines(before) {
             return Ok(reason.inspect(|&reason| _ = self.reload(table, reason, output)).is_some());
         }
         tracing::info!("{} has changed", alteration.definition.table_name());
@@ -261,6 +267,7 @@ impl Tables {
         self.loads.set(table, None);
         self.loads.set_cursor(table, Cursor::Plain);
         self.shapes.retire(table, output);
+        self.generated.retire(table, output);
         [TABLE_KEY, LOAD_ID_KEY, LAST_GAP_KEY].iter().for_each(|prefix| output.forget(format!("{prefix}{table}")));
         if self.not_null.remove(&table).is_some() {
             output.forget(format!("{NOT_NULL_KEY}{table}"));

@@ -9,7 +9,7 @@ use txtrail_schemas::{Change, ChangeKind, Column, Definition, Kind, Row, Value, 
 
 use super::condition::Condition;
 use super::{Filter, Mask, MaskKey};
-use crate::config::{Text, short_hash, suggest};
+use crate::config::{Text, suggest};
 use crate::{Error, Result};
 
 /// A filter that reads no column after so many needs no allocation.
@@ -53,7 +53,6 @@ pub struct Shape {
     /// No column is masked or left out.
     keeps_values: bool,
     key: Option<MaskKey>,
-    fingerprint: String,
 }
 
 impl Shape {
@@ -77,20 +76,9 @@ impl Shape {
         let treatments = treatments(raw, rules, keeps, former_names, key.is_some());
         let treatments = treatments.map_err(|error| error.context(format!("the rules of {table}")))?;
 
-        let mut facts: Vec<_> = filters().map(|filter| filter.text().to_owned()).collect();
-        for (column, treatment) in raw.columns.iter().zip(&treatments) {
-            if let Treatment::Mask(mask, _) = treatment {
-                facts.push(format!("{} {}", column.id, mask.word()));
-                let proof = key.iter().filter(|_| *mask == Mask::Hash).map(MaskKey::fingerprint);
-                facts.extend(proof);
-            }
-        }
-        facts.sort();
-        let fingerprint = if facts.is_empty() { String::new() } else { short_hash(&facts.join("\n")) };
         let filtered_width = conditions.iter().flat_map(|it| &it.places).max().map_or(0, |last| last + 1);
         let keeps_values = treatments.iter().all(|it| *it == Treatment::Keep);
-        let mut shape =
-            Self { definition: raw.clone(), conditions, filtered_width, treatments, keeps_values, key, fingerprint };
+        let mut shape = Self { definition: raw.clone(), conditions, filtered_width, treatments, keeps_values, key };
         shape.definition = shape.define(raw, keeps)?;
         Ok(shape)
     }
@@ -136,11 +124,6 @@ impl Shape {
     /// Returns the table as the rules leave it.
     pub fn definition(&self) -> &Definition {
         &self.definition
-    }
-
-    /// Stands for the filters, the masks and their key, and gives none of them away. It is empty if there are none.
-    pub fn fingerprint(&self) -> &str {
-        &self.fingerprint
     }
 
     /// Lists the raw places of the columns that the filters read.

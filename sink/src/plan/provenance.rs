@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use txtrail_log::annotations::Derivations;
 use txtrail_schemas::{Column, Definition, TableName};
 
 use super::entry::ChangeSeq;
@@ -14,6 +15,8 @@ pub(crate) struct Provenance {
     /// Rules go on applying after a rename.
     pub former_names: Vec<TableName>,
     pub former_columns: BTreeMap<i32, Vec<String>>,
+    #[serde(default, skip_serializing_if = "Derivations::is_empty")]
+    pub derivations: Derivations,
     /// Stands for the filters, if there are any.
     pub filter: Option<String>,
     /// By each column's id, its mask's word, and after a space what stands for the key of a hash.
@@ -29,14 +32,15 @@ pub(crate) struct Provenance {
 impl Provenance {
     /// Describes a table that has no rules and no past.
     pub(crate) fn new(raw: Definition) -> Self {
-        let (former_names, former_columns, filter, masks, left_out, leaving) = Default::default();
-        Self { raw, former_names, former_columns, filter, masks, left_out, leaving, is_lost: false }
+        let (former_names, former_columns, derivations, filter, masks, left_out, leaving) = Default::default();
+        Self { raw, former_names, former_columns, derivations, filter, masks, left_out, leaving, is_lost: false }
     }
 
     /// Describes the table under its next definition, before any rule. Unless it `keeps_ids`, only names count.
     pub(crate) fn followed_by(&self, raw: Definition, keeps_ids: bool) -> Self {
         let mut next = Self::new(raw);
         next.former_names = self.names().filter(|name| *name != next.raw.table_name()).collect();
+        next.derivations.extend(self.derivations.iter().filter(|_| keeps_ids));
         for new in next.raw.columns.iter().chain(&next.raw.computed) {
             let is_it = |old: &&Column| if keeps_ids { old.id == new.id } else { old.name == new.name };
             let Some(old) = self.columns().find(is_it) else { continue };

@@ -39,6 +39,8 @@ const GRACE: Duration = Duration::from_secs(5);
 #[derive(Debug)]
 pub(crate) enum Ending {
     Done,
+    /// It has caught up, and has asked for loads that the log does not have yet.
+    AwaitsLoads,
     /// The next session starts from the checkpoint. It checks each change of the transaction that begins at `suspect`.
     Restart {
         suspect: Option<u64>,
@@ -166,7 +168,9 @@ impl Session {
         };
         let settled = settle.await;
         self.feed.close().await;
-        outcome.and_then(|ending| settled.map(|()| ending))
+        let awaits_loads = !self.shutdown.is_requested() && self.destination.catalog().added().next().is_some();
+        let ending = outcome.and_then(|ending| settled.map(|()| ending))?;
+        Ok(if awaits_loads && matches!(ending, Ending::Done) { Ending::AwaitsLoads } else { ending })
     }
 
     async fn read(&mut self, health: &mut Health) -> Flow<Ending> {
@@ -361,7 +365,9 @@ async fn resume(destination: &mut dyn Destination) -> Result<(ProducerState, Opt
     loop {
         let state = destination.resume().await?;
         let stream = destination.checkpoint().head.stream;
-        let Some((shaper, events)) = Shaper::resume(destination.catalog(), stream)? else { return Ok((state, None)) };
+        let Some((shaper, events)) = Shaper::resume(destination.catalog(), &state, stream)? else {
+            return Ok((state, None));
+        };
         if events.is_empty() {
             return Ok((state, Some(shaper)));
         }

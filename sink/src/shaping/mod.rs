@@ -4,6 +4,7 @@
 //! the same `TableShape` that it does.
 
 mod cascades;
+mod gaps;
 mod notes;
 mod rules;
 mod shaper;

@@ -6,19 +6,23 @@
 //! A rule may name a column that the log has yet to bring. Nothing of that table passes meanwhile, and the mistake is
 //! raised at its first change, or once the sink has caught up.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use foldhash::HashMap;
 use txtrail_log::Item;
+use txtrail_log::annotations::{Derivations, GENERATED_KEY};
 use txtrail_log::feed::{Arrival, Received};
+use txtrail_log::state::{entries, parse_entry};
 use txtrail_runtime::config::SinkConfig;
+use txtrail_runtime::link::ProducerState;
 use txtrail_runtime::shaping::{NO_COLUMN, Undecided};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Change, ChangeKind, Column, Define, Definition, Gap, Mark, Operation, Step, TableId, Value};
 use uuid::Uuid;
 
 use super::cascades::missed_by;
+use super::gaps;
 use super::notes::RuleEvent;
 use super::rules::{Unmatched, find_unmatched};
 use super::table::TableShape;
@@ -61,6 +65,8 @@ pub(crate) struct Shaper {
     settings: Rc<SinkConfig>,
     stream: Uuid,
     tables: HashMap<TableId, Known>,
+    /// As the producer has noted them, also of tables that have no rules.
+    derivations: BTreeMap<TableId, Derivations>,
     /// The tables as they were before each step of the open transaction.
     undo: Vec<(TableId, Option<Known>)>,
     /// The tables whose history has a gap in the open transaction.
@@ -77,15 +83,21 @@ pub(crate) struct Shaper {
 impl Shaper {
     /// Starts at a checkpoint of this stream, and returns the events that bring the records in step with the rules.
     /// Gives None for a sink that has no rules, and had none.
-    pub(crate) fn resume(catalog: &Catalog, stream: Uuid) -> Result<Option<(Self, Vec<TableEvent>)>> {
+    pub(crate) fn resume(
+        catalog: &Catalog,
+        state: &ProducerState,
+        stream: Uuid,
+    ) -> Result<Option<(Self, Vec<TableEvent>)>> {
         let settings = catalog.settings().clone();
         if settings.table.is_empty() && catalog.records().all(|record| record.provenance.is_none()) {
             return Ok(None);
         }
         let (mut tables, mut changed, mut definitions) = (HashMap::default(), Vec::new(), Vec::new());
         let standing: BTreeSet<_> = catalog.added().map(|it| it.id).collect();
+        let derivations = entries::<Derivations>(state, GENERATED_KEY)?;
         for record in catalog.records() {
-            let (table, recorded) = (record.definition.id, record.provenance());
+            let (table, mut recorded) = (record.definition.id, record.provenance());
+            recorded.derivations.extend(derivations.get(&table).into_iter().flatten());
             if record.state == ReplicaState::Retired {
                 tables.insert(table, Known::new(TableShape::of_past(recorded), Status::Gone));
                 continue;
@@ -102,6 +114,7 @@ impl Shaper {
                 }
                 outcome => outcome?,
             };
+            shape.warn_of_generated(&settings, Some(&recorded));
             let (provenance, is_changed) = (shape.to_record(), !shape.provenance().has_rules_of(&recorded));
             if is_changed {
                 changed.push(TableEvent::Rules(RuleEvent::Changed { table }));
@@ -122,6 +135,7 @@ impl Shaper {
                 settings,
                 stream,
                 tables,
+                derivations,
                 undo,
                 with_gap,
                 cascades,
@@ -284,6 +298,15 @@ impl Shaper {
                 self.set_status(table, Status::Gone);
                 out.push(item);
             }
+            Operation::Note(ref note)
+                if let Some(table) = note.key.strip_prefix(GENERATED_KEY).and_then(|id| id.parse().ok()) =>
+            {
+                match &note.value {
+                    Some(value) => self.derivations.insert(table, parse_entry(&note.key, value)?),
+                    None => self.derivations.remove(&table),
+                };
+                out.push(item);
+            }
             _ => out.push(item),
         }
         Ok(())
@@ -304,11 +327,12 @@ impl Shaper {
         let had_name = |it: &Known| it.status == Status::Gone && it.table.raw().table_name() == raw.table_name();
         let gone = || self.tables.iter().find(|(_, it)| had_name(it)).map(|(id, it)| (*id, it.table.clone()));
         let gone = if known.is_none() { gone() } else { None };
-        let provenance = match (&known, &gone) {
+        let mut provenance = match (&known, &gone) {
             (Some(known), _) => known.table.provenance().followed_by(raw.clone(), true),
             (_, Some((_, gone))) => gone.provenance().followed_by(raw.clone(), false),
             _ => Provenance::new(raw.clone()),
         };
+        provenance.derivations = self.derivations.get(&table).cloned().unwrap_or_default();
         let mut shape = TableShape::new(&self.settings, &provenance).inspect_err(|_| {
             let before = known.iter().flat_map(|it| it.table.provenance().columns()).map(|it| it.id);
             let columns: Vec<_> = before.filter(|id| provenance.columns().all(|it| it.id != *id)).collect();
@@ -318,6 +342,10 @@ impl Shaper {
             // Its record keeps no former names, and a later session must come to the same rules.
             shape = TableShape::new(&self.settings, &Provenance::new(raw.clone()))?;
         }
+        if known.is_none() {
+            self.admit_newcomer(&shape, gone.as_ref().map(|(id, _)| *id))?;
+        }
+        shape.warn_of_generated(&self.settings, known.as_ref().map(|it| it.table.provenance()));
         let is_changed = known.as_ref().is_some_and(|it| !shape.provenance().has_rules_of(it.table.provenance()));
         let (mut operations, provenance) = (Vec::new(), shape.to_record());
         operations.extend(is_changed.then(|| Operation::Note(RuleEvent::Changed { table }.note())));
@@ -332,6 +360,16 @@ impl Shaper {
         let status = if stands_still { Status::StandsStill } else { Status::Live };
         self.set(table, Some(Known::new(shape, status)));
         Ok(operations)
+    }
+
+    /// Holds a new table against those that an earlier stream has left: its `namesake`, or else all of them.
+    fn admit_newcomer(&self, shape: &TableShape, namesake: Option<TableId>) -> Result<()> {
+        let lost = self.tables.iter().filter(|(id, it)| **id < 0 && it.table.provenance().is_lost);
+        lost.map(|(id, it)| (*id, it.table.provenance())).try_for_each(|(id, lost)| match namesake {
+            Some(namesake) if namesake == id => gaps::admit_columns(&self.settings, lost, shape),
+            Some(_) => Ok(()),
+            None => gaps::admit_table(&self.settings, lost, shape.provenance()),
+        })
     }
 
     /// Has the replicas stand still that would miss some of a cascade, and tells whether its own table takes it.

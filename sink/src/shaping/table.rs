@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use txtrail_runtime::config::{SinkConfig, SinkTableConfig, Text, short_hash};
 use txtrail_runtime::shaping::{Mask, RowRules, Shape, Undecided};
 use txtrail_runtime::{Error, Result};
-use txtrail_schemas::{Change, Column, Definition, Kind, Row, Value};
+use txtrail_schemas::{Change, Column, Definition, Row};
 
 use super::rules::{admit_columns, has_keep, keeps, named, rules_of};
 use crate::plan::{Provenance, TableRecord};
@@ -48,7 +48,7 @@ impl TableShape {
             return Ok(shape);
         }
         Err(Error::transient(format!("the sink has written {} under other rules", recorded.raw.table_name()))
-            .help("start the sink with this configuration, and let it load the table again"))
+            .help("use the earlier rules, or start the sink with these: it discards the table's parked changes, and loads it again"))
     }
 
     pub(crate) fn provenance(&self) -> &Provenance {
@@ -58,6 +58,21 @@ impl TableShape {
     /// Returns what the table's record is to keep, unless the table passes as it is.
     pub(super) fn to_record(&self) -> Option<Provenance> {
         self.has_rules.then(|| self.provenance.clone())
+    }
+
+    /// Warns of the generated columns that are left out unasked, unless they were so `before`.
+    pub(super) fn warn_of_generated(&self, settings: &SinkConfig, before: Option<&Provenance>) {
+        let (table, rules) = (&self.provenance, rules_of(settings, &self.provenance));
+        let is_news = |id| table.left_out.contains(id) && before.is_none_or(|it| !it.left_out.contains(id));
+        for column in table.columns().filter(|it| is_news(&it.id) && gives_away(&rules, table, it.id)) {
+            if rules.iter().all(|rule| keeps(rule, table, column)) {
+                let (name, table) = (&column.name, table.raw.table_name());
+                tracing::warn!(
+                    help = "give it a mask of its own, or name it in exclude_columns",
+                    "the column {name} of {table} is left out: it is computed from a column that is masked"
+                );
+            }
+        }
     }
 
     /// Tells whether its rows pass as they are.
@@ -114,20 +129,29 @@ pub(super) fn apply(settings: &SinkConfig, rules: &[&SinkTableConfig], table: &P
     let hashes = row_rules.iter().flat_map(|rule| rule.masks.values()).any(|mask| *mask == Mask::Hash);
     let key = if hashes { settings.mask_key()? } else { None };
     let is_kept = |column: &Column| {
-        table.leaving.get(&column.id) != Some(&None) && rules.iter().all(|rule| keeps(rule, table, column))
+        table.leaving.get(&column.id) != Some(&None)
+            && !gives_away(rules, table, column.id)
+            && rules.iter().all(|rule| keeps(rule, table, column))
     };
     let former_names = |column: &Column| table.former_columns.get(&column.id).cloned().unwrap_or_default();
     Shape::new(&table.raw, &row_rules, &is_kept, &former_names, key)
 }
 
+fn is_masked(rules: &[&SinkTableConfig], table: &Provenance, column: i32) -> bool {
+    let mut names = rules.iter().flat_map(|rule| rule.row_rules().masks.keys());
+    names.any(|name| named(table, name).iter().any(|it| it.id == column))
+}
+
+/// Tells whether a column is computed from a masked one, and has no mask of its own.
+fn gives_away(rules: &[&SinkTableConfig], table: &Provenance, column: i32) -> bool {
+    let has_mask = |id| is_masked(rules, table, id) || matches!(table.leaving.get(&id), Some(Some(_)));
+    table.derivations.iter().any(|it| it.column == column && has_mask(it.input)) && !has_mask(column)
+}
+
 /// Returns the masks of the columns that are about to be dropped, and that the rules no longer mask.
 fn leaving(settings: &SinkConfig, rules: &[&SinkTableConfig], table: &Provenance) -> BTreeMap<Text, Mask> {
-    let is_masked = |column: &Column| {
-        let mut names = rules.iter().flat_map(|rule| rule.row_rules().masks.keys());
-        names.any(|name| named(table, name).iter().any(|it| it.id == column.id))
-    };
     let mask = |column: &Column| {
-        let word = table.leaving.get(&column.id)?.as_deref().filter(|_| !is_masked(column))?;
+        let word = table.leaving.get(&column.id)?.as_deref().filter(|_| !is_masked(rules, table, column.id))?;
         let mask = serde_json::from_value(word.into()).ok();
         let mask = mask.filter(|it| *it != Mask::Hash || matches!(settings.mask_key(), Ok(Some(_))));
         Some((column.name.as_str().into(), mask.unwrap_or(Mask::Null)))
@@ -147,7 +171,7 @@ fn describe(settings: &SinkConfig, rules: &[&SinkTableConfig], shape: &Shape, ta
     for (place, column) in table.raw.columns.iter().enumerate() {
         let Some(mask) = shape.mask(place) else { continue };
         let key = if mask == Mask::Hash { settings.mask_key()? } else { None };
-        let proof = key.map(|key| short_hash(&hex::encode(key.hash(Value::text(""), Kind::Text))));
+        let proof = key.map(|key| key.fingerprint());
         table.masks.insert(column.id, format!("{}{}", mask.word(), proof.map_or(String::new(), |it| format!(" {it}"))));
     }
     let kept = || shape.definition().columns.iter().chain(&shape.definition().computed);

@@ -164,7 +164,7 @@ fn a_changed_rule_reloads(target: Database, way: Way) {
 
     pipeline.source.run("DELETE FROM u WHERE id = 3");
     pipeline.set("sink.table = []");
-    for _ in 0..2 {
+    for _ in pipeline.stages() {
         pipeline.catch_up();
     }
     pipeline.assert_equal(&["u"]);
@@ -283,9 +283,59 @@ fn a_filter_has_the_source_log_old_rows_and_reloads_without_them() {
     pipeline.replicate("UPDATE t SET n = 1 - n");
     assert_eq!((pipeline.target.rows("SELECT id FROM t"), pipeline.events("load")), (vec!["2".into()], 1));
     pipeline.replicate("ALTER TABLE t REPLICA IDENTITY DEFAULT; UPDATE t SET n = 1 - n");
-    pipeline.catch_up();
     assert_eq!(pipeline.target.rows("SELECT id FROM t"), ["1"]);
     assert_eq!(pipeline.events("suspend"), 1);
+}
+
+#[test]
+fn a_generated_column_gives_no_masked_one_away() {
+    let source = MySql::mariadb().database(
+        "CREATE TABLE t (id int PRIMARY KEY, name text, tail text AS (concat(name, '!')) STORED,
+            longer text AS (concat(tail, '!')) VIRTUAL, twice int AS (2 * id) STORED);
+        INSERT INTO t (id, name) VALUES (1, 'plain')",
+    );
+    let pipeline = Pipeline::between(source, Postgres::shared().database(""), Way::Direct).loaded();
+    let rules = r#"{ name = "t", mask = { name = "redact" } }"#;
+    set_rules(&pipeline, rules);
+    assert!(replicate(&pipeline, "UPDATE t SET name = 'zqx'").contains("the column longer of"));
+    let late = pipeline.add_full_sink("late", Postgres::shared().database(""));
+    pipeline.set(&format!("late.table = [{rules}]"));
+    replicate(&pipeline, "SELECT 1");
+    replicate(
+        &pipeline,
+        "ALTER TABLE t ADD head text AS (left(name, 3)) VIRTUAL; INSERT INTO t (id, name) VALUES (2, 'zqx')",
+    );
+    for target in [&pipeline.target, &late] {
+        assert_eq!(target.rows("SELECT * FROM t ORDER BY 1"), ["1|***|2", "2|***|4"]);
+        assert_no_marker(target);
+    }
+    discreetly(&pipeline, "verify main", 0);
+}
+
+#[test]
+fn a_rename_within_a_gap_fails_closed() {
+    let pipeline = Pipeline::going(
+        Way::Direct,
+        "CREATE TABLE eu_a (id int PRIMARY KEY, notes text); CREATE TABLE eu_b (n int PRIMARY KEY, notes text);
+        INSERT INTO eu_a VALUES (1, 'zqx'); INSERT INTO eu_b VALUES (1, 'zqx')",
+    );
+    let exclude = |table: &str, column: &str| format!(r#"{{ name = "{table}", exclude_columns = ["{column}"] }},"#);
+    let mut rules = exclude("eu_*", "notes");
+    set_rules(&pipeline, &rules);
+    pipeline.catch_up();
+    let slot = pipeline.slot();
+    pipeline.source.await_value(&format!("SELECT active FROM pg_replication_slots WHERE slot_name = '{slot}'"), "f");
+    pipeline.source.run(&format!("SELECT pg_drop_replication_slot('{slot}')"));
+    pipeline.source.run("ALTER TABLE eu_a RENAME notes TO remarks; ALTER TABLE eu_b RENAME TO old_b");
+    pipeline.txtrail("reload --all --accept-gap").succeeds();
+    for _ in 0..2 {
+        let said = discreetly(&pipeline, "run --until-caught-up", 2);
+        rules += &if said.contains("become remarks") { exclude("eu_a", "remarks") } else { exclude("old_b", "notes") };
+        set_rules(&pipeline, &rules);
+    }
+    replicate(&pipeline, "UPDATE eu_a SET id = 2; UPDATE old_b SET n = 2");
+    assert_eq!(pipeline.target.rows("TABLE eu_a UNION ALL TABLE old_b"), ["2", "2"]);
+    assert_no_marker(&pipeline.target);
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! What rules need to know of a table beside its definition.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use txtrail_log::annotations::{Derivation, Derivations};
 use txtrail_schemas::{Definition, TableName};
 
 /// The names that a table and its columns have had, and what its generated columns are computed from.
@@ -41,6 +42,10 @@ impl Provenance {
             let own = self.columns.entry(column.id).or_insert_with(|| known.cloned().unwrap_or_default());
             add_all(&mut own.names, known.map_or(&[], |it| &it.names));
             add_all(&mut own.names, std::slice::from_ref(&column.name));
+            // A column that loses its expression keeps its values.
+            own.inputs.extend(known.iter().flat_map(|it| &it.inputs));
+            own.inputs.sort_unstable();
+            own.inputs.dedup();
         }
         self
     }
@@ -56,6 +61,13 @@ impl Provenance {
     /// Lists each column's names.
     pub(super) fn column_names(&self) -> impl Iterator<Item = &[String]> {
         self.columns.values().map(|it| &it.names[..])
+    }
+
+    pub(in crate::capture) fn derivations(&self) -> Derivations {
+        let inputs = BTreeSet::from_iter(self.columns.values().flat_map(|it| &it.inputs).copied());
+        let from =
+            |input| self.computed_from(|id| id == input).into_iter().map(move |column| Derivation { column, input });
+        inputs.into_iter().flat_map(from).filter(|it| it.column != it.input).collect()
     }
 
     /// Lists the generated columns that are computed from any for which `is_input` holds, by way of others too.

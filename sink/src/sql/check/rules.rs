@@ -38,7 +38,10 @@ pub(super) fn shape<'a>(
         };
         if recorded.as_ref().is_some_and(is_changed) && record.is_some_and(|it| it.state != ReplicaState::Retired) {
             findings.warn(
-                format!("the rules of {} have changed, so it will be loaded again", table.table_name()),
+                format!(
+                    "the rules of {} have changed, so it will be loaded again, and its parked changes discarded",
+                    table.table_name()
+                ),
                 "its history keeps what it has; to be rid of that, use `txtrail history erase` or `purge`",
             );
         }

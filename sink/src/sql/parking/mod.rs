@@ -408,6 +408,7 @@ impl Parking {
         for parked in all.iter().filter(|it| it.for_history && it.table_id == definition.id) {
             transaction.queue().extend(self.tables.delete_change(parked));
             let detail = format!("operation {} is discarded by {by}, and the history lacks it", parked.number);
+            tracing::warn!("in {}, {detail}", definition.table_name());
             transaction.event("discard", definition, &detail);
         }
         Ok(())
