@@ -109,11 +109,12 @@ impl Producer {
         let mut session = session?;
         let caught_up =
             self.shutdown.unless_requested(session.run(outage, setback, &self.sibling)).await.transpose()?;
-        session.close().await;
+        // Before the link closes, so that a sink without Kafka can tell this end from a failure.
         if let Some(head) = caught_up {
             tracing::info!("caught up");
             self.sibling.send_replace(LocalProducer::Finished(head));
         }
+        session.close().await;
         Ok(())
     }
 

@@ -208,10 +208,9 @@ impl Session {
                     return match outcome.map_err(|error| self.explain(error))? {
                         FeedEnd::CaughtUp => self.finish().await,
                         FeedEnd::Disconnected => {
-                            // A producer that has caught up lets go of the link before it says so.
                             if self.until_caught_up && !self.shutdown.is_requested() {
                                 self.finish().await?;
-                                if self.shaper.is_some() && self.sees_local_producer_finish().await {
+                                if self.has_reached_local_producer() {
                                     return Ok(Ending::Done);
                                 }
                             }
@@ -290,15 +289,6 @@ impl Session {
             }
         }
         Ok(Ending::Restart { suspect: None })
-    }
-
-    /// Waits a moment for the producer in this process to say that it has caught up, and tells whether it has.
-    async fn sees_local_producer_finish(&mut self) -> bool {
-        if let Some(producer) = &mut self.local_producer {
-            let finished = producer.wait_for(|it| matches!(it, LocalProducer::Finished(_)));
-            _ = tokio::time::timeout(4 * TICK, finished).await;
-        }
-        self.has_reached_local_producer()
     }
 
     fn has_reached_local_producer(&self) -> bool {
