@@ -7,6 +7,7 @@ pub mod annotations;
 mod backlog;
 pub mod events;
 pub mod feed;
+pub mod heritage;
 pub mod kafka;
 mod left_out;
 mod reader;

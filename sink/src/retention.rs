@@ -29,7 +29,7 @@ fn interval(settings: &SinkConfig) -> Option<Duration> {
         .table
         .iter()
         .map(|table| table.keep)
-        .chain([OutputKind::Ct, OutputKind::Acd].map(|it| settings.keep(it)));
+        .chain([OutputKind::Ct, OutputKind::Acd, OutputKind::Versions].map(|it| settings.keep(it)));
     periods.flatten().map(|period| (period.0 / 10).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL)).min()
 }
 

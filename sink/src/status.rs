@@ -59,11 +59,18 @@ impl TargetStatus {
         reasons: &BTreeMap<String, String>,
     ) -> Self {
         let table = |record: &TableRecord| {
-            let (id, name, state) = (record.definition.id, record.definition.table_name(), state_of(record, settings));
-            let reason = reasons.get(&name.to_string()).filter(|_| state == TableState::Suspended).cloned();
-            (id, TableStatus { name, state, parked_changes: parked.get(&Some(id)).copied().unwrap_or(0), reason })
+            let (id, name) = (record.definition.id, record.definition.table_name());
+            let (state, reason) = match record.renamed_out(settings, records.iter()) {
+                Some(out) => (if out.is_named { TableState::Suspended } else { TableState::Retired }, Some(out.why)),
+                None if !settings.takes(&name) => return None,
+                None => {
+                    let state = state_of(record, settings);
+                    (state, reasons.get(&name.to_string()).filter(|_| state == TableState::Suspended).cloned())
+                }
+            };
+            Some((id, TableStatus { name, state, parked_changes: parked.get(&Some(id)).copied().unwrap_or(0), reason }))
         };
-        let tables = records.iter().filter(|it| settings.takes(&it.definition.table_name())).map(table).collect();
+        let tables = records.iter().filter_map(table).collect();
         let (stop, Checkpoint { head, offset }) = (stop::at(&checkpoint, &state), checkpoint);
         Self { head, offset, tables, parked_changes: parked.values().sum(), state, stop }
     }

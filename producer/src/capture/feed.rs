@@ -9,6 +9,7 @@ use std::fmt::Display;
 use serde::Serialize;
 use txtrail_log::LeftOut;
 use txtrail_log::annotations::BinlogPosition;
+use txtrail_log::heritage::Heritage;
 use txtrail_log::state::Key;
 use txtrail_runtime::Result;
 use txtrail_schemas::{Call, ChangeKind, Definition, Operation, Statement, Step, TableId, Value, cells};
@@ -184,6 +185,11 @@ impl Feed {
                 self.transact(|feed| feed.tables.set_not_null(table, columns, &mut feed.output));
             }
         }
+    }
+
+    /// Tells the sinks whose rules a table falls under beside its own. Call it before a new table is added.
+    pub(crate) fn inherit(&mut self, table: TableId, heritage: Heritage) {
+        self.transact(|feed| feed.tables.inherit(table, heritage, &mut feed.output));
     }
 
     /// Fails if the table's filters or masks do not fit it.

@@ -10,6 +10,7 @@ mod cursor;
 mod feed;
 pub(crate) mod former_names;
 mod generated;
+mod heritage;
 mod left_out;
 mod loads;
 mod names;
@@ -43,6 +44,7 @@ use txtrail_schemas::{Audience, Definition, Head, Mark, Operation, Resync, Step,
 pub(crate) use cascades::{Link, Outcome, RECOMPUTED, effect};
 pub(crate) use chunk::{ChunkSize, Chunking, Range};
 pub(crate) use feed::{Annotation, Change, Feed, key_of};
+pub(crate) use heritage::heritage_of;
 pub(crate) use left_out::{Verdict, judge, may_leave_out, refusal, unprepared};
 pub(crate) use names::{Listed, check_settings, is_own_name, unmatched};
 pub(crate) use reload::{Alteration, NewTable, Reload, TYPE_CHANGED, changes_type, compare};

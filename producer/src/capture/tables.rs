@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use txtrail_log::annotations::NOT_NULL_KEY;
+use txtrail_log::heritage::Heritage;
 use txtrail_log::state::{LAST_GAP_KEY, LOAD_ID_KEY, LastGap, TABLE_KEY, entries};
 use txtrail_runtime::Result;
 use txtrail_runtime::config::Config;
@@ -15,6 +16,7 @@ use txtrail_schemas::{Audience, ChangeKind, Define, Definition, Gap, Mark, Opera
 
 use super::cursor::Cursor;
 use super::generated::GeneratedColumns;
+use super::heritage::Heirs;
 use super::left_out::LeftOutTables;
 use super::loads::Loads;
 use super::output::Output;
@@ -46,6 +48,7 @@ pub(crate) struct Tables {
     undecided: BTreeSet<TableId>,
     /// The tables that foreign keys cascade into.
     referring: BTreeSet<TableId>,
+    heirs: Heirs,
     pub(super) loads: Loads,
     pub(super) left_out: LeftOutTables,
     /// The ids of each table's NOT NULL columns, as far as the log has them.
@@ -65,6 +68,7 @@ impl Tables {
             shaped_rows: Default::default(),
             undecided: BTreeSet::new(),
             left_out: LeftOutTables::new(state),
+            heirs: Heirs::new(state)?,
             not_null: entries(state, NOT_NULL_KEY)?,
             is_starting: state.contains_key(STARTING_KEY),
         })
@@ -157,6 +161,7 @@ impl Tables {
         if let Some(audience) = &load {
             self.loads.queue(table, audience, !self.definitions.contains_key(&table));
         }
+        self.heirs.announce(table, output);
         self.loads.restart(table);
         if self.loads.all().contains_key(&table) {
             output.note(format!("{LOAD_ID_KEY}{table}"), Some(&uuid::Uuid::new_v4()));
@@ -208,6 +213,15 @@ impl Tables {
         self.define(alteration.definition.clone(), reason.map(|_| Audience::default()), output);
         reason.inspect(|&reason| self.follow_up(&alteration.definition, reason, true, output));
         Ok(true)
+    }
+
+    /// Has the sinks apply other tables' rules to this one. If it is published already, it is loaded again.
+    pub(super) fn inherit(&mut self, table: TableId, heritage: Heritage, output: &mut Output) {
+        if self.heirs.add(table, heritage)
+            && let Some(definition) = self.definitions.get(&table).cloned()
+        {
+            self.define(definition, Some(Audience::default()), output);
+        }
     }
 
     /// Holds a table that has not changed against its filters and masks again.
@@ -263,6 +277,7 @@ impl Tables {
             let what = if step == Step::Dropped { "was dropped" } else { "is no longer captured" };
             tracing::info!("{} {what}", definition.table_name());
         }
+        self.heirs.retire(table, output);
         self.referring.remove(&table);
         self.loads.set(table, None);
         self.loads.set_cursor(table, Cursor::Plain);

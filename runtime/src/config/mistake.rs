@@ -61,6 +61,10 @@ pub fn suggest(given: &str, valid: &[&str]) -> String {
     let likeness = |word: &str| strsim::normalized_damerau_levenshtein(&given.to_lowercase(), &word.to_lowercase());
     match valid.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         Some(nearest) if likeness(nearest) >= 0.5 => format!("did you mean `{nearest}`?"),
-        _ => format!("choose from: {}", valid.iter().take(30).copied().collect::<Vec<_>>().join(", ")),
+        _ => {
+            let mut seen = std::collections::HashSet::new();
+            let distinct = valid.iter().copied().filter(|word| seen.insert(*word));
+            format!("choose from: {}", distinct.take(30).collect::<Vec<_>>().join(", "))
+        }
     }
 }

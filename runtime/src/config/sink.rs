@@ -112,7 +112,8 @@ impl SinkConfig {
         match output {
             OutputKind::Ct => self.ct_section.keep,
             OutputKind::Acd => self.acd_section.keep,
-            _ => None,
+            OutputKind::Versions => self.versions.keep,
+            OutputKind::Replica => None,
         }
     }
 
@@ -211,10 +212,12 @@ pub struct VersionsConfig {
     pub suffix: Text,
     pub schema: Option<Text>,
     pub header_prefix: Text,
+    #[serde(deserialize_with = "Period::of_keep")]
+    keep: Option<Period>,
 }
 
 impl Default for VersionsConfig {
     fn default() -> Self {
-        Self { suffix: "__versions".into(), schema: None, header_prefix: "header__".into() }
+        Self { suffix: "__versions".into(), schema: None, header_prefix: "header__".into(), keep: None }
     }
 }

@@ -65,6 +65,9 @@ pub(crate) struct TableRecord {
     pub sink_rules: RulePeriods,
     #[serde(default, skip_serializing_if = "RulePeriods::is_empty")]
     pub source_rules: RulePeriods,
+    /// The last name under which the sink took it, if a rename has taken it out of the settings since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken_as: Option<TableName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,6 +76,22 @@ pub(crate) struct Reload {
     pub since: String,
     /// The loaded rows are known to be the replica's, with the changes since.
     pub is_unchanged: bool,
+}
+
+/// A table that a rename has taken out of the sink's settings.
+pub(crate) struct RenamedOut {
+    pub why: String,
+    /// The sink's `tables` have its former name outright, so it is still asked for.
+    pub is_named: bool,
+}
+
+impl RenamedOut {
+    pub(crate) const HELP: &str =
+        "put its new name in the sink's `tables` to have it loaded again, or take the old one out";
+
+    pub(crate) fn reason(former: &TableName) -> String {
+        format!("it was renamed from {former}, and the sink's `tables` lack its new name, so it gets no changes")
+    }
 }
 
 pub(crate) type HoldId = u64;
@@ -212,7 +231,29 @@ impl TableRecord {
             provenance: None,
             sink_rules: RulePeriods::default(),
             source_rules: RulePeriods::default(),
+            taken_as: None,
         }
+    }
+
+    /// Says why the sink has stopped writing it, if its `tables` still have the name that it has lost to no other of the
+    /// `records`.
+    pub(crate) fn renamed_out<'a>(
+        &self,
+        settings: &SinkConfig,
+        mut records: impl Iterator<Item = &'a Self>,
+    ) -> Option<RenamedOut> {
+        let (former, name) = (self.taken_as.as_ref()?, self.definition.table_name());
+        let is_successor = |it: &Self| it.state != ReplicaState::Retired && it.definition.table_name() == *former;
+        let is_missed = self.state != ReplicaState::Retired && settings.takes(former) && !settings.takes(&name);
+        (is_missed && !records.any(is_successor)).then(|| RenamedOut {
+            why: RenamedOut::reason(former),
+            is_named: settings.tables.iter().any(|it| it.is_exact() && it.matches(former)),
+        })
+    }
+
+    /// Tells whether its replica has missed changes, and the sink itself asks for its load.
+    pub(crate) fn needs_load(&self, catalog: &Catalog) -> bool {
+        self.state == ReplicaState::Suspended && self.unwanted && catalog.wants(&self.definition, OutputKind::Replica)
     }
 
     /// Returns the table as the log has it, and the rules that it was last written under.
@@ -345,8 +386,7 @@ impl Catalog {
     /// Lists the tables whose replicas or versions have entered the settings or fallen behind the rules, and need a load.
     pub(crate) fn added(&self) -> impl Iterator<Item = &Definition> {
         let is_added = |it: &&TableRecord| {
-            it.state == ReplicaState::Suspended && it.unwanted && self.wants(&it.definition, OutputKind::Replica)
-                || self.has_versions(it, VersionsState::Waiting) && !it.is_being_read()
+            it.needs_load(self) || self.has_versions(it, VersionsState::Waiting) && !it.is_being_read()
         };
         self.records().filter(is_added).map(|it| -> &Definition { &it.definition })
     }

@@ -24,8 +24,8 @@ pub(crate) mod versions;
 pub(crate) use backlog::{Backlog, BacklogStore, held_bytes, read_piece};
 pub(crate) use cascade::{Link, cascade_outcome, links_among, links_below, set_places};
 pub(crate) use catalog::{
-    Catalog, Hold, HoldId, OUTPUTS, Reload, ReplicaState, SourceKey, TableRecord, TargetTable, Until, key_names,
-    reload_advice,
+    Catalog, Hold, HoldId, OUTPUTS, Reload, RenamedOut, ReplicaState, SourceKey, TableRecord, TargetTable, Until,
+    key_names, reload_advice,
 };
 pub(crate) use columns::TargetDefinition;
 pub(crate) use entry::{ChangeSeq, Checks, Entry, Moment, SourceTransaction, named_row};

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use txtrail_log::annotations::Derivations;
+use txtrail_log::heritage::Heritage;
 use txtrail_schemas::{Column, Definition, TableName};
 
 use super::entry::ChangeSeq;
@@ -49,6 +50,19 @@ impl Provenance {
             next.former_columns.extend((!names.is_empty()).then_some((new.id, names)));
         }
         next
+    }
+
+    /// Takes the names of the tables that its rows come from, and of their columns, as former names of its own.
+    pub(crate) fn inherit(&mut self, heritage: Option<&Heritage>) {
+        let Some(Heritage { tables, columns, .. }) = heritage else { return };
+        let new: Vec<_> = tables.iter().filter(|name| self.names().all(|own| own != **name)).cloned().collect();
+        self.former_names.extend(new);
+        for column in self.raw.columns.iter().chain(&self.raw.computed) {
+            for name in columns.get(&column.id).into_iter().flatten().filter(|name| **name != column.name) {
+                let own = self.former_columns.entry(column.id).or_default();
+                own.extend((!own.contains(name)).then(|| name.clone()));
+            }
+        }
     }
 
     pub(crate) fn columns(&self) -> impl Iterator<Item = &Column> {
@@ -117,6 +131,10 @@ impl RulePeriods {
     /// Returns what was withheld from the change at this position.
     pub(crate) fn at(&self, seq: ChangeSeq) -> Option<&Withheld> {
         self.0.iter().rfind(|(from, _)| *from <= (seq.clock_micros, seq.number)).map(|(_, withheld)| withheld)
+    }
+
+    pub(crate) fn present(&self) -> Option<&Withheld> {
+        self.0.last().map(|(_, withheld)| withheld)
     }
 
     /// Gives the columns the ids that they have in a table which takes this one's place.

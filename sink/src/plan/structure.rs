@@ -88,6 +88,9 @@ pub(crate) struct TargetColumn {
     pub invisible_key: bool,
     #[serde(default)]
     pub not_null: bool,
+    /// An insert must give it a value, since it is `NOT NULL` and has no default.
+    #[serde(default)]
+    pub required: bool,
     /// The topmost table that it is inherited from, if any.
     #[serde(default)]
     pub inherited_from: Option<TableName>,

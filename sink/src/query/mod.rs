@@ -9,6 +9,7 @@ mod changes;
 mod cutoffs;
 mod erased;
 mod events;
+mod hashed_key;
 mod net;
 mod position;
 mod purge;

@@ -7,24 +7,23 @@ use txtrail_schemas::{Column, Kind, Row, Value, cells};
 use super::change_list::ChangeList;
 use super::changes::truncates;
 use super::events::EventKind;
+use super::hashed_key::stored_forms;
 use super::snapshot::Snapshot;
 use super::table::{OPERATION, SEQ, Table, project};
 use super::typed_key::{split_key, typed_value};
 use super::users::UserFilter;
-use crate::plan::ChangeSeq;
+use crate::plan::{ChangeSeq, Query, Test};
+use crate::sql::driver::select;
 
 /// Key changes beyond these are shown, but get no note.
 const MAX_NOTED_MOVES: usize = 10;
 
 pub(super) async fn changes(snapshot: &mut Snapshot, name: &Pattern, key: &[String]) -> Result<ChangeList> {
     let table = snapshot.table(name).await?;
-    let (values, mut list) = (parse_key(&table, key)?, ChangeList::new()?);
-    let tests = values
-        .iter()
-        .filter_map(|(place, value)| Some(table.fields[table.headers() + place].is(value.values().next()?)));
+    let (values, mut list) = (find_key(snapshot, &table, key).await?, ChangeList::new()?);
     // An update that changes the key has only one of its two rows among these.
     let (mut halves, before_images) = (Vec::new(), snapshot.settings().ct.before_images);
-    let read = snapshot.read_rows(&table, tests.collect(), |row| {
+    let read = snapshot.read_rows(&table, key_tests(&table, &values), |row| {
         let [Some(seq), Some(letter)] = [SEQ, OPERATION].map(|at| cells(row).nth(at)?.0.to_text(Kind::Text)) else {
             return Ok(());
         };
@@ -92,14 +91,31 @@ fn moves(list: &ChangeList) -> Result<Vec<String>> {
     Ok(notes)
 }
 
-/// Reads a key as the user typed it, into places in `Table::columns` and their values.
-fn parse_key(table: &Table, words: &[String]) -> Result<Vec<(usize, Row)>> {
+fn key_tests<'a>(table: &'a Table, values: &'a [(usize, Row)]) -> Vec<Test<'a>> {
+    let test =
+        |(place, value): &'a (usize, Row)| Some(table.fields[table.headers() + place].is(value.values().next()?));
+    values.iter().filter_map(test).collect()
+}
+
+/// Reads a key as the user typed it, into places in `Table::columns` and their values. Of the forms that a hashed key may
+/// have, it takes the first that has a change.
+async fn find_key(snapshot: &mut Snapshot, table: &Table, words: &[String]) -> Result<Vec<(usize, Row)>> {
     let key = table.key();
     let places = if key.is_empty() { table.current() } else { key.clone() };
     let columns: Vec<_> = places.iter().map(|&place| &table.columns[place].column).collect();
-    let parse = |(column, text): (&Column, &str)| {
+    let pairs = split_key(&table.name, (&columns, !key.is_empty()), words)?;
+    let parse = |((column, _), text): (&(&Column, &str), &String)| {
         let place = table.columns.iter().position(|it| it.column.id == column.id).unwrap_or_default();
         Ok((place, typed_value(column, text)?))
     };
-    split_key(&table.name, (&columns, !key.is_empty()), words)?.into_iter().map(parse).collect()
+    let (forms, mut values) = (stored_forms(snapshot, table, &pairs)?, Vec::new());
+    for form in &forms {
+        values = pairs.iter().zip(form).map(parse).collect::<Result<_>>()?;
+        let query =
+            Query { tests: key_tests(table, &values), limit: Some(1), ..Query::new(&table.ct, &table.fields[..=SEQ]) };
+        if forms.last() == Some(form) || !select(snapshot.reader().target(), &query).await?.is_empty() {
+            break;
+        }
+    }
+    Ok(values)
 }

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use txtrail_runtime::config::{Config, OutputKind, Pattern, SinkConfig, suggest};
+use txtrail_runtime::shaping::MaskKey;
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::Value;
 
@@ -23,6 +24,7 @@ pub(super) struct Snapshot {
     head: ChangeSeq,
     by_triggers: bool,
     loads_first: bool,
+    source_key: Result<Option<MaskKey>>,
 }
 
 impl Snapshot {
@@ -48,6 +50,7 @@ impl Snapshot {
             head,
             by_triggers: config.source.uses_triggers(),
             loads_first: config.source.load,
+            source_key: config.source.mask_key(),
         })
     }
 
@@ -57,6 +60,10 @@ impl Snapshot {
 
     pub(super) fn settings(&self) -> &Rc<SinkConfig> {
         &self.settings
+    }
+
+    pub(super) fn source_key(&self) -> Result<Option<MaskKey>> {
+        self.source_key.clone()
     }
 
     pub(super) fn records(&self) -> &[TableRecord] {

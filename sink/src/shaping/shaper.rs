@@ -13,6 +13,7 @@ use foldhash::HashMap;
 use txtrail_log::Item;
 use txtrail_log::annotations::{Derivations, GENERATED_KEY};
 use txtrail_log::feed::{Arrival, Received};
+use txtrail_log::heritage::{HERITAGE_KEY, Heritage};
 use txtrail_log::state::{entries, parse_entry};
 use txtrail_runtime::config::SinkConfig;
 use txtrail_runtime::link::ProducerState;
@@ -67,6 +68,7 @@ pub(crate) struct Shaper {
     tables: HashMap<TableId, Known>,
     /// As the producer has noted them, also of tables that have no rules.
     derivations: BTreeMap<TableId, Derivations>,
+    heritages: BTreeMap<TableId, Heritage>,
     /// The tables as they were before each step of the open transaction.
     undo: Vec<(TableId, Option<Known>)>,
     /// The tables whose history has a gap in the open transaction.
@@ -95,8 +97,10 @@ impl Shaper {
         let (mut tables, mut changed, mut definitions) = (HashMap::default(), Vec::new(), Vec::new());
         let standing: BTreeSet<_> = catalog.added().map(|it| it.id).collect();
         let derivations = entries::<Derivations>(state, GENERATED_KEY)?;
+        let heritages = entries::<Heritage>(state, HERITAGE_KEY)?;
         for record in catalog.records() {
             let (table, mut recorded) = (record.definition.id, record.provenance());
+            recorded.inherit(heritages.get(&table));
             recorded.derivations.extend(derivations.get(&table).into_iter().flatten());
             if record.state == ReplicaState::Retired {
                 tables.insert(table, Known::new(TableShape::of_past(recorded), Status::Gone));
@@ -136,6 +140,7 @@ impl Shaper {
                 stream,
                 tables,
                 derivations,
+                heritages,
                 undo,
                 with_gap,
                 cascades,
@@ -307,6 +312,15 @@ impl Shaper {
                 };
                 out.push(item);
             }
+            Operation::Note(ref note)
+                if let Some(table) = note.key.strip_prefix(HERITAGE_KEY).and_then(|id| id.parse().ok()) =>
+            {
+                match &note.value {
+                    Some(value) => self.heritages.insert(table, parse_entry(&note.key, value)?),
+                    None => self.heritages.remove(&table),
+                };
+                out.push(item);
+            }
             _ => out.push(item),
         }
         Ok(())
@@ -332,6 +346,7 @@ impl Shaper {
             (_, Some((_, gone))) => gone.provenance().followed_by(raw.clone(), false),
             _ => Provenance::new(raw.clone()),
         };
+        provenance.inherit(self.heritages.get(&table));
         provenance.derivations = self.derivations.get(&table).cloned().unwrap_or_default();
         let mut shape = TableShape::new(&self.settings, &provenance).inspect_err(|_| {
             let before = known.iter().flat_map(|it| it.table.provenance().columns()).map(|it| it.id);

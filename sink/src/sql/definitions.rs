@@ -2,7 +2,7 @@
 
 use txtrail_runtime::Result;
 use txtrail_runtime::config::{OnDrop, OutputKind, SinkConfig};
-use txtrail_schemas::{Define, Definition, TableId};
+use txtrail_schemas::{Define, Definition, TableId, TableName};
 
 use super::tables::{inheritance, replica};
 use super::transaction::Transaction;
@@ -11,7 +11,7 @@ use super::writer::Writer;
 use crate::destination::Flow;
 use crate::plan::schema::{carry_over, differences};
 use crate::plan::versions::VersionsState;
-use crate::plan::{Ddl, OUTPUTS, Reload, ReplicaState, SourceType, TableRecord};
+use crate::plan::{Ddl, OUTPUTS, Reload, RenamedOut, ReplicaState, SourceType, TableRecord};
 
 pub(super) async fn define(writer: &mut Writer, define: Define) -> Flow {
     let table = define.definition.id;
@@ -52,7 +52,8 @@ pub(super) async fn take(writer: &mut Writer, Define { definition, load }: Defin
     let definition = writer.tables.map(&mut writer.transaction, definition, known.as_ref()).await?;
     let is_whole_in_log = has_no_load && known.is_none();
     let known = known.unwrap_or_else(|| TableRecord::new(definition.clone()));
-    let mut record = TableRecord { definition, displaced: false, ..known };
+    let taken_as = follow_rename(writer, &known, &definition);
+    let mut record = TableRecord { definition, displaced: false, taken_as, ..known };
     if is_new {
         let withheld = writer.tables.announced.remove(&table).unwrap_or_default();
         record.source_rules.begin(writer.transaction.position(), withheld);
@@ -86,6 +87,20 @@ pub(super) async fn take(writer: &mut Writer, Define { definition, load }: Defin
         (record.state, record.unwanted) = (ReplicaState::Suspended, true);
     }
     Ok(writer.tables.save(&mut writer.transaction, record).await?)
+}
+
+/// Reports a rename that takes a table out of the settings. Returns the name under which the sink last took such a table.
+fn follow_rename(writer: &mut Writer, known: &TableRecord, definition: &Definition) -> Option<TableName> {
+    let (settings, former, name) = (writer.tables.settings(), known.definition.table_name(), definition.table_name());
+    if settings.takes(&name) {
+        return None;
+    } else if !settings.takes(&former) {
+        return known.taken_as.clone();
+    }
+    let why = RenamedOut::reason(&former);
+    tracing::warn!(help = RenamedOut::HELP, "this sink has stopped writing {name}: {why}");
+    writer.transaction.event("suspend", definition, &why);
+    Some(former)
 }
 
 /// Brings the replica or the shadow to the record's definition, or plans its load, or else does what `on_error` says.

@@ -15,7 +15,7 @@ use super::replicas::{Replicas, Subject};
 use super::share::Share;
 use super::verdict::{Outcome, Verdict};
 use crate::destination::Stored;
-use crate::plan::{ReplicaState, TableRecord, reload_advice};
+use crate::plan::{RenamedOut, ReplicaState, TableRecord, reload_advice};
 use crate::shaping::TableShape;
 
 /// A running pipeline moves the checkpoint sooner than this, by a heartbeat if need be.
@@ -135,7 +135,8 @@ impl<'a> Verifier<'a> {
     /// Lists the sink's tables that match, or all. `captured` are the source's, which the sink may not know yet.
     pub fn tables(&self, captured: Vec<TableName>, patterns: &[Pattern]) -> Result<Vec<TableName>> {
         let known = self.records.keys().cloned();
-        let all: BTreeSet<_> = known.chain(captured).filter(|table| self.config.takes(table)).collect();
+        let is_asked_for = |table: &TableName| self.config.takes(table) || self.renamed_out(table).is_some();
+        let all: BTreeSet<_> = known.chain(captured).filter(is_asked_for).collect();
         if let Some(unknown) = patterns.iter().find(|pattern| !all.iter().any(|table| pattern.matches(table))) {
             let names: Vec<_> = all.iter().flat_map(|table| [table.to_string(), table.name.clone()]).collect();
             let names: Vec<_> = names.iter().map(|it| &**it).collect();
@@ -202,7 +203,16 @@ impl<'a> Verifier<'a> {
         unreachable!("patience ends first")
     }
 
+    /// Says why a table that the sink's `tables` name by a former name is not written.
+    fn renamed_out(&self, table: &TableName) -> Option<String> {
+        let out = self.records.get(table)?.renamed_out(&self.config, self.records.values())?;
+        out.is_named.then_some(out.why)
+    }
+
     pub(super) fn subject(&self, table: &TableName) -> Result<Subject> {
+        if let Some(why) = self.renamed_out(table) {
+            return Err(Error::stop(format!("the replica of {table} stands still: {why}")).help(RenamedOut::HELP));
+        }
         let (mut names, mut records) = (vec![table.clone()], Vec::new());
         while let Some(name) = names.get(records.len()) {
             let record = self.records.get(name);

@@ -2,7 +2,9 @@
 
 mod conditions;
 mod erase;
+mod fit;
 mod keep;
+mod moves;
 mod sink_rules;
 mod source;
 mod tenants;

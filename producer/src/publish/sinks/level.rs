@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use txtrail_log::annotations::GENERATED_KEY;
+use txtrail_log::heritage::HERITAGE_KEY;
 use txtrail_log::state::{LAST_GAP_KEY, LOAD_ID_KEY, LOAD_KEY, LastGap, Load, OVERLAP_KEY, TABLE_KEY};
 use txtrail_runtime::erasure::Erasure;
 use txtrail_runtime::link::{ProducerState, Recovered};
@@ -201,10 +202,9 @@ pub(super) fn align(sink: &str, own: Checkpoint, goal: Checkpoint, joining: Join
             let load = (joining != Joining::New { loads: false }).then(|| Audience { sinks: vec![sink.into()] });
             operations
                 .extend(load.as_ref().map(|_| note(&format!("{LOAD_KEY}{table}"), Some(&json(&Load::default())))));
-            let generated_key = format!("{GENERATED_KEY}{table}");
-            operations.extend(
-                differs(&generated_key).then(|| note(&generated_key, goal.state.get(&generated_key).map(|it| &**it))),
-            );
+            for key in [GENERATED_KEY, HERITAGE_KEY].map(|prefix| format!("{prefix}{table}")) {
+                operations.extend(differs(&key).then(|| note(&key, goal.state.get(&key).map(|it| &**it))));
+            }
             operations.push(Operation::Define(Box::new(Define { definition, load })));
         }
         match joining {

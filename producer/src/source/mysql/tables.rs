@@ -20,6 +20,7 @@ use crate::capture::{
 use crate::source::Start;
 
 const KEY: &str = "mysql/table/";
+const HEIRS_KEY: &str = "mysql/heirs/1";
 const LAST_ID_KEY: &str = "mysql/last_id";
 const UNLOADED_KEY: &str = "mysql/unloaded";
 
@@ -42,6 +43,8 @@ pub(crate) struct Tables {
     /// The names that the stream has spoken of since the catalog was last read.
     touched: BTreeSet<TableName>,
     online: OnlineChanges,
+    /// The tables that have taken a partition's rows and are not captured yet, each with that partition's table.
+    heirs: Vec<(TableName, TableNames)>,
 }
 
 impl Tables {
@@ -60,6 +63,7 @@ impl Tables {
             version: 0,
             touched: BTreeSet::new(),
             online: OnlineChanges::new(state)?,
+            heirs: entry(state, HEIRS_KEY)?.unwrap_or_default(),
         })
     }
 
@@ -244,7 +248,12 @@ impl Tables {
     pub(crate) fn add(&mut self, mut tracked: Tracked, feed: &mut Feed) -> Result<TableId> {
         self.last_id += 1;
         tracked.id = self.last_id;
-        self.publish(tracked, feed).map(|()| self.last_id)
+        feed.atomically(|feed| {
+            let parents = self.take_parents(&tracked.table, feed);
+            feed.inherit(tracked.id, tracked.inherit(&parents));
+            self.publish(tracked, feed)
+        })?;
+        Ok(self.last_id)
     }
 
     fn publish(&mut self, tracked: Tracked, feed: &mut Feed) -> Result<()> {
@@ -307,6 +316,7 @@ impl Tables {
         self.touched.insert(name.clone());
         if step == Step::Dropped {
             self.left_out.remove(name);
+            self.take_parents(name, feed);
         }
         if self.unloaded.remove(name) {
             self.note_unloaded(feed);
@@ -363,9 +373,42 @@ impl Tables {
         })?;
         edits.iter().try_for_each(|edit| match edit {
             Edit::RenameTable(to) if to != table => self.rename(table, to, feed),
-            Edit::Exchange(other) => self.alter(other, &[Edit::Rewrite], feed),
+            Edit::Exchange(other) => {
+                self.hand_down(table, other, feed)?;
+                self.alter(other, &[Edit::Rewrite], feed)
+            }
+            Edit::RewriteOther(other) => self.alter(other, &[Edit::Rewrite], feed),
             _ => Ok(()),
         })
+    }
+
+    /// Gives a table that takes the rows of a partition the rules of the `parent`, now or once it is captured.
+    fn hand_down(&mut self, parent: &TableName, heir: &TableName, feed: &mut Feed) -> Result<()> {
+        let unknown = || TableNames { table: vec![parent.clone()], columns: Vec::new() };
+        let parent = self.tracked.get(parent).map_or_else(unknown, |it| it.describe().into_names());
+        let Some(mut tracked) = self.tracked.get(heir).cloned() else {
+            let awaited = (heir.clone(), parent);
+            if !self.heirs.contains(&awaited) {
+                self.heirs.push(awaited);
+                self.note_heirs(feed);
+            }
+            return Ok(());
+        };
+        let (id, heritage) = (tracked.id, tracked.inherit(&[parent]));
+        self.update(heir, Update::of(tracked), feed).map(|()| feed.inherit(id, heritage))
+    }
+
+    /// Returns the parents that have handed rows down to a table that was not captured, and forgets them.
+    fn take_parents(&mut self, heir: &TableName, feed: &mut Feed) -> Vec<TableNames> {
+        let parents: Vec<_> = self.heirs.extract_if(.., |(name, _)| name == heir).map(|(_, parent)| parent).collect();
+        if !parents.is_empty() {
+            self.note_heirs(feed);
+        }
+        parents
+    }
+
+    fn note_heirs(&self, feed: &mut Feed) {
+        feed.note(HEIRS_KEY, Some(&self.heirs).filter(|heirs| !heirs.is_empty()));
     }
 
     fn rename_all(&mut self, mut pairs: &[(TableName, TableName)], feed: &mut Feed) -> Result<()> {
@@ -409,6 +452,10 @@ impl Tables {
                 self.update(from, Update::of(tracked), feed)?;
             }
             self.edit_references(from, feed, |reference| reference.parent = to.clone())?;
+        }
+        if self.heirs.iter().any(|(name, _)| name == from) {
+            self.heirs.iter_mut().filter(|(name, _)| name == from).for_each(|(name, _)| name.clone_from(to));
+            self.note_heirs(feed);
         }
         self.touched.insert(to.clone());
         self.retire(from, Step::Dropped, feed);

@@ -3,6 +3,7 @@
 //! MySQL has no ids for tables or columns, so they are handed out here, and follow the statements in the binlog.
 
 use serde::{Deserialize, Serialize};
+use txtrail_log::heritage::Heritage;
 use txtrail_runtime::config::Config;
 use txtrail_runtime::db::mysql::{Base, ColumnType, ENGINE};
 use txtrail_runtime::{Error, Result};
@@ -12,7 +13,9 @@ use super::catalog::{Entry, Shape};
 use super::fill::fill;
 use super::labels;
 use super::sql::{Declared, Edit, ForeignKey, Initial};
-use crate::capture::{RECOMPUTED, Rules, SourceColumn, SourceTable, TYPE_CHANGED, changes_type, same_name};
+use crate::capture::{
+    RECOMPUTED, Rules, SourceColumn, SourceTable, TYPE_CHANGED, TableNames, changes_type, heritage_of, same_name,
+};
 
 pub(crate) const KEYS_CHANGED: &str = "its cascading foreign keys changed";
 
@@ -171,6 +174,19 @@ impl Tracked {
             found.push(column.id);
         }
         found
+    }
+
+    /// Takes the names of the tables whose rows it has got, so that their rules apply.
+    pub(crate) fn inherit(&mut self, parents: &[TableNames]) -> Heritage {
+        let heritage = heritage_of(&self.describe(), parents);
+        self.former_names.retain(|name| !heritage.tables.contains(name));
+        self.former_names.extend(heritage.tables.iter().cloned());
+        for column in &mut self.columns {
+            let Some(names) = heritage.columns.get(&column.id) else { continue };
+            column.former_names.retain(|name| !names.contains(name));
+            column.former_names.extend(names.iter().cloned());
+        }
+        heritage
     }
 
     /// Returns this table, once the catalog is seen to have `entry`.

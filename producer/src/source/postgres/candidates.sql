@@ -28,6 +28,13 @@ WITH RECURSIVE roots AS (
 )
 SELECT c.oid::int8, json_build_object('schema', nspname, 'name', relname) AS table, parts,
     obj_description(c.oid, 'pg_class') AS comment,
+    ARRAY(
+        WITH RECURSIVE above (oid) AS (
+            SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid
+            UNION SELECT link.inhparent FROM above, LATERAL (SELECT inhparent FROM pg_inherits WHERE inhrelid = above.oid OFFSET 0) link)
+        SELECT (SELECT json_build_object('oid', p.oid::int8, 'table', json_build_object('schema', n.nspname, 'name', p.relname))
+            FROM pg_class p JOIN pg_namespace n ON n.oid = p.relnamespace WHERE p.oid = above.oid) FROM above
+    ) AS ancestors,
     -- NULL for a table that was dropped after this query began.
     has_table_privilege(c.oid, 'SELECT') IS NOT FALSE AS readable,
     has_schema_privilege(relnamespace, 'USAGE') IS NOT FALSE AS reachable, row_security_active(c.oid) AS hides_rows,

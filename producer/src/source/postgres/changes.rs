@@ -199,7 +199,9 @@ impl Changes {
                 feed.leave_out(table);
                 return Ok(());
             }
+            tables.learn_ancestors(&inventory);
         }
+        let old = tables.get(relation.oid);
         let fits = |flag: &bool| old.is_some_and(|old| old.facts.has_columns_of(relation, *flag));
         let usual = self.with_generated;
         let with_generated = [usual, !usual].into_iter().find(fits).unwrap_or(usual);

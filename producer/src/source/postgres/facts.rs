@@ -80,6 +80,10 @@ impl Facts {
         TableName::new(&self.schema, &self.name)
     }
 
+    pub(crate) fn has_partition(&self, table: Oid) -> bool {
+        self.partitioned && (self.attachments.contains_key(&table) || self.filenodes.contains_key(&table))
+    }
+
     pub(crate) fn attribute(&self, number: i16) -> Option<&Attribute> {
         self.attributes.binary_search_by_key(&number, |attribute| attribute.number).ok().map(|at| &self.attributes[at])
     }

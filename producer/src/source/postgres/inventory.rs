@@ -69,6 +69,8 @@ pub(crate) struct Candidate {
     pub table: TableName,
     /// The table, and then its partitions.
     pub parts: Vec<Part>,
+    /// The tables that it inherits from, however far up.
+    pub ancestors: Vec<Ancestor>,
     comment: Option<String>,
     readable: bool,
     /// Its schema may be used.
@@ -85,6 +87,12 @@ pub(crate) struct Candidate {
     pub filtered: bool,
     /// Another publication names it too.
     pub shared: bool,
+}
+
+#[derive(Clone, Deserialize)]
+pub(crate) struct Ancestor {
+    pub oid: Oid,
+    pub table: TableName,
 }
 
 #[derive(Deserialize)]
@@ -124,8 +132,17 @@ impl Candidate {
         if self.hides_rows && (config.source.load || !known.is_empty()) {
             return Err(self.row_security());
         }
-        let tracked = Tracked { with_generated: true, ..Tracked::default() }.with(facts.clone(), &Types::default());
-        tracked.definition(config).map(drop)
+        Tracked { with_generated: true, ..self.track(facts, &Types::default(), known) }.definition(config).map(drop)
+    }
+
+    /// Returns the table with these facts: as one of the `known` ones, or else with the names of its parents among those.
+    pub(crate) fn track(&self, facts: &Facts, types: &Types, known: &TrackedTables) -> Tracked {
+        if let Some(old) = known.get(&self.oid) {
+            return old.with(facts.clone(), types);
+        }
+        let mut new = Tracked::default().with(facts.clone(), types);
+        new.inherit(&self.ancestors, known.values());
+        new
     }
 
     pub(crate) fn row_security(&self) -> Error {

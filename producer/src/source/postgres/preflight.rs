@@ -187,9 +187,9 @@ pub(crate) async fn forecast_tables(
     }
     let types = inventory.types(session).await?;
     let defaults = super::defaults::read(session).await?;
-    let blank = Tracked { with_generated: inventory.server.with_generated(), ..Tracked::default() };
     for (candidate, facts) in &inventory.captured {
-        let tracked = known.get(&facts.oid).unwrap_or(&blank).with(facts.clone(), &types);
+        let with_generated = known.get(&facts.oid).map_or(inventory.server.with_generated(), |it| it.with_generated);
+        let tracked = Tracked { with_generated, ..candidate.track(facts, &types, known) };
         let Some(table) = report.passes(tracked.definition(config)) else { continue };
         report.problems.extend(candidate.hides_rows.then(|| candidate.row_security()));
         let own = defaults.get(&facts.oid);

@@ -100,6 +100,7 @@ impl Survey {
             self.watch.report_lock();
         }
         stream.follow_server(&inventory.server);
+        tables.learn_ancestors(&inventory);
         let retired = tables.departed(session, &inventory).await?;
         let changed = changed_tables(&inventory.types(session).await?, inventory, tables);
         if !retired.is_empty() || !changed.is_empty() {

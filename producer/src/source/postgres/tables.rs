@@ -12,7 +12,7 @@ use txtrail_runtime::link::ProducerState;
 use txtrail_schemas::{Definition, Step};
 
 use super::facts::Facts;
-use super::inventory::{Inventory, is_wanted};
+use super::inventory::{Ancestor, Inventory, is_wanted};
 use super::layout::{Layout, UnknownLabel};
 use super::pgoutput::{Oid, Relation};
 use super::reload::alteration;
@@ -40,13 +40,33 @@ pub(crate) struct Tables {
     touched: HashSet<Oid>,
     /// With `load = false`, the tables that existed at the first start. Later ones may have rows from before they were noticed.
     unloaded_up_to: Oid,
+    /// Of the tables that are yet to be captured, as far as the catalog has shown them.
+    ancestors: HashMap<Oid, Vec<Ancestor>>,
+    /// The partitioned tables that this session has retired, which a detached partition may outlive.
+    retired_parents: Vec<Tracked>,
 }
 
 impl Tables {
     pub(crate) fn new(config: Arc<Config>, state: &ProducerState, unloaded_up_to: Oid) -> Result<Self> {
         let (tracked, definitions, (layouts, touched)) =
             (stored_tables(state)?, stored_definitions(state)?, Default::default());
-        Ok(Self { config, tracked, definitions, layouts, touched, unloaded_up_to })
+        let (ancestors, retired_parents) = Default::default();
+        Ok(Self { config, tracked, definitions, layouts, touched, unloaded_up_to, ancestors, retired_parents })
+    }
+
+    /// Notes what the tables that are yet to be captured inherit from.
+    pub(crate) fn learn_ancestors(&mut self, inventory: &Inventory) {
+        let new = inventory.captured.iter().filter(|(it, _)| !self.tracked.contains_key(&it.oid));
+        self.ancestors.extend(new.map(|(it, _)| (it.oid, it.ancestors.clone())));
+    }
+
+    /// Reads the catalog, if this table is new and no look at that has shown it.
+    pub(crate) async fn look_up_ancestors(&mut self, session: &mut Session, table: Oid) -> Result<()> {
+        if !self.tracked.contains_key(&table) && !self.ancestors.contains_key(&table) {
+            self.learn_ancestors(&Inventory::read(session, &self.config).await?);
+            self.ancestors.entry(table).or_default();
+        }
+        Ok(())
     }
 
     pub(crate) fn all(&self) -> &TrackedTables {
@@ -99,7 +119,7 @@ impl Tables {
     /// Takes new facts. `doubt` is a cause for a reload that they do not show.
     pub(crate) fn observe(
         &mut self,
-        new: Tracked,
+        mut new: Tracked,
         evidence: Evidence,
         doubt: Option<Reload>,
         feed: &mut Feed,
@@ -110,6 +130,10 @@ impl Tables {
             return Ok(());
         }
         feed.atomically(|feed| {
+            if !self.tracked.contains_key(&oid) {
+                let ancestors = self.ancestors.remove(&oid).unwrap_or_default();
+                feed.inherit(oid.into(), new.inherit(&ancestors, self.tracked.values().chain(&self.retired_parents)));
+            }
             let provenance = new.describe().into_provenance();
             let definition = if let Some(old) = self.get(oid).filter(|_| self.definition(oid).is_some()) {
                 let mut alteration: Alteration = alteration(old, &new, evidence, &self.config)?;
@@ -171,7 +195,8 @@ impl Tables {
     }
 
     pub(crate) fn retire(&mut self, oid: Oid, step: Step, feed: &mut Feed) {
-        if self.tracked.remove(&oid).is_some() {
+        if let Some(tracked) = self.tracked.remove(&oid) {
+            self.retired_parents.extend(tracked.facts.partitioned.then_some(tracked));
             feed.retire_table(oid.into(), step, format!("{KEY}{oid}"));
             self.definitions.remove(&oid.into());
             self.layouts.remove(&oid);
@@ -187,6 +212,7 @@ impl Tables {
             .collect::<Vec<_>>()
             .into_iter()
             .for_each(|oid| self.retire(oid, Step::Released, feed));
+        self.retired_parents.clear();
         self.unloaded_up_to = 0;
     }
 }

@@ -3,15 +3,17 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use txtrail_log::heritage::Heritage;
 use txtrail_runtime::Result;
 use txtrail_runtime::config::Config;
 use txtrail_runtime::db::postgres::{ENGINE, Session};
 use txtrail_schemas::{Definition, TableName};
 
 use super::facts::{Attribute, Facts};
+use super::inventory::Ancestor;
 use super::pgoutput::Oid;
 use super::types::{Type, Types};
-use crate::capture::{SourceColumn, SourceTable};
+use crate::capture::{SourceColumn, SourceTable, TableNames, heritage_of};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tracked {
@@ -30,6 +32,9 @@ pub(crate) struct Tracked {
     /// Settings go on applying after a rename, so that no column that was left out slips in.
     pub former_names: BTreeSet<TableName>,
     pub former_column_names: BTreeSet<(i16, String)>,
+    /// The partitions that it has lost. One that is captured as a table of its own keeps this table's rules.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub former_partitions: BTreeSet<Oid>,
 }
 
 pub(crate) type TrackedTables = foldhash::HashMap<Oid, Tracked>;
@@ -61,7 +66,28 @@ impl Tracked {
             .iter()
             .filter(|old| next.facts.attribute(old.number).is_none_or(|new| new.name != old.name));
         next.former_column_names.extend(gone.map(|old| (old.number, old.name.clone())).collect::<Vec<_>>());
+        let partitions = self.facts.attachments.keys().chain(self.facts.filenodes.keys());
+        next.former_partitions
+            .extend(partitions.filter(|&&oid| self.facts.partitioned && !next.facts.has_partition(oid)));
         next
+    }
+
+    /// Gives a new table the names of its `ancestors`, and of those `others` that it was a partition of.
+    pub(crate) fn inherit<'a>(&mut self, ancestors: &[Ancestor], others: impl Iterator<Item = &'a Self>) -> Heritage {
+        let oid = self.facts.oid;
+        let is_parent = |it: &&Self| {
+            it.facts.has_partition(oid)
+                || it.former_partitions.contains(&oid)
+                || ancestors.iter().any(|ancestor| ancestor.oid == it.facts.oid)
+        };
+        let listed = ancestors.iter().map(|it| TableNames { table: vec![it.table.clone()], columns: Vec::new() });
+        let parents: Vec<_> = others.filter(is_parent).map(|it| it.describe().into_names()).chain(listed).collect();
+        let heritage = heritage_of(&self.describe(), &parents);
+        self.former_names.extend(heritage.tables.iter().cloned());
+        for (&id, names) in &heritage.columns {
+            self.former_column_names.extend(names.iter().map(|name| (id as i16, name.clone())));
+        }
+        heritage
     }
 
     /// Returns this table with facts from its place in the stream. The catalog's types may be ahead of that place, so a change

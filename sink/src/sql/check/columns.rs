@@ -2,7 +2,7 @@
 
 use txtrail_runtime::config::{OutputKind, SinkConfig, Unfit};
 use txtrail_runtime::{Error, Findings, Result};
-use txtrail_schemas::{Column, Definition};
+use txtrail_schemas::{Column, Definition, Value};
 
 use crate::plan::columns::{Adapter, Misfit, Role, identifies_rows, rule_advice};
 use crate::plan::{Field, NewColumn, Structure, TargetDefinition};
@@ -103,10 +103,21 @@ async fn judge_default(
     column: &Column,
     replica: Option<&Structure>,
 ) -> Result<Option<Misfit>> {
+    let default =
+        NewColumn::of(table, column).fill_row().filter(|_| table.unfit(settings, column.id) != Some(Unfit::Error));
+    let Some(value) = default.as_ref().and_then(|it| it.values().next()) else { return Ok(None) };
+    judge_value(target, settings, table, (column, value), replica).await
+}
+
+/// Judges a value by the column that the replica has for it, or will have.
+pub(super) async fn judge_value(
+    target: &mut dyn SqlRead,
+    settings: &SinkConfig,
+    table: &TargetDefinition,
+    (column, value): (&Column, Value<'_>),
+    replica: Option<&Structure>,
+) -> Result<Option<Misfit>> {
     let (new, capacity) = (NewColumn::of(table, column), target.dialect().capacity);
-    let Some(default) = new.fill_row().filter(|_| table.unfit(settings, column.id) != Some(Unfit::Error)) else {
-        return Ok(None);
-    };
     let existing = replica.zip(table.column(column.id)).and_then(|(replica, it)| replica.column(&it.name));
     let stored = match (table.types(Role::Replica).get(&column.id), existing) {
         (None, Some(existing)) => existing.clone(),
@@ -119,5 +130,5 @@ async fn judge_default(
         }
     };
     let field = Field { column: stored, values: new.data_type };
-    Ok(default.values().next().and_then(|value| Misfit::of(table.source(), column, &field, value, capacity)))
+    Ok(Misfit::of(table.source(), column, &field, value, capacity))
 }

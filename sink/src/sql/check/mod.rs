@@ -2,12 +2,15 @@
 
 mod ahead;
 mod columns;
+mod fit;
 mod rules;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::OnceLock;
 
-use txtrail_runtime::config::{Config, Constraints, OnError, OnExistingRows, OutputKind, Pattern, SinkConfig, suggest};
+use txtrail_runtime::config::{
+    Config, Constraints, OnError, OnExistingRows, OutputKind, Pattern, SinkConfig, TableConfig, suggest,
+};
 use txtrail_runtime::{Error, ErrorKind, Findings, Result, lineage};
 use txtrail_schemas::{Column, Definition, Kind, TableName};
 
@@ -27,6 +30,7 @@ use crate::plan::{
     TargetDefinition, TargetTable, Uniqueness, Usage, admit_changes, admit_inserts, admit_key, key_names,
 };
 use ahead::Ahead;
+use fit::Fit;
 
 /// This bounds the structures in memory, and the locks that one query takes.
 const TABLES_AT_ONCE: usize = 200;
@@ -51,6 +55,7 @@ pub(crate) async fn check(
         owner: database.owner(),
         claims: None,
         settings,
+        source_rules: &config.source.table,
         loads: config.source.load,
         findings,
     };
@@ -59,6 +64,7 @@ pub(crate) async fn check(
     let shaped = rules::shape(settings, tables.wait(), records.as_deref().unwrap_or_default(), preflight.findings);
     let taken: Vec<_> = shaped.iter().map(|table| &**table).collect();
     warn_of_unknown_tables(settings, tables.wait(), preflight.findings);
+    warn_of_endless_history(settings, &taken, preflight.findings);
     columns::warn_of_rules(settings, &taken, preflight.findings);
     let mut catalog = Catalog::new(database.settings().clone(), records.clone().unwrap_or_default());
     for ((place, &table), unused_id) in taken.iter().enumerate().zip((i64::MIN..).take_while(|_| has_types)) {
@@ -103,6 +109,25 @@ fn warn_of_unknown_tables(settings: &SinkConfig, tables: &[Definition], findings
     }
 }
 
+/// Warns if one kind of history has a `keep`, and another keeps the same values for ever.
+fn warn_of_endless_history(settings: &SinkConfig, tables: &[&Definition], findings: &mut Findings) {
+    let histories =
+        [(OutputKind::Ct, "[sink.ct]"), (OutputKind::Acd, "[sink.acd]"), (OutputKind::Versions, "[sink.versions]")];
+    let [purged, endless] = [true, false].map(|has_keep| {
+        let some = histories.iter().filter(|(it, _)| settings.writes(*it) && settings.keep(*it).is_some() == has_keep);
+        Vec::from_iter(some.map(|(_, section)| *section)).join(" and ")
+    });
+    let has_own = |table: &&Definition| {
+        settings.table.iter().any(|rule| rule.keep.is_some() && rule.name().matches(&table.table_name()))
+    };
+    if !purged.is_empty() && !endless.is_empty() && !tables.iter().all(has_own) {
+        findings.warn(
+            format!("there is a keep in {purged} and none in {endless}, so old values stay there for ever"),
+            format!("set keep in {endless} too, unless that is meant"),
+        );
+    }
+}
+
 /// Fails unless the sink may write the history table. It only adds to one, except to close versions.
 fn admit_history(output: OutputKind, table: &TableName, structure: &Structure) -> Result<()> {
     if output == OutputKind::Versions { admit_changes(table, structure) } else { admit_inserts(table, structure) }
@@ -115,6 +140,7 @@ struct Preflight<'a> {
     /// What other sinks write, once that has been read.
     claims: Option<Claims>,
     settings: &'a SinkConfig,
+    source_rules: &'a [TableConfig],
     /// A new table's rows will be loaded.
     loads: bool,
     findings: &'a mut Findings,
@@ -241,6 +267,13 @@ impl Preflight<'_> {
         let adapted = replica.clone().map(|it| with_adapters(&*self.target, self.settings, &table, &table.columns, it));
         let is_to_load = self.loads && record.is_none_or(TableRecord::awaits_load);
         columns::check(&mut *self.target, self.settings, &table, (adapted.as_ref(), is_to_load), self.findings).await?;
+        if let Some(structure) = &adapted {
+            let (settings, source_rules) = (self.settings, self.source_rules);
+            let fit = Fit { settings, source_rules, table: &table, record, name: &name, structure };
+            for refusal in fit.masks(&mut *self.target).await?.into_iter().chain(fit.unfilled_columns()) {
+                self.table_passes::<()>(Err(refusal));
+            }
+        }
         let Some(record) = record else { return self.new_table(&table, replica).await };
         if let Some(known) = known.filter(|_| record.state == ReplicaState::Live && replica.is_some()) {
             let table = catalog.map(self.naming(), record.definition.source().clone(), Some(record))?;

@@ -36,8 +36,9 @@ impl Waiting {
 }
 
 impl Tables {
+    /// Tells whether the log is yet to bring the end of a table's load, which the sink may have yet to ask for.
     fn is_being_read(&self, table: &TableId) -> bool {
-        self.catalog.find(*table).is_some_and(TableRecord::is_being_read)
+        self.catalog.find(*table).is_some_and(|it| it.is_being_read() || it.needs_load(&self.catalog))
     }
 
     /// Lists the tables with a whole shadow that is not known to wait for anything.

@@ -35,6 +35,8 @@ pub(crate) enum Edit {
     Rewrite,
     /// So may those of this table.
     Exchange(TableName),
+    /// The same statement rewrites this table too.
+    RewriteOther(TableName),
 }
 
 /// Whole clauses, by their first words.

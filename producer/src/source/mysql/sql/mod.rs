@@ -176,7 +176,7 @@ fn structure(mut it: Cursor) -> Option<Statement> {
         let table = tables.next()?;
         Ddl::Alter(Alter {
             table,
-            edits: tables.map(Edit::Exchange).chain([Edit::Rewrite]).collect(),
+            edits: tables.map(Edit::RewriteOther).chain([Edit::Rewrite]).collect(),
             merge_members: None,
         })
     } else {

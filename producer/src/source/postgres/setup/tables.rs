@@ -7,6 +7,7 @@ use super::super::event_trigger::keep_identity;
 use super::super::facts::Facts;
 use super::super::inventory::{Candidate, Part};
 use super::super::tracked::TrackedTables;
+use super::super::types::Types;
 use super::{OWN_DDL, Planner, RunAs};
 use crate::capture::{Rules, may_leave_out, refusal};
 
@@ -49,9 +50,11 @@ impl Planner<'_> {
             candidate.require_loadable(self.config, facts, known)?;
         }
         let has_virtual = facts.attributes.iter().any(|attribute| attribute.is_virtual);
-        let former_names = known.get(&candidate.oid).into_iter().flat_map(|it| it.names());
-        let names: Vec<_> = former_names.chain([candidate.table.clone()]).collect();
-        let is_filtered = Rules::of(&self.config.source.table, &names).filter_rows();
+        let names: Vec<_> = candidate.track(facts, &Types::default(), known).names().collect();
+        let sinks = self.config.sinks.iter().filter(|sink| sink.takes(&candidate.table));
+        let mut sink_filters = sinks.flat_map(|sink| sink.table.iter()).filter(|it| it.row_rules().filter.is_some());
+        let is_filtered = Rules::of(&self.config.source.table, &names).filter_rows()
+            || sink_filters.any(|rule| names.iter().any(|name| rule.name().matches(name)));
         let needs_old_rows = is_filtered || self.config.needs_old_rows(&candidate.table);
         let needs_full = needs_old_rows || !facts.has_plain_primary_key();
         let mut blocked = candidate.parts.iter().filter_map(|part| Some((part, self.obstacle(part)?)));

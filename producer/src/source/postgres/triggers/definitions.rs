@@ -152,6 +152,7 @@ impl StagedDefinitions {
             return Ok(());
         }
         retire_namesakes(&facts, session, tables, feed).await?;
+        tables.look_up_ancestors(session, facts.oid).await?;
         self.types.refresh(session, &facts.attributes).await?;
         let mut new = tables.get(facts.oid).cloned().unwrap_or_default().with(facts, &self.types);
         new.membership = membership.or(new.membership);

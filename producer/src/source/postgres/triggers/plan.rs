@@ -136,8 +136,7 @@ impl Plan {
                 refusals.push((candidate.table.clone(), refusal));
                 continue;
             }
-            let work =
-                capture(config, found, *shape, old.cloned().unwrap_or_default().with(facts.clone(), &types), old)?;
+            let work = capture(config, found, *shape, candidate.track(facts, &types, known), old)?;
             let lets_wait = !config.source.manage && is_new && !known.is_empty() && may_leave_out(config, &work.table);
             match check(config, candidate, work.need) {
                 Err(refusal) => refusals.push((work.table, refusal)),

@@ -87,6 +87,7 @@ impl Survey {
         let mut plan = Plan::read(session, config, tables.all()).await?;
         feed.leave_out_only(std::mem::take(&mut plan.verdict).enforce()?);
         self.left_out = std::mem::take(&mut plan.left_out);
+        tables.learn_ancestors(&plan.inventory);
         let retired = tables.departed(session, &plan.inventory).await?;
         let staged = self.carry_out(config, session, &mut plan).await?;
         if !plan.whole {

@@ -31,6 +31,7 @@ pub(super) struct Stored {
     pub physical: String,
     pub column_type: ColumnType,
     pub nullable: bool,
+    pub has_default: bool,
     pub generated: bool,
     /// An update that leaves it out sets it to the present.
     pub stamped: bool,
@@ -77,7 +78,8 @@ fn queries(name: &TableName) -> String {
     let this = format!("WHERE TABLE_SCHEMA = {schema} AND TABLE_NAME = {table}");
     format!(
         "SELECT TABLE_TYPE, ENGINE, CREATE_OPTIONS FROM information_schema.TABLES {this}; SHOW WARNINGS;
-         SELECT 'column', COLUMN_NAME, COLUMN_TYPE, COLLATION_NAME, IS_NULLABLE, upper(EXTRA), GENERATION_EXPRESSION
+         SELECT 'column', COLUMN_NAME, COLUMN_TYPE, COLLATION_NAME, IS_NULLABLE, upper(EXTRA), GENERATION_EXPRESSION,
+                 COLUMN_DEFAULT IS NULL
              FROM information_schema.COLUMNS {this} ORDER BY ORDINAL_POSITION; SHOW WARNINGS;
          SELECT 'index', INDEX_NAME, NON_UNIQUE, COLUMN_NAME, SUB_PART, INDEX_TYPE
              FROM information_schema.STATISTICS {this} ORDER BY INDEX_NAME, SEQ_IN_INDEX; SHOW WARNINGS;
@@ -139,6 +141,9 @@ impl Stored {
             physical: text(row, 1).into(),
             column_type: without_width(ColumnType { collation, ..known }),
             nullable: text(row, 4) == "YES",
+            has_default: text(row, 7) != "1"
+                || text(row, 5).contains("AUTO_INCREMENT")
+                || text(row, 2).starts_with("enum"),
             generated: text(row, 5).contains(" GENERATED"),
             stamped: text(row, 5).contains("ON UPDATE"),
             invisible_key: text(row, 1) == "my_row_id" && text(row, 5).contains("AUTO_INCREMENT"),

@@ -231,6 +231,7 @@ impl Tables {
             generated: column.generated,
             invisible_key: column.invisible_key,
             not_null: !column.nullable,
+            required: !column.nullable && !column.has_default,
             ignores_case: compares_loosely(&column.column_type),
             ..TargetColumn::default()
         });

@@ -12,6 +12,7 @@ SELECT
         SELECT json_build_object(
             'name', attname, 'native', format_type(atttypid, atttypmod), 'unlimited', format_type(atttypid, -1),
             'generated', attgenerated <> '', 'fixed', attidentity = 'a', 'not_null', attnotnull,
+            'required', attnotnull AND NOT atthasdef AND attidentity = '' AND (SELECT typdefault IS NULL FROM pg_type WHERE oid = atttypid),
             'inherited_from', CASE WHEN attinhcount > 0 THEN (
                 WITH RECURSIVE ancestors (oid) AS (
                     SELECT c.oid UNION SELECT inhparent FROM ancestors JOIN pg_inherits ON inhrelid = ancestors.oid)

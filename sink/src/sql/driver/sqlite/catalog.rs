@@ -149,11 +149,12 @@ impl<'a> Table<'a> {
         }
         let (strict, row_id) = (self.has_option("STRICT")?, self.row_id_column()?);
         let mut columns =
-            self.ask("SELECT name, type, hidden > 0, \"notnull\" FROM pragma_table_xinfo(?1)", self.name, |row| {
+            self.ask("SELECT name, type, hidden > 0, \"notnull\", \"notnull\" AND dflt_value IS NULL FROM pragma_table_xinfo(?1)", self.name, |row| {
                 let (name, native): (String, String) = (row.get(0)?, row.get(1)?);
                 let affinity = if strict && native == "ANY" { Affinity::None } else { Affinity::of(&native) };
                 let unlimited = if row_id.as_ref() == Some(&name) { ROW_ID } else { affinity.name() }.into();
                 Ok(TargetColumn {
+                    required: row.get::<_, bool>(4)? && row_id.as_ref() != Some(&name),
                     name,
                     native,
                     unlimited,
