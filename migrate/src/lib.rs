@@ -1,0 +1,27 @@
+//! Carries a database's schema and sequences to the copy that is to replace it.
+//!
+//! A plan is always worked out afresh from the two catalogs, and nothing is remembered between two runs. So any step may
+//! be tried again after a crash, and what the application's migrations change meanwhile shows up in the next plan.
+
+mod plan;
+
+use async_trait::async_trait;
+use txtrail_runtime::{Findings, Result};
+
+pub use plan::{Phase, Plan, Step};
+
+/// The schemas of a source and of one sink's target.
+#[async_trait(?Send)]
+pub trait SchemaCopy {
+    /// Finds the programs and privileges that a move lacks. It changes nothing.
+    async fn check(&mut self, findings: &mut Findings) -> Result<()>;
+
+    /// Compares the two schemas. It changes nothing.
+    async fn plan(&mut self) -> Result<Plan>;
+
+    /// Carries out steps of one phase of the last plan, several at a time where their order is free.
+    async fn apply(&mut self, steps: &[&Step]) -> Result<()>;
+
+    /// Sets each sequence and auto-increment counter of the target to go on after the source's, and counts them.
+    async fn copy_sequences(&mut self) -> Result<usize>;
+}
