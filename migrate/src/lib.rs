@@ -24,4 +24,10 @@ pub trait SchemaCopy {
 
     /// Sets each sequence and auto-increment counter of the target to go on after the source's, and counts them.
     async fn copy_sequences(&mut self) -> Result<usize>;
+
+    /// Keeps the source's triggers from firing on the rows that the way back will write there, where no session can leave
+    /// them idle. It is for a quiet source whose target has its triggers, and may be repeated. The cutover back restores them.
+    async fn set_aside_source_triggers(&mut self) -> Result<()> {
+        Ok(())
+    }
 }
