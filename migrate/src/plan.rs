@@ -28,7 +28,7 @@ pub struct Step {
     pub sql: String,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct Plan {
     /// In an order that works, within each phase.
