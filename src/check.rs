@@ -63,16 +63,7 @@ fn print_findings(parts: &[Part]) {
             if warnings.is_empty() { String::new() } else { format!(", {}", count(warnings.len() as u64, "warning")) };
         report::line(format!("{name}: {verdict}{aside}"));
         for (label, list) in [("problem", problems), ("warning", warnings)] {
-            for finding in list {
-                report::line(format!("  {label}: {}", report::harmless(&finding.message)));
-                for (place, line) in finding.fix.iter().flat_map(|fix| fix.lines()).enumerate() {
-                    report::line(format!(
-                        "      {} {}",
-                        if place == 0 { "fix:" } else { "    " },
-                        report::harmless(line)
-                    ));
-                }
-            }
+            list.iter().for_each(|finding| report::finding(label, finding));
         }
     }
 }

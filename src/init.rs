@@ -17,7 +17,22 @@ pub(crate) const FIRST_STEPS: &str = "Example:
   txtrail run";
 const EXAMPLES: &str = "Examples:
   txtrail init --source postgres://app@localhost/shop --target sqlite:copy.db
-  txtrail init --source 'mysql://app:${PASSWORD}@db/shop' --target '${WAREHOUSE}' --kafka localhost:9092";
+  txtrail init --source 'mysql://app:${PASSWORD}@db/shop' --target '${WAREHOUSE}' --kafka localhost:9092
+  txtrail init --migrate --source postgres://app@old/shop --target postgres://app@new/shop";
+/// The commands that come next, each with its purpose.
+const STEPS: &[(&str, &str)] = &[
+    ("check", "changes nothing; lists what stands in the way"),
+    ("run", "loads, then follows"),
+    ("status", "shows how far it is"),
+];
+const STEPS_OF_MOVE: &[(&str, &str)] = &[
+    STEPS[0],
+    ("schema apply", "creates types, functions, sequences and tables"),
+    ("run", "loads, then follows; leave it running"),
+    ("wait", "returns once the target has caught up"),
+    ("schema apply", "adds indexes and unique constraints"),
+    ("cutover --way-back back.toml", "rehearses; stop the application, then add --yes"),
+];
 const NAME_BYTES: usize = 48;
 const PRIVATE: u32 = 0o600;
 
@@ -31,6 +46,9 @@ pub(crate) struct Arguments {
     /// The database to write
     #[arg(long, value_name = "URL")]
     target: String,
+    /// Move the source to the target: write a replica, and no history
+    #[arg(long)]
+    migrate: bool,
     /// Go through these brokers, as HOST:PORT,HOST:PORT; otherwise `run` connects the two directly
     #[arg(long, value_name = "BROKERS")]
     kafka: Option<String>,
@@ -56,7 +74,8 @@ impl Arguments {
 
         let file = path.display().to_string();
         let flag = if file == "txtrail.toml" { String::new() } else { format!(" --config={}", shell_word(&file)) };
-        let steps = ["check", "run", "status"].map(|command| format!("txtrail {command}{flag}"));
+        let next = if self.migrate { STEPS_OF_MOVE } else { STEPS };
+        let steps: Vec<_> = next.iter().map(|(command, _)| format!("txtrail {command}{flag}")).collect();
         if self.json {
             report::json(
                 &serde_json::json!({"file": file, "pipeline": pipeline, "holds_password": private, "next": steps}),
@@ -68,9 +87,9 @@ impl Arguments {
             report::line("It holds a password, so only you may read it. Its first lines say how to keep that out.");
         }
         report::line("\nNext:");
-        let purposes = ["changes nothing; lists what stands in the way", "loads, then follows", "shows how far it is"];
-        for (step, purpose) in steps.iter().zip(purposes) {
-            report::line(format!("  {:1$}  # {purpose}", report::harmless(step), steps[2].chars().count()));
+        let width = steps.iter().map(|step| step.chars().count()).max().unwrap_or(0);
+        for (step, (_, purpose)) in steps.iter().zip(next) {
+            report::line(format!("  {:width$}  # {purpose}", report::harmless(step)));
         }
         Ok(())
     }
@@ -115,6 +134,12 @@ impl Arguments {
                      # [kafka]\n# brokers = \"localhost:9092\"\n"
                 .into(),
         };
+        let outputs = if self.migrate {
+            "write = [\"replica\"]          # the copy, and no history\n\
+             migrate = true               # it is to replace the source, so `check` also tests what a move needs"
+        } else {
+            "write = [\"replica\", \"ct\"]    # the copy, and each change in <table>__ct; there are also \"acd\" and \"versions\""
+        };
         format!(
             r#"{advice}
 # Names what txtrail creates. Keep it once the pipeline has run.
@@ -128,7 +153,7 @@ tables = ["*"]               # or such as ["orders", "order_*"]; new tables that
 
 [[sink]]
 url = {}
-write = ["replica", "ct"]    # the copy, and each change in <table>__ct; there are also "acd" and "versions"
+{outputs}
 # on_error = "park"          # set a change that the target refuses aside, rather than stop
 "#,
             quoted(&self.source),

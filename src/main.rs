@@ -16,9 +16,11 @@ mod reload;
 mod remove;
 mod report;
 mod roles;
+mod schema;
 mod status;
 mod tail;
 mod verify;
+mod wait;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -75,10 +77,12 @@ enum Command {
     #[command(after_help = "Example:\n  txtrail run --until-caught-up")]
     Run(process::Options),
     Status(status::Arguments),
+    Wait(wait::Arguments),
     Tail(tail::Arguments),
     Verify(verify::Arguments),
     Reload(reload::Arguments),
     Alter(alter::Arguments),
+    Schema(schema::Arguments),
     Errors(errors::Arguments),
     History(history::Arguments),
     Remove(remove::Arguments),
@@ -112,10 +116,12 @@ async fn execute(cli: Cli) -> Result<()> {
         Command::Sink { name, options } => options.run(&cli.config, Roles::Sink(name)).await,
         Command::Run(options) => options.run(&cli.config, Roles::All).await,
         Command::Status(arguments) => arguments.execute(config()?).await,
+        Command::Wait(arguments) => arguments.execute(config()?).await,
         Command::Tail(arguments) => arguments.execute(&*config()?).await,
         Command::Verify(arguments) => arguments.execute(config()?).await,
         Command::Reload(arguments) => arguments.execute(&*config()?).await,
         Command::Alter(arguments) => arguments.execute(config()?).await,
+        Command::Schema(arguments) => arguments.execute(&*config()?).await,
         Command::History(arguments) => arguments.execute(&config()?).await,
         Command::Remove(arguments) => arguments.execute(&*config()?).await,
         Command::Errors(arguments) => arguments.execute(&*config()?).await,

@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use txtrail_runtime::Finding;
+
 pub(crate) fn line(text: impl std::fmt::Display) {
     _ = writeln!(std::io::stdout(), "{text}");
 }
@@ -15,6 +17,14 @@ pub(crate) fn harmless(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     text.chars().for_each(|it| if it.is_control() { shown.extend(it.escape_debug()) } else { shown.push(it) });
     shown
+}
+
+/// Prints a finding under a heading, with its fix.
+pub(crate) fn finding(label: &str, finding: &Finding) {
+    line(format!("  {label}: {}", harmless(&finding.message)));
+    for (place, text) in finding.fix.iter().flat_map(|fix| fix.lines()).enumerate() {
+        line(format!("      {} {}", if place == 0 { "fix:" } else { "    " }, harmless(text)));
+    }
 }
 
 /// Prints rows in aligned columns.

@@ -3,11 +3,15 @@
 //! A plan is always worked out afresh from the two catalogs, and nothing is remembered between two runs. So any step may
 //! be tried again after a crash, and what the application's migrations change meanwhile shows up in the next plan.
 
+mod lock;
 mod plan;
 
 use async_trait::async_trait;
-use txtrail_runtime::{Findings, Result};
+use txtrail_runtime::config::{Config, OutputKind, SinkConfig};
+use txtrail_runtime::db::{SourceUrl, TargetUrl};
+use txtrail_runtime::{Error, Findings, Result};
 
+pub use lock::SchemaLock;
 pub use plan::{Phase, Plan, Step};
 
 /// The schemas of a source and of one sink's target.
@@ -29,5 +33,26 @@ pub trait SchemaCopy {
     /// them idle. It is for a quiet source whose target has its triggers, and may be repeated. The cutover back restores them.
     async fn set_aside_source_triggers(&mut self) -> Result<()> {
         Ok(())
+    }
+}
+
+/// Chooses the way to carry the schema by the two engines.
+pub async fn open(config: &Config, sink: &SinkConfig) -> Result<Box<dyn SchemaCopy>> {
+    if !sink.writes(OutputKind::Replica) {
+        return Err(Error::config(format!("the sink {} writes no replica", &*sink.name))
+            .help("name another sink, or add \"replica\" to its `write`"));
+    }
+    match (config.source.url()?, sink.target_url()?) {
+        // Within PostgreSQL.
+        (SourceUrl::Postgres(_), TargetUrl::Postgres(_)) => {
+            Err(Error::config("cannot carry a schema within PostgreSQL"))
+        }
+
+        // Within MySQL, and within SQLite.
+        (SourceUrl::MySql(_), TargetUrl::MySql(_)) => Err(Error::config("cannot carry a schema within MySQL")),
+        (SourceUrl::Sqlite(_), TargetUrl::Sqlite(_)) => Err(Error::config("cannot carry a schema within SQLite")),
+
+        // Between engines.
+        _ => Err(Error::config("cannot carry a schema between engines")),
     }
 }

@@ -17,6 +17,7 @@ mod snapshots;
 mod source;
 mod status;
 mod stop;
+mod waits;
 
 use std::sync::Arc;
 
@@ -41,7 +42,8 @@ use setback::Setback;
 pub use snapshots::SourceSnapshots;
 pub use source::SourceStatus;
 pub use source::factory::position_of;
-pub use status::{LoadProgress, Plans, producer_activity, source_status};
+pub use status::{LoadProgress, Plans, is_starting, producer_activity, source_status};
+pub use waits::WaitRequest;
 
 /// What keeps the producer's messages.
 pub enum Log {

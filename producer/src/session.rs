@@ -25,6 +25,7 @@ use crate::setback::{Progress, Setback, Work};
 use crate::source::factory::{connector, position_of};
 use crate::source::{Connector, Marker, Source, Start, explain};
 use crate::stop::{self, Consent, accepts_gap};
+use crate::waits::Waits;
 
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(5);
 /// While the source's log grows with nothing to publish, heartbeats come sooner, to let it forget.
@@ -69,6 +70,7 @@ pub(crate) struct Session {
     served_requests: BTreeSet<String>,
     consent: Consent,
     erasures: Erasures,
+    waits: Waits,
     /// With `--until-caught-up`, the marker to pass.
     goal: Option<Marker>,
     /// The last message, and when it was noticed.
@@ -152,6 +154,7 @@ impl Session {
             served_requests: BTreeSet::new(),
             consent,
             erasures,
+            waits: Waits::new(&state),
             published: (0, Instant::now()),
             in_flight: VecDeque::new(),
             acknowledged: 0,
@@ -254,7 +257,10 @@ impl Session {
                     }
                     local_producer.send_if_modified(|state| std::mem::replace(state, LocalProducer::Running) != LocalProducer::Running);
                 },
-                Some((key, request)) = self.requests.recv() => drop(self.waiting_requests.insert(key, request)),
+                Some((key, request)) = self.requests.recv() => {
+                    self.waiting_requests.insert(key, request);
+                    turn.ends = Instant::now();
+                }
                 ready = self.source.receive() => {
                     let published = match ready {
                         Ok(()) => self.source.publish(self.capture.feed(), turn.is_over()).await,
@@ -283,9 +289,10 @@ impl Session {
         self.serve_requests();
         self.consent.follow(&mut *self.source, self.capture.feed()).await?;
         self.erasures.follow(&mut *self.source, &mut self.capture, self.acknowledged).await?;
+        let needs_look = self.waits.mark(&mut *self.source).await? && !self.source.has_schema_changes();
         self.work = Work::Surveying;
         self.lineage.follow(&mut self.capture)?;
-        let settled = self.source.survey(self.capture.feed(), self.loader.take_outdated()).await?;
+        let settled = self.source.survey(self.capture.feed(), self.loader.take_outdated() || needs_look).await?;
         if settled {
             self.capture.settle()?;
         }
@@ -307,6 +314,10 @@ impl Session {
         metrics::set(&METRICS.left_out_tables, self.capture.left_out_tables() as f64);
         let busy = !settled || self.consent.is_given() || !self.capture.loads().is_empty();
         let busy = busy || self.erasures.awaits_source();
+        if !busy {
+            self.waits.answer(&*self.source, &mut self.capture);
+        }
+        let busy = busy || !self.waits.is_empty();
         Ok(match self.goal {
             Some(marker) if !busy && !self.erasures.awaits_sinks() && self.source.has_passed(marker) => None,
             // Under a backlog, the stream gets as much time as the load took.
@@ -329,6 +340,9 @@ impl Session {
     fn serve_requests(&mut self) {
         while let Some((key, request)) = self.waiting_requests.pop_first() {
             if !ReloadRequest::is_key(&key) || !self.served_requests.insert(key.clone()) {
+                continue;
+            }
+            if self.waits.take(&key, &request) {
                 continue;
             }
             if let Some(erasure) = Erasure::of_request(&key, &request) {

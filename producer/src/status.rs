@@ -14,6 +14,7 @@ use txtrail_runtime::source_name::TwoSources;
 use txtrail_runtime::{Error, ReloadRequest, Result, Shutdown};
 use txtrail_schemas::{Definition, TableId, TableName};
 
+use crate::capture::STARTING_KEY;
 use crate::source::factory::connector;
 use crate::source::{SourceStatus, Start, WATCH_INTERVAL, explain};
 
@@ -50,6 +51,11 @@ impl Plans {
             stop: crate::stop::stored(state)?,
         })
     }
+}
+
+/// Tells whether a new stream has yet to define some of the tables that it began with.
+pub fn is_starting(state: &ProducerState) -> bool {
+    state.contains_key(STARTING_KEY)
 }
 
 /// Reads where the source is. The backlog is known only `after` a bookmark, which comes with the producer's state.

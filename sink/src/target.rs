@@ -106,6 +106,12 @@ impl Target {
         database.put_note(&Note { key, value: Some(value) }).await
     }
 
+    /// Does the same for any request, as its key and value.
+    pub async fn leave_request(&self, key: String, value: String) -> Result<()> {
+        let TargetKind::Sql(database) = &self.0;
+        database.put_note(&Note { key, value: Some(value) }).await
+    }
+
     /// Does the same for an erasure.
     pub async fn request_erasure(&self, erasure: &Erasure) -> Result<()> {
         let (TargetKind::Sql(database), (key, value)) = (&self.0, erasure.request());

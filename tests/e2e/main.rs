@@ -10,6 +10,7 @@ mod harness;
 mod history;
 mod loading;
 mod monitoring;
+mod moving;
 mod mysql;
 mod operation;
 mod replica;

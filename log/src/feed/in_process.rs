@@ -9,8 +9,6 @@ use txtrail_schemas::Head;
 
 use super::follower::{Delivery, Follower, Received};
 
-pub(super) const REQUEST_INTERVAL: Duration = Duration::from_secs(1);
-
 /// Asks the sink in this process for a link that starts at its checkpoint.
 pub async fn request_link(sink: &mpsc::Sender<LinkRequest>) -> Result<LogWriter> {
     let (request, answer) = oneshot::channel();
@@ -57,8 +55,12 @@ impl InProcessFeed {
         }
     }
 
-    pub(super) async fn forward_requests(&mut self, read: impl AsyncFnOnce() -> Result<ProducerState>) -> Result<()> {
-        if self.requests_read.elapsed() >= REQUEST_INTERVAL {
+    pub(super) async fn forward_requests(
+        &mut self,
+        interval: Duration,
+        read: impl AsyncFnOnce() -> Result<ProducerState>,
+    ) -> Result<()> {
+        if self.requests_read.elapsed() >= interval {
             self.requests_read = Instant::now();
             read().await?.into_iter().for_each(|request| _ = self.receiver.requests.send(request));
         }

@@ -133,13 +133,17 @@ impl Feed {
         }
     }
 
-    /// Passes on the reload requests that `read` finds in the target, where they wait if there is no Kafka. It calls
-    /// `read` at most once a second.
-    pub async fn forward_requests(&mut self, read: impl AsyncFnOnce() -> Result<ProducerState>) -> Result<()> {
+    /// Passes on the requests that `read` finds in the target, where they wait if there is no Kafka. It calls `read` at
+    /// most once in `interval`.
+    pub async fn forward_requests(
+        &mut self,
+        interval: Duration,
+        read: impl AsyncFnOnce() -> Result<ProducerState>,
+    ) -> Result<()> {
         match &mut self.0 {
             Transport::Kafka(_) => Ok(()),
-            Transport::InProcess(feed) => feed.forward_requests(read).await,
-            Transport::Shared(feed) => feed.forward_requests(read).await,
+            Transport::InProcess(feed) => feed.forward_requests(interval, read).await,
+            Transport::Shared(feed) => feed.forward_requests(interval, read).await,
         }
     }
 

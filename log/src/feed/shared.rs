@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::sync::{mpsc, watch};
@@ -14,7 +14,6 @@ use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Head, Message};
 
 use super::follower::{Delivery, Follower, Received};
-use super::in_process::REQUEST_INTERVAL;
 
 /// A little more than a sink's batch.
 const RECENT_BYTES: usize = 32 << 20;
@@ -190,8 +189,12 @@ impl SharedFeed {
         *input.rewound() = Some(Rewound { head: head.clone(), link: goes_on.then_some(link) });
     }
 
-    pub(super) async fn forward_requests(&mut self, read: impl AsyncFnOnce() -> Result<ProducerState>) -> Result<()> {
-        if self.requests_read.elapsed() >= REQUEST_INTERVAL {
+    pub(super) async fn forward_requests(
+        &mut self,
+        interval: Duration,
+        read: impl AsyncFnOnce() -> Result<ProducerState>,
+    ) -> Result<()> {
+        if self.requests_read.elapsed() >= interval {
             self.requests_read = Instant::now();
             _ = self.link.requests.send(read().await?);
         }

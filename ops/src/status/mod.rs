@@ -29,6 +29,7 @@ fn conclude(config: &Config, probes: probes::Probes) -> StatusReport {
         pipeline: config.pipeline().into(),
         at: time.to_rfc3339_opts(chrono::SecondsFormat::Secs, true),
         ok: findings.problems.is_empty(),
+        awaits_reload: probes.log.as_ref().is_ok_and(|log| !log.plans.requests.is_empty()),
         source: probes.source.ok(),
         log,
         sinks,

@@ -29,6 +29,9 @@ pub struct StatusReport {
     pub warnings: Vec<Finding>,
     #[serde(skip)]
     pub(super) misconfigured: bool,
+    /// The producer has yet to begin some reload.
+    #[serde(skip)]
+    pub(crate) awaits_reload: bool,
 }
 
 #[derive(Serialize)]

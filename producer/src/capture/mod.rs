@@ -54,6 +54,7 @@ pub(crate) use rules::{
 pub(crate) use shaping::{Provenance, Shaped, ShapedTables, Shapes, forecast_shape};
 pub(crate) use sites::{gained_sites, sites_of};
 pub(crate) use spool::{Published, Rows, Spool, Turns};
+pub(crate) use tables::STARTING_KEY;
 pub(crate) use writer::Transaction;
 
 use crate::source::Nullability;

@@ -26,7 +26,7 @@ use super::shaping::{Provenance, ShapedTables, Shapes};
 use super::writer::MAX_PART_BYTES;
 
 /// Is in the state from a stream's first message until all the tables that it began with are defined.
-const STARTING_KEY: &str = "starting/1";
+pub(crate) const STARTING_KEY: &str = "starting/1";
 
 const UNDECIDED: &str = "a change lacks values that its where or mask needs";
 

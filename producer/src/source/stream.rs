@@ -46,6 +46,11 @@ pub(crate) trait Source {
     /// due, or soon if a reader has found a table `outdated`. Returns true if the last look found nothing new.
     async fn survey(&mut self, feed: &mut Feed, outdated: bool) -> Result<bool>;
 
+    /// Tells whether the stream has every change of the catalog, so that a survey needs no cause from outside.
+    fn has_schema_changes(&self) -> bool {
+        false
+    }
+
     /// Reads which columns of these tables, of which there must be some, are `NOT NULL`. It may give other tables too.
     async fn nullability(&mut self, tables: &[TableName]) -> Result<Nullability>;
 

@@ -35,6 +35,9 @@ pub struct SinkConfig {
     pub(super) url: Spanned<Deferred>,
     #[serde(default = "replica_and_ct")]
     pub(super) write: OneOrMany<OutputKind>,
+    /// The target is to replace the source, so `check` fails at whatever a move lacks.
+    #[serde(default)]
+    pub migrate: bool,
     #[serde(default)]
     pub mode: Mode,
     pub(super) load_workers: Option<Workers>,

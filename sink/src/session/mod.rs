@@ -31,6 +31,10 @@ pub(crate) use health::Health;
 pub(crate) use limit::BatchLimit;
 
 const TICK: Duration = Duration::from_millis(500);
+/// How often the target is asked for requests, without Kafka.
+const REQUEST_INTERVAL: Duration = Duration::from_secs(1);
+/// A sink that has nothing to do asks more often, since `txtrail wait` is part of a cutover's downtime.
+const IDLE_REQUEST_INTERVAL: Duration = Duration::from_millis(200);
 /// How long the rest of a transaction may keep the destination's locks waiting.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How long work in hand may hold up the exit.
@@ -233,7 +237,9 @@ impl Session {
                 if self.added_tables.is_due(head.clock_micros.max(self.batcher.progress().idle_micros)) {
                     self.look_back().await?;
                 }
-                self.feed.forward_requests(async || self.destination.reload_requests().await).await?;
+                let is_idle = heard.elapsed() >= IDLE_REQUEST_INTERVAL;
+                let interval = if is_idle { IDLE_REQUEST_INTERVAL } else { REQUEST_INTERVAL };
+                self.feed.forward_requests(interval, async || self.destination.reload_requests().await).await?;
             }
         }
     }
@@ -269,7 +275,8 @@ impl Session {
     /// Waits for a delivery, but only for a while, and not once something else needs a look.
     async fn wait(&mut self) -> Option<Delivery> {
         let has_time = self.batcher.is_in_transaction() || self.is_flushed() && !self.destination.is_at_work();
-        let pause = if has_time { TICK } else { self.policy.flush_after_quiet.min(TICK) };
+        let tick = if self.feed.is_from_kafka() { TICK } else { IDLE_REQUEST_INTERVAL };
+        let pause = if has_time { tick } else { self.policy.flush_after_quiet.min(tick) };
         let producer_moved = async { self.local_producer.as_mut()?.changed().await.ok() };
         tokio::select! {
             biased;

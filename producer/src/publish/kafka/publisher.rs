@@ -29,6 +29,8 @@ const OPEN_PER_KILOBYTE: Duration = Duration::from_micros(250);
 const LONGEST_OPEN: Duration = Duration::from_millis(250);
 const LULL: Duration = Duration::from_millis(40);
 const COPY_INTERVAL: Duration = Duration::from_millis(500);
+/// How soon an idle publisher passes a request on. Its reader has fetched that already, so looking costs nothing.
+const REQUEST_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) struct Publisher {
     cluster: Cluster,
@@ -136,18 +138,18 @@ impl Publisher {
     /// Commits batches until the producer has no more.
     fn publish(&mut self, receiver: &mut LogReceiver, pace: &Pace, outage: &mut Outage) -> Result<()> {
         loop {
-            let mut ended = false;
-            if self.pending.is_empty() {
-                match block_on(async { tokio::time::timeout(COPY_INTERVAL, receiver.batches.next()).await }) {
+            let (mut ended, started) = (false, Instant::now());
+            while self.pending.is_empty() && !ended && started.elapsed() < COPY_INTERVAL {
+                match block_on(async { tokio::time::timeout(REQUEST_INTERVAL, receiver.batches.next()).await }) {
                     Ok(Some(batch)) => self.pending.push(batch),
                     Ok(None) => ended = true,
-                    Err(_) => {}
+                    Err(_) => self.forward_requests(receiver),
                 }
             }
             if receiver.durable.is_closed() {
                 return Ok(());
             }
-            new_requests(&self.state_reader).into_iter().for_each(|request| _ = receiver.requests.send(request));
+            self.forward_requests(receiver);
             if let Some(topics) = &mut self.table_topics {
                 topics.partitions.settle_when_due(&self.transactions, self.log.head())?;
             }
@@ -159,6 +161,10 @@ impl Publisher {
                 return Ok(());
             }
         }
+    }
+
+    fn forward_requests(&self, receiver: &LogReceiver) {
+        new_requests(&self.state_reader).into_iter().for_each(|request| _ = receiver.requests.send(request));
     }
 
     fn commit(&mut self, receiver: &mut LogReceiver, pace: &Pace) -> Result<()> {

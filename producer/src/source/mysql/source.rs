@@ -85,6 +85,10 @@ impl Source for BinlogSource {
         self.survey.run(&mut self.schema, self.transactions.reached(), feed, outdated).await
     }
 
+    fn has_schema_changes(&self) -> bool {
+        true
+    }
+
     async fn nullability(&mut self, tables: &[TableName]) -> Result<Nullability> {
         nullability::in_mysql(self.schema.session(), tables).await
     }

@@ -1,0 +1,1 @@
+//! `wait`, `schema apply`, `schema diff`, `init --migrate`, and what `check` says of a move.

@@ -1,0 +1,12 @@
+//! Moving a database: its schema, the wait for its rows, the cutover and the way back.
+
+// The commands, and the guide.
+mod commands;
+
+// Within PostgreSQL.
+
+// Within MySQL, and within SQLite.
+
+// Between engines.
+
+// The cutover.
