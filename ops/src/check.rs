@@ -8,7 +8,7 @@ use txtrail_producer::{check_kafka, check_registry, check_source, check_subjects
 use txtrail_runtime::config::{Config, OutputKind, SinkConfig};
 use txtrail_runtime::kafka::Cluster;
 use txtrail_runtime::link::Recovered;
-use txtrail_runtime::{Error, ErrorKind, Finding, Findings, ReloadRequest, Result, tasks};
+use txtrail_runtime::{Error, ErrorKind, Findings, ReloadRequest, Result, tasks};
 use txtrail_sink::{Target, TargetStatus};
 
 use crate::checkpoints::{self, is_ahead_of_log};
@@ -87,7 +87,8 @@ fn examine_all(config: &Arc<Config>) -> Vec<Part> {
                 examine(&name, |found| {
                     tasks::run(Target::new(config.pipeline(), sink)?.check(config, tables, found))?;
                     if !tables.wait().is_empty() {
-                        examine_move(config, sink, found);
+                        let outcome = tasks::run(examine_move(config, sink, found));
+                        found.passes(outcome);
                     }
                     if config.kafka.is_some() || config.sinks.len() > 1 {
                         log.check_no_hole(config, sink)
@@ -105,26 +106,29 @@ fn examine_all(config: &Arc<Config>) -> Vec<Part> {
     })
 }
 
-/// Adds what a move to this sink lacks. A start needs none of it, so those are problems only with `migrate = true`. A sink
-/// that writes a plain replica and nothing else may be meant for a move too, and gets them as warnings.
-fn examine_move(config: &Config, sink: &SinkConfig, findings: &mut Findings) {
+/// Adds what a move to this sink lacks. A start needs none of it, so those are problems only with `migrate = true`. A plain
+/// replica that has yet to start may be meant for a move too, and gets one warning for them all.
+async fn examine_move(config: &Config, sink: &SinkConfig, findings: &mut Findings) -> Result<()> {
+    let look = async |found: &mut Findings| txtrail_migrate::open(config, sink).await?.check(found).await;
+    if sink.migrate {
+        return look(findings).await;
+    }
     let has_history = [OutputKind::Ct, OutputKind::Acd, OutputKind::Versions].into_iter().any(|it| sink.writes(it));
     let is_plain = sink.writes(OutputKind::Replica) && !has_history && !sink.shapes() && !sink.has_constants();
-    let look =
-        |found: &mut Findings| tasks::run(async { txtrail_migrate::open(config, sink).await?.check(found).await });
-    if sink.migrate {
-        let outcome = look(findings);
-        findings.passes(outcome);
-    } else if is_plain && findings.problems.is_empty() {
-        let mut found = Findings::default();
-        // Settings that rule a move out say that none is meant.
-        let outcome =
-            look(&mut found).or_else(|error| if error.kind() == ErrorKind::Config { Ok(()) } else { Err(error) });
-        found.passes(outcome);
-        let for_move = |it: Finding| Finding { message: format!("if this is to be a move: {}", it.message), ..it };
-        findings.warnings.extend(found.problems.into_iter().chain(found.warnings).map(for_move));
-        findings.setup.extend(found.setup);
+    if !is_plain || !findings.problems.is_empty() {
+        return Ok(());
     }
+    let (status, mut found) = (Target::new(config.pipeline(), sink)?.status().await, Findings::default());
+    // Whatever rules a move out says that none is meant.
+    if status.is_ok_and(|it| it.head.sequence == 0) && look(&mut found).await.is_ok() {
+        let lacks = found.problems.into_iter().chain(found.warnings).map(|it| (it.message, it.fix));
+        let (messages, fixes): (Vec<_>, Vec<_>) = lacks.unzip();
+        if !messages.is_empty() {
+            let fixes = Vec::from_iter(fixes.into_iter().flatten());
+            findings.warn(format!("only if this is to be a move: {}", messages.join("; ")), fixes.join("\n"));
+        }
+    }
+    Ok(())
 }
 
 /// Reads where the producer would go on. The part of Kafka, or of the sink, reports any failure but a newer format.
