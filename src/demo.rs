@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use rusqlite::Connection;
 use txtrail_ops::reconfigure::Roles;
+use txtrail_ops::roles::Team;
 use txtrail_runtime::config::Config;
 use txtrail_runtime::db::sqlite::{as_value, open};
 use txtrail_runtime::{Error, OnStop, Result};
 use txtrail_schemas::Kind;
 
 use crate::report;
-use crate::roles::Team;
 
 const SOURCE: &str = "shop.db";
 const TARGET: &str = "warehouse.db";

@@ -6,6 +6,7 @@
 mod alter;
 mod check;
 mod completions;
+mod cutover;
 mod demo;
 mod errors;
 mod history;
@@ -15,7 +16,6 @@ mod process;
 mod reload;
 mod remove;
 mod report;
-mod roles;
 mod schema;
 mod status;
 mod tail;
@@ -85,6 +85,7 @@ enum Command {
     Schema(schema::Arguments),
     Errors(errors::Arguments),
     History(history::Arguments),
+    Cutover(cutover::Arguments),
     Remove(remove::Arguments),
     Completions(completions::Arguments),
 }
@@ -123,6 +124,7 @@ async fn execute(cli: Cli) -> Result<()> {
         Command::Alter(arguments) => arguments.execute(config()?).await,
         Command::Schema(arguments) => arguments.execute(&*config()?).await,
         Command::History(arguments) => arguments.execute(&config()?).await,
+        Command::Cutover(arguments) => arguments.execute(&cli.config).await,
         Command::Remove(arguments) => arguments.execute(&*config()?).await,
         Command::Errors(arguments) => arguments.execute(&*config()?).await,
         Command::Completions(arguments) => arguments.execute(Cli::command()),

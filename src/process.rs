@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use txtrail_ops::reconfigure::{Roles, admit};
+use txtrail_ops::roles::Team;
 use txtrail_runtime::config::Config;
 use txtrail_runtime::metrics::{self, METRICS};
 use txtrail_runtime::{Error, OnStop, Result, tasks};
 use txtrail_sink::Finish;
-
-use crate::roles::Team;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {

@@ -31,7 +31,7 @@ impl Arguments {
     }
 }
 
-fn print(removal: &RemoveReport) {
+pub(crate) fn print(removal: &RemoveReport) {
     let done = removal.removed;
     let going: Vec<_> = (removal.source.iter().map(|step| step.what.clone()))
         .chain(removal.groups.iter().map(|group| format!("the group {group}")))

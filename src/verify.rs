@@ -42,7 +42,7 @@ impl Arguments {
     }
 }
 
-fn print(verdicts: &[Verdict]) {
+pub(crate) fn print(verdicts: &[Verdict]) {
     let row = |it: &Verdict| {
         let outcome = match it.outcome {
             Outcome::Equal if !it.not_compared.is_empty() => "equal, as far as compared",

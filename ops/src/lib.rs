@@ -6,6 +6,7 @@
 mod ask;
 pub mod check;
 mod checkpoints;
+pub mod cutover;
 pub mod errors;
 pub mod handover;
 pub mod history;
@@ -14,6 +15,8 @@ pub mod reconfigure;
 pub mod reload;
 pub mod remove;
 pub mod reporter;
+#[doc(hidden)]
+pub mod roles;
 pub mod schema;
 pub mod status;
 pub mod units;

@@ -5,7 +5,7 @@ use txtrail_migrate::SchemaLock;
 pub use txtrail_migrate::{Phase, Plan, Step};
 use txtrail_runtime::config::{Config, SinkConfig};
 use txtrail_runtime::{Error, Result};
-use txtrail_sink::Target;
+use txtrail_sink::{Fence, Target};
 
 use crate::loads::Loads;
 use crate::units::count;
@@ -67,6 +67,9 @@ pub async fn apply(config: &Config, sink: Option<&str>) -> Result<ApplyReport> {
 
 async fn safe_phases(config: &Config, sink: &SinkConfig) -> Result<&'static [Phase]> {
     let target = Target::new(config.pipeline(), sink)?.status().await?;
+    if let Some(ended) = target.stop.as_ref().filter(|stop| Fence::has_ended(stop)) {
+        return Err(ended.clone());
+    }
     Ok(match Loads::of(sink, &target)? {
         Loads::Done => &[Phase::BeforeLoad, Phase::AfterLoad],
         Loads::NotStarted | Loads::Starting | Loads::Open(_) => &[Phase::BeforeLoad],

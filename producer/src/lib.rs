@@ -6,6 +6,7 @@
 mod capture;
 mod check;
 mod compat;
+mod ending;
 mod erasures;
 mod lineage;
 mod loads;
@@ -28,9 +29,12 @@ use txtrail_runtime::link::{LinkRequest, LocalProducer, LogWriter};
 use txtrail_runtime::metrics::{self, Stage};
 use txtrail_runtime::{ErrorKind, OnStop, Outage, Result, Shutdown};
 
+#[doc(hidden)]
+pub use capture::is_own_name;
 pub use check::{check_source, source_tables};
 #[doc(hidden)]
 pub use compat::*;
+pub use ending::end_producers;
 use publish::kafka;
 pub use publish::kafka::{KafkaRemoval, check_kafka, continue_in_kafka};
 pub use publish::sinks::Sinks;
@@ -78,7 +82,15 @@ impl Producer {
 
     async fn run_sessions(&self, stage: &Stage, on_stop: OnStop) -> Result<()> {
         let (mut outage, mut setback) = (Outage::new(stage.clone(), self.until_caught_up), None);
-        while let Err(error) = self.run_session(&mut outage, &mut setback).await {
+        let mut has_run = false;
+        while let Err(error) = self.run_session(&mut outage, &mut setback, &mut has_run).await {
+            if error.has_code(&[ending::CODE]) {
+                if !has_run {
+                    return Err(error);
+                }
+                tracing::info!("{}", error.summary());
+                break;
+            }
             if self.shutdown.is_requested() && error.kind() == ErrorKind::Transient {
                 break;
             }
@@ -91,6 +103,7 @@ impl Producer {
                 Log::Kafka(cluster) if fenced => {
                     tracing::warn!("{}; standing by until it stops", error.summary());
                     stage.waits(error.summary());
+                    has_run = true;
                     self.shutdown.unless_requested(kafka::stand_by(cluster)).await;
                 }
                 // The sink went back to its checkpoint, and has said why.
@@ -106,9 +119,10 @@ impl Producer {
         Ok(())
     }
 
-    async fn run_session(&self, outage: &mut Outage, setback: &mut Option<Setback>) -> Result<()> {
+    async fn run_session(&self, outage: &mut Outage, setback: &mut Option<Setback>, has_run: &mut bool) -> Result<()> {
         let Some(session) = self.shutdown.unless_requested(self.open_session()).await else { return Ok(()) };
         let mut session = session?;
+        *has_run = true;
         let caught_up =
             self.shutdown.unless_requested(session.run(outage, setback, &self.sibling)).await.transpose()?;
         // Before the link closes, so that a sink without Kafka can tell this end from a failure.

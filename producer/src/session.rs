@@ -18,6 +18,7 @@ use uuid::Uuid;
 
 use crate::capture::{Capture, former_names};
 use crate::check::names_across_gap;
+use crate::ending;
 use crate::erasures::Erasures;
 use crate::lineage::LineageWatch;
 use crate::loads::Loader;
@@ -95,6 +96,7 @@ impl Session {
         may_accept_gap: bool,
     ) -> Result<Self> {
         let Recovered { head, state, lost } = log_writer.recovered;
+        ending::refuse(&state)?;
         let accepts_gap = accepts_gap(&state);
         let (mut requests, mut state): (BTreeMap<_, _>, _) =
             state.into_iter().partition(|(key, _)| key.starts_with(ReloadRequest::KEY_PREFIX));
@@ -280,6 +282,11 @@ impl Session {
 
     /// Does all that is not streaming. Returns the stream's next turn, or None once caught up.
     async fn between_transactions(&mut self, setback: &mut Option<Setback>) -> Result<Option<Turn>> {
+        if let Err(ended) = ending::refuse(&self.waiting_requests) {
+            // The last heartbeat brings each sink to the mark in its target.
+            _ = timeout(CLOSE_TIMEOUT, self.finish()).await;
+            return Err(ended);
+        }
         let started = Instant::now();
         let caught_up_micros = self.source.caught_up_to().await?;
         self.capture.output().is_caught_up_to(caught_up_micros);

@@ -9,6 +9,7 @@
 mod compat;
 mod destination;
 mod failed_work;
+mod fence;
 #[cfg(test)]
 mod fixtures;
 mod plan;
@@ -33,6 +34,7 @@ use txtrail_runtime::{OnStop, Outage, Result, Shutdown};
 
 #[doc(hidden)]
 pub use compat::*;
+pub use fence::{Fence, FenceStage};
 pub use sql::{ErasureListing, ParkedChange, ParkedChanges, ParkedDetail, Selection};
 pub use status::{TableState, TableStatus, TargetStatus};
 pub use target::Target;
@@ -79,12 +81,15 @@ impl Sink {
 
     async fn run_sessions(&mut self, stage: &Stage, on_stop: OnStop) -> Result<Finish> {
         let (mut health, mut suspect) = (Health::new(Outage::new(stage.clone(), self.until_caught_up)), None);
-        let limit = BatchLimit::default();
+        let (limit, mut has_run) = (BatchLimit::default(), false);
         while !self.shutdown.is_requested() {
             let shutdown = self.shutdown.clone();
             let outcome = match shutdown.unless_requested(self.start_session(suspect, limit.clone())).await {
                 None | Some(Ok(None)) => break,
-                Some(Ok(Some(session))) => session.run(&mut health).await,
+                Some(Ok(Some(session))) => {
+                    has_run = true;
+                    session.run(&mut health).await
+                }
                 Some(Err(error)) => Err(error),
             };
             match outcome {
@@ -92,6 +97,15 @@ impl Sink {
                 Ok(Ending::AwaitsLoads) => return Ok(Finish::AwaitsLoads),
                 Ok(Ending::Restart { .. }) if self.has_no_more_input() => break,
                 Ok(Ending::Restart { suspect: found }) => suspect = found.or(suspect),
+                Err(error) if Fence::has_ended(&error) && has_run => {
+                    tracing::info!("a cutover has ended this pipeline");
+                    self.shutdown.request();
+                }
+                Err(error) if Fence::has_ended(&error) => return Err(error),
+                Err(error) if Fence::pauses(&error) => {
+                    has_run = true;
+                    health.outage.wait(error, &self.shutdown).await?
+                }
                 Err(error) => {
                     let lasting = health.take_lasting();
                     if stop::is_noted(&error, lasting)

@@ -3,6 +3,7 @@
 //! This is the only place that matches on the engine. Each method matches on the kind of destination, so a new kind
 //! must answer each question, or else refuse it by name.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -13,10 +14,12 @@ use txtrail_runtime::erasure::Erasure;
 use txtrail_runtime::link::Recovered;
 use txtrail_runtime::snapshot::SnapshotReader;
 use txtrail_runtime::{Error, Findings, ReloadRequest, Result, TroubleReport, without_key};
-use txtrail_schemas::{Definition, Note};
+use txtrail_schemas::{Definition, Note, TableName};
 
 use crate::destination::Destination;
 use crate::failed_work::FailedWork;
+use crate::fence::Fence;
+use crate::plan::ReplicaState;
 use crate::query::{self, History, Purge, Purged};
 use crate::sql::driver::Driver;
 use crate::sql::{self, Database, ErasureListing, ParkedChanges, Reader, SqlDestination, SqlReplicas};
@@ -131,6 +134,33 @@ impl Target {
         let mut records = reader.snapshot().await?.unwrap_or_default().records;
         records.sort_by_key(|record| record.displaced);
         Ok(records.iter().filter(|it| it.has_place()).map(|it| it.provenance().raw).collect())
+    }
+
+    /// Lists each table of the source that has a replica, and that replica's name.
+    pub async fn replicas(&self) -> Result<BTreeMap<TableName, TableName>> {
+        let TargetKind::Sql(database) = &self.0;
+        let Some(mut reader) = Reader::open(database).await? else { return Ok(BTreeMap::new()) };
+        let records = reader.snapshot().await?.unwrap_or_default().records.into_iter();
+        let current = records.filter(|it| it.state != ReplicaState::Retired);
+        Ok(current.filter_map(|it| Some((it.definition.table_name(), it.replica?.name))).collect())
+    }
+
+    /// Reads the mark of a cutover, if there is one.
+    pub async fn fence(&self) -> Result<Option<Fence>> {
+        let TargetKind::Sql(database) = &self.0;
+        sql::fence::read(database).await
+    }
+
+    /// Sets or lifts that mark, durably. No sink commits anything while it is there.
+    pub async fn set_fence(&self, fence: Option<&Fence>) -> Result<()> {
+        let TargetKind::Sql(database) = &self.0;
+        sql::fence::write(database, fence).await
+    }
+
+    /// Deletes what a sink that does not run has stored about itself, so that its next start is a first one.
+    pub async fn forget(&self) -> Result<()> {
+        let TargetKind::Sql(database) = &self.0;
+        sql::fence::forget(database).await
     }
 
     /// Deletes the history that is older than the sink's `keep`.

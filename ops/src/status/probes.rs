@@ -10,7 +10,7 @@ use txtrail_runtime::db::Activity;
 use txtrail_runtime::kafka::Cluster;
 use txtrail_runtime::source_name::TwoSources;
 use txtrail_runtime::{Error, Result, Trouble, TroubleReport, now_micros};
-use txtrail_sink::{Target, TargetStatus};
+use txtrail_sink::{Fence, Target, TargetStatus};
 
 use crate::ask::{ask, ask_target, join};
 use crate::checkpoints::{self, is_ahead_of_log};
@@ -82,6 +82,10 @@ impl Probes {
 
     /// Tells why the producer's position is lost.
     pub(super) fn lost(&self) -> Option<&Error> {
+        // A cutover takes the position away on purpose.
+        if self.sinks.iter().flat_map(|sink| &sink.target).flat_map(|it| &it.stop).any(Fence::has_ended) {
+            return None;
+        }
         let stored = self.log.as_ref().ok().and_then(|log| log.plans.stop.as_ref().or(log.status.lost.as_ref()));
         stored.or(self.source.as_ref().ok().and_then(|source| source.lost.as_ref()))
     }

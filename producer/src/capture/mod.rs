@@ -46,7 +46,8 @@ pub(crate) use chunk::{ChunkSize, Chunking, Range};
 pub(crate) use feed::{Annotation, Change, Feed, key_of};
 pub(crate) use heritage::heritage_of;
 pub(crate) use left_out::{Verdict, judge, may_leave_out, refusal, unprepared};
-pub(crate) use names::{Listed, check_settings, is_own_name, unmatched};
+pub use names::is_own_name;
+pub(crate) use names::{Listed, check_settings, unmatched};
 pub(crate) use reload::{Alteration, NewTable, Reload, TYPE_CHANGED, changes_type, compare};
 pub(crate) use rules::{
     Definitions, Rules, SourceColumn, SourceTable, TableNames, add_fills, same_name, stored_definitions,

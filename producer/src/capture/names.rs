@@ -16,7 +16,7 @@ pub(crate) struct Listed {
 }
 
 /// Tells whether a table is one of txtrail's own, in a database that keeps those beside the others.
-pub(crate) fn is_own_name(name: &str) -> bool {
+pub fn is_own_name(name: &str) -> bool {
     const NAMES: [&str; 6] = [
         "ReplicatedRows3_mst",
         "ShadowValues",

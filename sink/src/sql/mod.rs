@@ -12,6 +12,7 @@ mod definitions;
 mod destination;
 pub(crate) mod driver;
 mod erasure;
+pub(crate) mod fence;
 mod holds;
 mod job;
 mod large;

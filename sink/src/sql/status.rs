@@ -22,8 +22,10 @@ pub(crate) async fn status(database: &Database) -> Result<TargetStatus> {
     let mut events = store.events().select(target, &["at", "table_name", "detail"], Some(suspensions)).await?;
     events.sort_by_cached_key(|row| text_at(row, 0));
     let reasons = events.iter().map(|row| (text_at(row, 1), text_at(row, 2))).collect();
+    let refusal = store.refusal(target).await?;
     target.rollback().await?;
-    Ok(TargetStatus::new(database.settings(), stored, state, &parked, &reasons))
+    let status = TargetStatus::new(database.settings(), stored, state, &parked, &reasons);
+    Ok(TargetStatus { stop: refusal.or(status.stop), ..status })
 }
 
 async fn count_parked(target: &mut dyn SqlRead, owner: &Owner) -> Result<BTreeMap<Option<TableId>, u64>> {

@@ -10,3 +10,4 @@ mod commands;
 // Between engines.
 
 // The cutover.
+mod cutover;

@@ -48,6 +48,11 @@ pub(crate) async fn check(
     if findings.passes(tenants::admit_change(database, records.as_deref().unwrap_or_default()).await).is_none() {
         return Ok(());
     }
+    if let Ok(Some(store)) = Store::find(&mut *target, database.owner()).await
+        && let Ok(Some(refusal)) = store.refusal(&mut *target).await
+    {
+        return Err(refusal);
+    }
     let known: HashMap<_, _> = records.iter().flatten().map(|it| (it.definition.table_name(), it)).collect();
     let mut preflight = Preflight {
         target,

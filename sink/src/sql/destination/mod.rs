@@ -35,6 +35,8 @@ use crate::shaping::unstorable;
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(5);
 /// How long what is known of the target's tables is trusted, since others may alter them.
 const STRUCTURE_LIFE: Duration = Duration::from_secs(60);
+/// A sink that commits nothing for this long, not even a heartbeat, looks for a cutover's mark by itself.
+const SILENCE: Duration = Duration::from_secs(7);
 
 pub(crate) struct SqlDestination {
     database: Database,
@@ -53,6 +55,8 @@ pub(crate) struct SqlDestination {
     current: Rc<SourceTransaction>,
     shown_alive: Instant,
     inspected: Instant,
+    /// The message at which the checkpoint was last seen to stand, and since when.
+    standing: (u64, Instant),
     /// When the gauges were last set.
     measured: Option<Instant>,
 }
@@ -78,6 +82,7 @@ impl SqlDestination {
             current,
             shown_alive: now,
             inspected: now,
+            standing: (0, now),
             measured,
         })
     }
@@ -174,6 +179,16 @@ impl SqlDestination {
         self.erasures.catch_up(&mut self.writer, &mut self.holds).await?;
         self.holds.advance(&mut self.writer, waits).await?;
         self.workers.close_if_idle(&mut self.writer).await
+    }
+
+    async fn look_for_fence(&mut self) -> Result<()> {
+        let (sequence, (before, since)) = (self.checkpoint().head.sequence, self.standing);
+        if sequence == before && since.elapsed() < SILENCE {
+            return Ok(());
+        }
+        self.standing = (sequence, Instant::now());
+        let (store, target) = self.writer.transaction.parts();
+        if sequence == before { store.refusal(target).await?.map_or(Ok(()), Err) } else { Ok(()) }
     }
 
     async fn measure(&mut self) -> Result<()> {
@@ -305,6 +320,7 @@ impl Destination for SqlDestination {
             self.writer.tables.close(|_| true);
             self.inspected = Instant::now();
         }
+        self.look_for_fence().await?;
         if metrics::is_served() {
             self.measure().await?;
         }

@@ -18,12 +18,15 @@ pub(super) use scratch::{Scratch, ScratchRow};
 
 use super::driver::{SqlRead, SqlWrite, select};
 use crate::destination::Checkpoint;
+use crate::fence::Fence;
 use crate::plan::{
     Action, ChangeSeq, Expect, NewColumn, Query, SourceTransaction, Statement, TableRecord, Test, Write,
 };
 
 /// The format of checkpoints, of tables' records, and of the producer's state.
 const VERSION: i64 = 1;
+/// The format of a checkpoint that has a cutover's mark.
+const FENCED_VERSION: i64 = 1001;
 
 pub(crate) struct Store {
     checkpoints: OwnTable,
@@ -127,13 +130,39 @@ impl Store {
 
     pub(crate) async fn find_checkpoint(&self, target: &mut dyn SqlRead) -> Result<Option<StoredCheckpoint>> {
         let row = self.checkpoints.select(target, &["version", "position"], None).await?.pop();
-        row.map(|row| Ok(StoredCheckpoint::read(parse(&self.checkpoints, &row)?, text_at(&row, 1)))).transpose()
+        let Some(row) = row else { return Ok(None) };
+        if row.values().next() == Some(Value::Integer(FENCED_VERSION)) {
+            return StoredCheckpoint::read_fenced(text_at(&row, 1))
+                .map(Some)
+                .map_err(|it| damaged(&self.checkpoints, &it));
+        }
+        Ok(Some(StoredCheckpoint::read(parse(&self.checkpoints, &row)?, text_at(&row, 1))))
     }
 
-    /// Reads the checkpoint. A sink that has none gets one that is before the first message.
+    /// Returns the error that a cutover's mark gives a writer, if there is one.
+    pub(crate) async fn refusal(&self, target: &mut dyn SqlRead) -> Result<Option<Error>> {
+        Ok(self.find_checkpoint(target).await?.and_then(|it| it.fence).map(|fence| fence.refusal()))
+    }
+
+    /// Makes the write that sets or lifts a cutover's mark. It fails as `checkpoint_write` does.
+    pub(crate) fn fence_write(&self, from: &StoredCheckpoint, fence: Option<&Fence>) -> Write {
+        let statement =
+            self.checkpoints.statement(Action::Update(Expect::One), &["position"], &["version", "position"]);
+        let (version, text) = (if fence.is_some() { FENCED_VERSION } else { VERSION }, from.text_with(fence));
+        self.checkpoints.write(&statement, [Value::text(&from.text), Value::Integer(version), Value::text(&text)])
+    }
+
+    /// Makes the writes that delete all this sink's rows.
+    pub(crate) fn forgetting_writes(&self) -> [Write; 5] {
+        [&self.checkpoints, &self.tables, &self.state, &self.events, &self.transactions]
+            .map(|table| table.write(&table.statement(Action::Delete(Expect::Any), &[], &[]), []))
+    }
+
+    /// Reads the checkpoint for a writer, and fails at a cutover's mark. A sink that has none gets one that is before the
+    /// first message.
     pub(crate) async fn read_checkpoint(&self, target: &mut dyn SqlWrite) -> Result<StoredCheckpoint> {
         if let Some(found) = self.find_checkpoint(target).await? {
-            return Ok(found);
+            return found.fence.as_ref().map(Fence::refusal).map_or(Ok(found), Err);
         }
         let (first, mut writes) = (StoredCheckpoint::new(Checkpoint::default(), 0), Vec::new());
         self.checkpoints.add(&mut writes, [Value::Integer(VERSION), Value::text(&first.text)]);
@@ -227,6 +256,9 @@ fn check_version(table: &OwnTable, row: &Row) -> Result<()> {
 /// Reads a row of a version and a JSON text.
 fn parse<T: DeserializeOwned>(table: &OwnTable, row: &Row) -> Result<T> {
     check_version(table, row)?;
-    serde_json::from_str(&text_at(row, 1))
-        .map_err(|error| Error::stop(format!("{} in the target is damaged: {error}", table.name())))
+    serde_json::from_str(&text_at(row, 1)).map_err(|error| damaged(table, &error))
+}
+
+fn damaged(table: &OwnTable, error: &serde_json::Error) -> Error {
+    Error::stop(format!("{} in the target is damaged: {error}", table.name()))
 }

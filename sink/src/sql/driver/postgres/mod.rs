@@ -105,10 +105,11 @@ async fn skip_constraints(session: &mut Session, config: &SinkConfig) -> Result<
     if config.constraints == Constraints::Enforce {
         return Ok(());
     }
+    let user = txtrail_runtime::db::postgres::identifier(&session.backend.address.user);
     session.run("SET session_replication_role = replica").await.map(drop).map_err(|error| {
         error
             .context("cannot use constraints = \"skip\"")
-            .help("GRANT SET ON PARAMETER session_replication_role to the url's user")
+            .help(format!("GRANT SET ON PARAMETER session_replication_role TO {user}"))
     })
 }
 

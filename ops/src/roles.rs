@@ -4,9 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
-use txtrail_ops::handover::Handover;
-use txtrail_ops::reconfigure::Roles;
-use txtrail_ops::reporter::Reporter;
 use txtrail_producer::{Log, Producer, Sinks};
 use txtrail_runtime::config::{Config, SinkConfig};
 use txtrail_runtime::kafka::Cluster;
@@ -14,13 +11,17 @@ use txtrail_runtime::metrics::{self, Stage};
 use txtrail_runtime::{OnStop, Result, Shutdown, tasks};
 use txtrail_sink::{Finish, Input, Sink};
 
+use crate::handover::Handover;
+use crate::reconfigure::Roles;
+use crate::reporter::Reporter;
+
 /// Nothing is lost if a role is cut short, so the exit waits no longer for one.
 const GRACE: Duration = Duration::from_secs(7);
 /// How long the producer's last report may hold up the exit after that.
 const REPORT_GRACE: Duration = Duration::from_secs(1);
 
 /// The roles of a process, ready to start.
-pub(crate) struct Team {
+pub struct Team {
     config: Arc<Config>,
     pub shutdown: Shutdown,
     producer: Option<Producer>,
@@ -30,7 +31,7 @@ pub(crate) struct Team {
 
 impl Team {
     /// Fails if the configuration lacks what these roles need. It connects to nothing.
-    pub(crate) fn new(config: &Arc<Config>, roles: &Roles, until_caught_up: bool) -> Result<Self> {
+    pub fn new(config: &Arc<Config>, roles: &Roles, until_caught_up: bool) -> Result<Self> {
         let kafka_input = |sink| Ok((sink, Input::Kafka(Cluster::required(config)?)));
         let (log, inputs): (_, Vec<(&SinkConfig, _)>) = match roles {
             Roles::Sink(name) => (None, vec![kafka_input(config.sink(name.as_deref())?)?]),
@@ -67,13 +68,13 @@ impl Team {
     }
 
     /// Makes these roles the ones that the metrics and probes speak of, so that the first probe finds them waiting.
-    pub(crate) fn register(&self) {
+    pub fn register(&self) {
         let sinks = self.sinks.iter().map(|sink| Stage::sink(&sink.settings.name));
         metrics::keep_stages(&self.producer.iter().map(|_| Stage::producer()).chain(sinks).collect::<Vec<_>>());
     }
 
     /// Runs the roles until all have ended. The first that fails ends the others.
-    pub(crate) async fn run(self, on_stop: OnStop) -> Result<Finish> {
+    pub async fn run(self, on_stop: OnStop) -> Result<Finish> {
         let (sender, mut outcomes) = mpsc::unbounded_channel();
         let done = |is_producer| {
             let sender = sender.clone();

@@ -1,0 +1,93 @@
+//! Finds out whether anyone still writes to the source. It takes no lock, so it holds up no writer that there is.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use txtrail_producer::SourceSnapshots;
+use txtrail_runtime::config::{Config, Pattern, SinkConfig, any_matches};
+use txtrail_runtime::kafka::Cluster;
+use txtrail_runtime::snapshot::{Since, SnapshotReader};
+use txtrail_runtime::{Error, Result};
+use txtrail_schemas::TableName;
+use txtrail_sink::{TableState, Target};
+
+use super::server::{Objects, Server};
+
+/// A writer may be txtrail's own, or the application's last. InnoDB renews its list only after 100 ms without a reader.
+const LOOK_AGAIN: Duration = Duration::from_millis(150);
+const MOST_LOOKS: usize = 8;
+const MOST_NAMES: usize = 5;
+
+pub(super) fn not_quiet(why: impl Into<String>) -> Error {
+    let help = "stop everything that writes to the source, and run the command again";
+    Error::stop(why).context("the source is not quiet").help(help)
+}
+
+/// Fails if a transaction that has written stays open.
+pub(super) async fn refuse_writers(source: &mut Server) -> Result<()> {
+    let mut writers = Vec::new();
+    for look in 0..MOST_LOOKS {
+        if look > 0 {
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
+        writers = source.writers().await?.unwrap_or_default();
+        if writers.is_empty() {
+            return Ok(());
+        }
+    }
+    Err(not_quiet(format!("a transaction that has written is open: {}", some(writers.iter().map(|it| &it.who)))))
+}
+
+/// Fails if the catalog shows a write that no pipeline would. The statistics count only for tables without a replica.
+pub(super) fn refuse_changes(before: &Objects, now: &Objects, replicas: &BTreeMap<TableName, TableName>) -> Result<()> {
+    type Values = BTreeMap<TableName, Option<String>>;
+    let changed = |before: &Values, now: &Values| {
+        BTreeSet::from_iter(before.keys().chain(now.keys()).filter(|it| before.get(it) != now.get(it)).cloned())
+    };
+    let mut written = changed(&before.writes, &now.writes);
+    written.retain(|table| !replicas.contains_key(table));
+    let kinds = [
+        (changed(&before.tables, &now.tables), "a table was created, altered or dropped meanwhile"),
+        (written, "there was a write meanwhile to a table that is left behind"),
+        (changed(&before.sequences, &now.sequences), "a write meanwhile has moved a sequence"),
+    ];
+    match kinds.into_iter().find(|(names, _)| !names.is_empty()) {
+        Some((names, what)) => Err(not_quiet(format!("{what}: {}", some(names)))),
+        None => Ok(()),
+    }
+}
+
+/// Reads the source from the checkpoint on, as `verify` does, and names the tables that have changes which the target lacks.
+pub(super) async fn unapplied(
+    config: &Arc<Config>,
+    sink: &SinkConfig,
+    ignored: &[Pattern],
+) -> Result<BTreeSet<TableName>> {
+    let target = Target::new(config.pipeline(), sink)?;
+    let (status, mut tables) = tokio::try_join!(target.status(), target.tables())?;
+    tables.retain(|table| status.tables.get(&table.id).is_some_and(|it| it.state != TableState::Retired));
+    tables.retain(|table| !any_matches(ignored, &table.table_name()));
+    let Some(first) = tables.first() else { return Ok(BTreeSet::new()) };
+    let mut source = SourceSnapshots::new(config.clone(), Cluster::configured(config)?);
+    let since = Since { sink: &sink.name, bookmark: &status.head.bookmark, offset: status.offset, tables: &tables };
+    let mut read = async || {
+        source.connect(status.state.clone()).await?;
+        source.pin().await?;
+        source.hold(first, true).await?;
+        source.changes(&since).await
+    };
+    let changes = read().await.map_err(|error| error.context("cannot make sure that the source has had no write"))?;
+    let changed: BTreeSet<_> = changes.iter().map(|change| change.table).collect();
+    Ok(tables.iter().filter(|table| changed.contains(&table.id)).map(|table| table.table_name()).collect())
+}
+
+/// Lists the first few, and counts the rest.
+pub(super) fn some(names: impl IntoIterator<Item: ToString>) -> String {
+    let mut names = names.into_iter();
+    let first = Vec::from_iter(names.by_ref().take(MOST_NAMES).map(|it| it.to_string())).join(", ");
+    match names.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}

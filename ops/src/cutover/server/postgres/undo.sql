@@ -1,0 +1,13 @@
+SELECT format('DROP EVENT TRIGGER %I', evtname) FROM pg_event_trigger WHERE evtenabled <> 'D' AND evtname !~ '^txtrail_'
+UNION ALL
+SELECT format('DROP TRIGGER %I ON %s', tgname, tgrelid::regclass)
+FROM pg_trigger WHERE NOT tgisinternal AND tgparentid = 0 AND tgenabled <> 'D' AND tgname !~ '^txtrail_'
+UNION ALL
+SELECT format('DROP RULE %I ON %s', rulename, ev_class::regclass) FROM pg_rewrite WHERE ev_type <> '1' AND ev_enabled <> 'D'
+UNION ALL
+SELECT format('ALTER TABLE %s DROP CONSTRAINT IF EXISTS %I', conrelid::regclass, conname)
+FROM pg_constraint WHERE contype = 'f' AND conparentid = 0
+UNION ALL
+SELECT format('ALTER TABLE %s NO FORCE ROW LEVEL SECURITY', oid::regclass) FROM pg_class WHERE relforcerowsecurity
+UNION ALL
+SELECT format('ALTER TABLE %s DISABLE ROW LEVEL SECURITY', oid::regclass) FROM pg_class WHERE relrowsecurity

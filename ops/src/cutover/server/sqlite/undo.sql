@@ -1,0 +1,2 @@
+SELECT 'DROP TRIGGER "' || replace(name, '"', '""') || '"'
+FROM sqlite_schema WHERE type = 'trigger' AND substr(name, 1, 8) <> 'txtrail_'
