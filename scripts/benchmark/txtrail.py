@@ -1,4 +1,4 @@
-"""`txtrail produce` and `txtrail sink` side by side, through Kafka."""
+"""`txtrail produce` and `txtrail sink` side by side through Kafka, or any other command."""
 
 import atexit
 import os
@@ -12,29 +12,34 @@ from .servers import Servers
 
 
 class Txtrail:
-    def __init__(self, name: str, servers: Servers, source: str, sink: str) -> None:
+    def __init__(self, name: str, servers: Servers, source: str, sink: str, direct: bool = False) -> None:
         """`source` and `sink` are the lines of those sections, which others may follow."""
         self.servers = servers
         self.log = servers.folder / f"{name}.log"
         self.configuration = servers.folder / f"{name}.toml"
+        # Either way this waits for the broker's start, which would take a contender's CPU.
+        kafka = f'kafka.brokers = "{servers.brokers}"'
         self.configuration.write_text(
-            f'pipeline = "{name}"\nkafka.brokers = "{servers.brokers}"\n[source]\n{source}\n[[sink]]\n{sink}\n'
+            f'pipeline = "{name}"\n{"" if direct else kafka}\n[source]\n{source}\n[[sink]]\n{sink}\n'
         )
         self.processes: list[subprocess.Popen[bytes]] = []
 
-    def spawn(self, *arguments: str) -> subprocess.Popen[bytes]:
+    def spawn(self, *arguments: str, stdout: int | None = None) -> subprocess.Popen[bytes]:
         command = [os.environ["TXTRAIL"], *arguments, "--config", str(self.configuration)]
         with self.log.open("ab") as log:
-            process = subprocess.Popen(command, stdout=log, stderr=log)
+            process = subprocess.Popen(command, stdout=stdout or log, stderr=log)
         atexit.register(process.kill)
         return process
 
     def failure(self) -> SystemExit:
         return SystemExit(f"error: txtrail ended early\n{self.log.read_text()}")
 
-    def catch_up(self) -> None:
-        if self.spawn("run", "--until-caught-up").wait() != 0:
+    def command(self, *arguments: str) -> None:
+        if self.spawn(*arguments).wait() != 0:
             raise self.failure()
+
+    def catch_up(self) -> None:
+        self.command("run", "--until-caught-up")
 
     def start(self, stages: Iterable[str] = ("sink", "produce")) -> None:
         self.broker_seconds_at_start = self.servers.broker_cpu_seconds()

@@ -2,6 +2,7 @@
 
 // The commands, and the guide.
 mod commands;
+mod guide;
 
 // Within PostgreSQL.
 
