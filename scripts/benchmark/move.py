@@ -14,7 +14,7 @@ NAME = "move"
 TABLES = 200
 ROWS = (200_000, 10_000_000)
 # The cutover prints a line with these words when the downtime is over.
-READY = b"start the application"
+READY = b"start it on NEW"
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def time_move(servers: Servers, old: Postgres, new: Postgres) -> tuple[float, fl
     stopped, ready = time.monotonic(), None
     with txtrail.spawn("cutover", "--way-back", way_back, "--no-verify", "--yes", stdout=subprocess.PIPE) as cutover:
         for line in cutover.stdout or ():
-            if ready is None and READY in line.lower():
+            if ready is None and READY in line:
                 ready = time.monotonic()
     ended = time.monotonic()
     if cutover.returncode != 0 or ready is None:

@@ -74,8 +74,13 @@ impl Target {
     }
 
     pub async fn status(&self) -> Result<TargetStatus> {
-        let TargetKind::Sql(database) = &self.0;
-        sql::status(database).await
+        self.status_poller()().await
+    }
+
+    /// Makes a function that gives the status at each call, and keeps its connection between them.
+    pub fn status_poller(&self) -> impl AsyncFnMut() -> Result<TargetStatus> {
+        let (TargetKind::Sql(database), mut reader) = (&self.0, None);
+        async move || sql::status(database, &mut reader).await
     }
 
     /// Says whether the sink is connected, and who holds it up.

@@ -19,7 +19,7 @@ use txtrail_runtime::config::{Config, SinkConfig};
 use txtrail_runtime::kafka::Cluster;
 use txtrail_runtime::{Error, ErrorKind, Finding, Result};
 use txtrail_schemas::Head;
-use txtrail_sink::{TableState, Target, TargetStatus};
+use txtrail_sink::{Fence, TableState, Target, TargetStatus};
 
 use crate::loads::Loads;
 use crate::units::{count, duration};
@@ -109,8 +109,12 @@ async fn await_answer(
 ) -> Result<TargetStatus> {
     let (target, name, started) = (Target::new(config.pipeline(), sink)?, &*sink.name, Instant::now());
     let (cluster, mut asked, mut is_answered) = (Cluster::configured(config)?, None::<Instant>, false);
+    let mut read_status = target.status_poller();
     let mut look = async || -> Result<Option<TargetStatus>> {
-        let status = target.status().await?;
+        let mut status = read_status().await?;
+        if let Some(ended) = status.stop.take_if(|stop| Fence::has_ended(stop)) {
+            return Err(ended);
+        }
         is_answered |= request.is_answered(&status.state);
         let loads = Loads::of(sink, &status)?;
         causes.borrow_mut().awaited = match &loads {

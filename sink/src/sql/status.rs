@@ -13,8 +13,13 @@ use super::store::{OwnTable, Owner, TableSpec, text_at};
 use crate::plan::NewColumn;
 use crate::status::TargetStatus;
 
-pub(crate) async fn status(database: &Database) -> Result<TargetStatus> {
-    let Some(mut reader) = Reader::open(database).await? else { return Ok(TargetStatus::default()) };
+/// Uses the connection in `kept`, if there is one. It leaves its own there, unless it fails.
+pub(crate) async fn status(database: &Database, kept: &mut Option<Reader>) -> Result<TargetStatus> {
+    let reader = match kept.take() {
+        None => Reader::open(database).await?,
+        reader => reader,
+    };
+    let Some(mut reader) = reader else { return Ok(TargetStatus::default()) };
     let (stored, state) = (reader.snapshot().await?.unwrap_or_default(), reader.read_state().await?);
     let (store, target) = reader.parts();
     let parked = count_parked(target, database.owner()).await?;
@@ -24,6 +29,7 @@ pub(crate) async fn status(database: &Database) -> Result<TargetStatus> {
     let reasons = events.iter().map(|row| (text_at(row, 1), text_at(row, 2))).collect();
     let refusal = store.refusal(target).await?;
     target.rollback().await?;
+    *kept = Some(reader);
     let status = TargetStatus::new(database.settings(), stored, state, &parked, &reasons);
     Ok(TargetStatus { stop: refusal.or(status.stop), ..status })
 }

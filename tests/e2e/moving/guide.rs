@@ -86,5 +86,6 @@ fn the_guide_moves_a_busy_database_to_postgresql_18_and_back_as_its_owner() {
         }
     }
     assert_eq!(cutovers, 2);
+    Process::spawn(&folder, "wait", &[]).wait().fails(&["ended"]);
     assert_eq!(definitions(&old), original);
 }
