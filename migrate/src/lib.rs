@@ -5,6 +5,7 @@
 
 mod lock;
 mod plan;
+mod postgres;
 
 use async_trait::async_trait;
 use txtrail_runtime::config::{Config, OutputKind, SinkConfig};
@@ -44,8 +45,8 @@ pub async fn open(config: &Config, sink: &SinkConfig) -> Result<Box<dyn SchemaCo
     }
     match (config.source.url()?, sink.target_url()?) {
         // Within PostgreSQL.
-        (SourceUrl::Postgres(_), TargetUrl::Postgres(_)) => {
-            Err(Error::config("cannot carry a schema within PostgreSQL"))
+        (SourceUrl::Postgres(source), TargetUrl::Postgres(target)) => {
+            Ok(Box::new(postgres::PostgresCopy::open(config, sink, &source, &target).await?))
         }
 
         // Within MySQL, and within SQLite.

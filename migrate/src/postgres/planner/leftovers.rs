@@ -1,0 +1,117 @@
+//! Plans what the source's dump does not lead to: what only the target has, and what no dump or pipeline carries.
+
+use txtrail_runtime::Finding;
+use txtrail_runtime::db::postgres::identifier;
+
+use super::super::catalog::{Constraint, Relation};
+use super::{Planner, Rank, is_sinks_comment, is_txtrails};
+use crate::Phase;
+
+impl<'a> Planner<'a> {
+    pub(super) fn leftovers(&mut self) {
+        for present in self.target.schema.relations.values() {
+            match self.source.relation(&present.sql_name) {
+                Some(table) => self.surplus_parts(table, present),
+                None if present.parents.iter().any(|it| self.source.relation(it).is_some()) => {
+                    self.surplus(format!("table {}", present.sql_name), &format!("DROP TABLE {};", present.sql_name));
+                }
+                None => {}
+            }
+        }
+        self.surplus_entries();
+        self.beside_the_dump();
+    }
+
+    fn surplus(&mut self, label: String, drop: &str) {
+        let fix = format!("add it to the source too, or run this in the target: {}", drop.trim());
+        self.drift(format!("{label} is only in the target"), fix);
+    }
+
+    fn surplus_parts(&mut self, table: &'a Relation, present: &'a Relation) {
+        for index in present.indexes.iter().filter(|it| table.index(&it.name).is_none() && !it.is_attached) {
+            // The sink makes a primary key of whichever index it finds rows by.
+            let is_sinks = index.is_primary
+                && table.primary_key().is_none()
+                && (index.name == format!("{}_pkey", table.name) || index.name.starts_with("txtrail_"))
+                && table.indexes.iter().any(|it| it.unique_columns == index.unique_columns);
+            if is_sinks {
+                // A foreign key that came first would depend on it.
+                let label = format!("removal of the sink's key on {}", table.sql_name);
+                self.side_step(Rank::First, Phase::Cutover, label, index.drop_sql(table));
+            } else if !self.claimed.contains(&index.oid) {
+                self.surplus(index.label(table), &index.drop_sql(table));
+            }
+        }
+        for constraint in present.constraints.iter().filter(|it| it.is_local) {
+            if !self.is_wanted(table, constraint) {
+                let drop = format!("ALTER TABLE {} DROP CONSTRAINT {};", table.sql_name, identifier(&constraint.name));
+                self.surplus(constraint.label(&table.sql_name), &drop);
+            }
+        }
+    }
+
+    /// Tells whether the source has a constraint of this name on the table, or on one that it is a partition of.
+    fn is_wanted(&self, table: &Relation, constraint: &Constraint) -> bool {
+        let mut parents = table.parents.iter().filter_map(|it| self.source.relation(it));
+        table.constraint(&constraint.name).is_some() || parents.any(|it| self.is_wanted(it, constraint))
+    }
+
+    fn surplus_entries(&mut self) {
+        for entry in &self.target.schema.entries {
+            let Some(table) = self.target.relation_of(entry).next().filter(|_| entry.kind != "COMMENT").or_else(|| {
+                let subject = entry.dependencies.iter().find_map(|id| self.target.by_id.get(id))?;
+                self.target.relation_of(subject).next()
+            }) else {
+                continue;
+            };
+            let is_in_source = self.source.entries.get(&entry.key()).is_some_and(|it| !is_txtrails(it));
+            if is_in_source || self.source.relation(&table.sql_name).is_none() {
+                continue;
+            }
+            let name = &table.sql_name;
+            match &*entry.kind {
+                "COMMENT" if is_sinks_comment(entry) => {
+                    let label = format!("removal of the sink's comment on {name}");
+                    self.side_step(Rank::Object, Phase::BeforeLoad, label, format!("COMMENT ON TABLE {name} IS NULL;"));
+                }
+                "TRIGGER" | "RULE" | "POLICY" if !is_txtrails(entry) && !entry.tag.ends_with(" _RETURN") => {
+                    self.surplus(entry.label(), &entry.drop_sql);
+                }
+                "ROW SECURITY" => {
+                    self.surplus(entry.label(), &format!("ALTER TABLE {name} DISABLE ROW LEVEL SECURITY;"))
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn beside_the_dump(&mut self) {
+        let (source, target) = (&self.source.schema.server, &self.target.schema.server);
+        for name in source.unreadable.keys() {
+            let fix = format!("GRANT SELECT ON {name} TO {}, with USAGE on its schema", identifier(&source.user));
+            self.drift(format!("the source's user may not read {name}, so it cannot be carried"), fix);
+        }
+        let own = self.settings.publication();
+        let lists = [
+            ("publication", &source.publications, &target.publications),
+            ("subscription", &source.subscriptions, &target.subscriptions),
+            ("database setting", &source.settings, &target.settings),
+        ];
+        for (kind, names, present) in lists {
+            for name in names.iter().filter(|it| !present.contains(it) && **it != own) {
+                let fix = "give it to the target yourself, if it is needed there".into();
+                self.untranslated(format!("{kind} {name}: it is no part of the schema"), fix);
+            }
+        }
+        let mut uncopied = |message: String, fix: String| self.plan.uncopied.push(Finding { message, fix: Some(fix) });
+        if source.has_large_objects {
+            let fix = "keep their contents in bytea columns instead, and remove them with lo_unlink";
+            uncopied("the source has large objects, whose contents no pipeline copies".into(), fix.into());
+        }
+        for Relation { sql_name, .. } in self.source.schema.relations.values().filter(|it| it.has_unlogged_rows) {
+            let fix =
+                format!("ALTER TABLE {sql_name} SET LOGGED in the source, or TRUNCATE it if its rows may be lost");
+            uncopied(format!("{sql_name} is unlogged, so its rows are not captured"), fix);
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! What a pipeline's settings mean for a copy that is to be the same as its source.
+
+use txtrail_runtime::config::{Config, Pattern, SinkConfig, TableConfig};
+use txtrail_runtime::{Error, Result};
+use txtrail_schemas::TableName;
+
+use super::catalog::{Relation, Schema};
+
+pub(super) struct Settings {
+    config: Config,
+    sink: SinkConfig,
+}
+
+impl Settings {
+    /// Refuses whatever would make the target's tables differ from the source's.
+    pub(super) fn new(config: &Config, sink: &SinkConfig) -> Result<Self> {
+        let shapes = |it: &TableConfig| it.shapes_rows() || it.columns.is_some() || !it.exclude_columns.is_empty();
+        let obstacles = [
+            (sink.schema.is_some(), "the sink's `schema`"),
+            (!sink.rename.is_empty(), "the sink's `rename`"),
+            (sink.has_constants(), "the sink's `constants`"),
+            (!sink.column_rules.is_empty(), "[[sink.column]]"),
+            (sink.shapes(), "a filter, a mask or a choice of columns in [[sink.table]]"),
+            (config.source.table.iter().any(shapes), "a filter, a mask or a choice of columns in [[source.table]]"),
+        ];
+        if let Some((_, setting)) = obstacles.iter().find(|(is_set, _)| *is_set) {
+            return Err(Error::config(format!(
+                "cannot carry the schema, since {setting} makes the target's tables differ from the source's"
+            ))
+            .help("take that setting out for a move, and make the change in the new database afterwards"));
+        }
+        Ok(Self { config: config.clone(), sink: sink.clone() })
+    }
+
+    /// Tells whether the sink writes this table, which must be no partition.
+    pub(super) fn replicates(&self, table: &Relation) -> bool {
+        let name = table_name(table);
+        table.is_table() && !table.is_unlogged && self.config.source.captures(&name) && self.sink.takes(&name)
+    }
+
+    pub(super) fn publication(&self) -> String {
+        self.config.publication()
+    }
+
+    /// Finds the key that the settings give a table.
+    pub(super) fn key(&self, table: &Relation) -> Option<&TableConfig> {
+        let applies = |pattern: &Pattern| pattern.matches(&table_name(table));
+        self.config.source.table.iter().find(|it| !it.key.is_empty() && applies(it.name()))
+    }
+
+    /// Refuses a key that is unique only by the settings' word, since the sink needs an index on it.
+    pub(super) fn admit_keys(&self, source: &Schema) -> Result<()> {
+        for table in source.relations.values().filter(|it| it.bound.is_none() && self.replicates(it)) {
+            let Some(TableConfig { key, .. }) = self.key(table) else { continue };
+            let within = |columns: &Vec<String>| columns.iter().all(|column| key.iter().any(|it| **it == *column));
+            if !table.indexes.iter().filter_map(|it| it.unique_columns.as_ref()).any(within) {
+                return Err(Error::config(format!(
+                    "cannot carry the schema, since {} has no unique index on the key that [[source.table]] gives it",
+                    table.sql_name
+                ))
+                .help("take that key out for a move, or make it unique in the source"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn table_name(table: &Relation) -> TableName {
+    TableName::new(&table.schema, &table.name)
+}
