@@ -20,7 +20,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use txtrail_migrate::{SchemaCopy, SchemaLock};
+use txtrail_migrate::{Plan, SchemaCopy, SchemaLock};
 use txtrail_runtime::config::{Config, Pattern, SinkConfig};
 use txtrail_runtime::{Error, Result};
 use txtrail_sink::{FenceStage, Target};
@@ -52,6 +52,8 @@ struct Cutover<'a> {
     options: CutoverOptions<'a>,
     target: Target,
     copy: Box<dyn SchemaCopy>,
+    /// The plan that this run has switched by.
+    plan: Option<Plan>,
     report: CutoverReport,
 }
 
@@ -74,7 +76,7 @@ pub async fn cutover(
         None => None,
     };
     let report = CutoverReport { sink: sink.name.to_string(), ..Default::default() };
-    let mut cutover = Cutover { file, config, sink, options, target, copy, report };
+    let mut cutover = Cutover { file, config, sink, options, target, copy, plan: None, report };
     if cutover.options.cancel {
         cutover.cancel(earlier).await?;
     } else if !cutover.options.yes {

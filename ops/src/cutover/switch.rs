@@ -13,7 +13,7 @@ use super::quiet::{self, not_quiet};
 use super::record::Record;
 use super::rehearsal::examine_schema;
 use super::server::{Objects, Server};
-use super::way_back::WayBack;
+use super::way_back::{Outline, WayBack};
 use super::{Cutover, CutoverReport, State, pipeline};
 use crate::units::count;
 use crate::verify::{VerifyOptions, verify};
@@ -60,6 +60,7 @@ impl Cutover<'_> {
         let decided = self.target.set_fence(Some(&record.fence(FenceStage::Switched)?)).await;
         decided.map_err(|error| error.help("run the command again before you start the application anywhere"))?;
         failpoint("cutover.after_decision");
+        self.plan = Some(ready.plan);
         Ok(Some(record))
     }
 
@@ -141,6 +142,11 @@ impl Cutover<'_> {
         if let Some(way_back) = self.way_back(record.way_back.as_ref())? {
             way_back.undo().await?;
         }
+        // The triggers of a way back's target may be the only ones of their kind, so they go back to where they were kept.
+        if !self.sink.ended_pipelines.is_empty() {
+            let reverse = WayBack::new(self.file, self.config, self.sink, Outline::default())?.config;
+            txtrail_migrate::open(&reverse, reverse.sink(None)?).await?.set_aside_source_triggers().await?;
+        }
         let mut copy = Server::target(self.sink.target_url()?).await?;
         for statement in copy.undoing().await?.iter().filter(|it| !record.had.contains(&short_hash(it))) {
             copy.run(statement).await.map_err(|error| error.context(format!("cannot run {statement}")))?;
@@ -221,7 +227,10 @@ impl Cutover<'_> {
     }
 
     async fn validate(&mut self) -> Result<()> {
-        let plan = self.copy.plan().await?;
+        let plan = match self.plan.take() {
+            Some(plan) => return self.apply(plan.steps_of(Phase::AfterCutover)).await,
+            None => self.copy.plan().await?,
+        };
         // What the target lacks by now, the application has dropped.
         let dropped =
             BTreeSet::from_iter(plan.steps.iter().filter(|it| it.phase < Phase::AfterCutover).map(|it| &it.object));

@@ -96,10 +96,16 @@ fn survives_crashes_and_goes_back(pipeline: Pipeline) {
     assert_whole(&pipeline, 16);
     // The way back does not run, and has yet to deliver this.
     new.run(ORDER);
-    pipeline.txtrail("cutover --config back.toml --yes").succeeds();
-    assert_whole(&pipeline, 17);
+    let back = "cutover --config back.toml --yes";
+    assert_eq!(
+        pipeline.spawn_with(back, &[("TXTRAIL_FAILPOINT", "cutover.after_schema:1")]).wait().status.code(),
+        None
+    );
+    new.run(ORDER);
+    pipeline.txtrail(back).succeeds();
+    assert_whole(&pipeline, 18);
     old.run(ORDER);
-    assert_eq!(TABLES.map(|table| old.count(table)), [18; 3]);
+    assert_eq!(TABLES.map(|table| old.count(table)), [19; 3]);
     assert_eq!(schema(), before);
 }
 
