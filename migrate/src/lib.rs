@@ -6,6 +6,7 @@
 mod lock;
 mod plan;
 mod postgres;
+mod translate;
 
 use async_trait::async_trait;
 use txtrail_runtime::config::{Config, OutputKind, SinkConfig};
@@ -54,6 +55,6 @@ pub async fn open(config: &Config, sink: &SinkConfig) -> Result<Box<dyn SchemaCo
         (SourceUrl::Sqlite(_), TargetUrl::Sqlite(_)) => Err(Error::config("cannot carry a schema within SQLite")),
 
         // Between engines.
-        _ => Err(Error::config("cannot carry a schema between engines")),
+        _ => Ok(Box::new(translate::Translation::new(config, sink)?)),
     }
 }

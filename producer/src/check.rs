@@ -101,15 +101,16 @@ fn warn_of_users(config: &Config, findings: &mut Findings) -> Result<()> {
 
 /// Lists the tables that would be captured, whatever stands in the way.
 pub async fn source_tables(config: &Arc<Config>) -> Result<Vec<TableName>> {
-    Ok(definitions(config.clone()).await?.iter().map(Definition::table_name).collect())
+    Ok(source_definitions(config.clone()).await?.iter().map(Definition::table_name).collect())
 }
 
-async fn definitions(config: Arc<Config>) -> Result<Vec<Definition>> {
+/// Defines the same tables, as their columns and keys would be published.
+pub async fn source_definitions(config: Arc<Config>) -> Result<Vec<Definition>> {
     let mut report = Preflight::default();
     connector(&config)?.preflight(Start::First, &mut report).await.map(|()| report.tables)
 }
 
 /// Returns the former names by which rules go on applying after an accepted gap.
 pub(crate) async fn names_across_gap(config: &Arc<Config>, state: &ProducerState) -> Result<Vec<TableNames>> {
-    former_names::carry_over(config, state, noted_names(state), definitions).await
+    former_names::carry_over(config, state, noted_names(state), source_definitions).await
 }

@@ -31,7 +31,7 @@ use txtrail_runtime::{ErrorKind, OnStop, Outage, Result, Shutdown};
 
 #[doc(hidden)]
 pub use capture::is_own_name;
-pub use check::{check_source, source_tables};
+pub use check::{check_source, source_definitions, source_tables};
 #[doc(hidden)]
 pub use compat::*;
 pub use ending::end_producers;

@@ -35,7 +35,7 @@ use txtrail_runtime::{OnStop, Outage, Result, Shutdown};
 #[doc(hidden)]
 pub use compat::*;
 pub use fence::{Fence, FenceStage};
-pub use sql::{ErasureListing, ParkedChange, ParkedChanges, ParkedDetail, Selection};
+pub use sql::{ErasureListing, ParkedChange, ParkedChanges, ParkedDetail, Replica, ReplicaColumn, Selection};
 pub use status::{TableState, TableStatus, TargetStatus};
 pub use target::Target;
 pub use txtrail_log::feed::Input;

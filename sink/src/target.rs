@@ -168,6 +168,12 @@ impl Target {
         sql::fence::forget(database).await
     }
 
+    /// Says which names and types the sink gives the tables of a source of another engine, and changes nothing.
+    pub async fn describe_replicas(&self, tables: Vec<Definition>) -> Result<Vec<sql::Replica>> {
+        let TargetKind::Sql(database) = &self.0;
+        sql::replicas(database, tables).await
+    }
+
     /// Deletes the history that is older than the sink's `keep`.
     pub(crate) async fn purge_expired(&self, config: &Config) -> Result<()> {
         let TargetKind::Sql(database) = &self.0;

@@ -9,6 +9,7 @@ mod guide;
 // Within MySQL, and within SQLite.
 
 // Between engines.
+mod between_engines;
 
 // The cutover.
 mod cutover;

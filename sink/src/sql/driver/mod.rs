@@ -19,7 +19,8 @@ pub(crate) use trim::{Condition, Trim};
 use crate::destination::Flow;
 use crate::plan::columns::CapacityOf;
 use crate::plan::{
-    Checks, Ddl, Field, Losses, Naming, Query, Replacement, RowCopy, Scope, SourceType, Structure, TargetColumn, Write,
+    Checks, Ddl, Field, Losses, Naming, NewColumn, Query, Replacement, RowCopy, Scope, SourceType, Structure,
+    TargetColumn, Write,
 };
 
 /// Connects to one database.
@@ -139,6 +140,21 @@ pub(crate) trait SqlCheck: SqlRead {
 
     /// Tells whether a column that the sink made for this type still has the type that it was given.
     async fn is_as_made(&mut self, column: &TargetColumn, data_type: &SourceType) -> Result<bool>;
+
+    /// Spells each column's type in a new table; then the same for a row that is too long for those.
+    async fn column_types(
+        &mut self,
+        columns: &[NewColumn],
+        _key: &[String],
+        _deferrable: bool,
+    ) -> Result<Vec<[String; 2]>> {
+        let mut types = Vec::new();
+        for column in columns {
+            let native = self.column_for(&column.data_type).await?.native;
+            types.push([native.clone(), native]);
+        }
+        Ok(types)
+    }
 
     /// Spells the steps that create a table, its key and its indexes. Statements for a schema or type may repeat.
     async fn creation(&mut self, table: &TableName, steps: &[Ddl]) -> Result<Vec<String>>;

@@ -15,8 +15,8 @@ use txtrail_schemas::{Call, DataType, TableName, Value};
 
 use crate::destination::Flow;
 use crate::plan::{
-    Checks, Constants, Ddl, Field, Query, Replacement, RowCopy, Scope, SourceType, Statement, Structure, TargetColumn,
-    Write, constants_of, is_shadow, steps_with_constants, without_constants,
+    Checks, Constants, Ddl, Field, NewColumn, Query, Replacement, RowCopy, Scope, SourceType, Statement, Structure,
+    TargetColumn, Write, constants_of, is_shadow, steps_with_constants, without_constants,
 };
 use crate::sql::calls;
 use crate::sql::driver::{Condition, Dialect, Durability, Move, SqlCheck, SqlRead, SqlWrite, Trim, select};
@@ -206,6 +206,15 @@ impl SqlCheck for Scoped<dyn SqlCheck> {
 
     async fn is_as_made(&mut self, column: &TargetColumn, data_type: &SourceType) -> Result<bool> {
         self.target.is_as_made(column, data_type).await
+    }
+
+    async fn column_types(
+        &mut self,
+        columns: &[NewColumn],
+        key: &[String],
+        deferrable: bool,
+    ) -> Result<Vec<[String; 2]>> {
+        self.target.column_types(columns, key, deferrable).await
     }
 
     async fn creation(&mut self, table: &TableName, steps: &[Ddl]) -> Result<Vec<String>> {

@@ -8,10 +8,10 @@ use txtrail_runtime::{Findings, Result};
 use txtrail_schemas::TableName;
 
 use super::MySql;
-use super::ddl::table_bodies;
+use super::ddl::{fit_key_types, table_bodies};
 use super::step::{OWN_INDEX, alter_table};
 use super::types::{index_parts, is_text, off_row, without_width};
-use crate::plan::{Ddl, SourceType, TargetColumn};
+use crate::plan::{Ddl, NewColumn, SourceType, TargetColumn};
 use crate::sql::driver::SqlCheck;
 
 const PRIVILEGES: [&str; 8] = ["SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "ALTER", "DROP", "INDEX"];
@@ -31,6 +31,22 @@ impl SqlCheck for MySql {
                 && (it.numbers.is_empty() || it.numbers == found.numbers)
         };
         Ok(fits(&wanted) || fits(&off_row(&wanted)))
+    }
+
+    async fn column_types(
+        &mut self,
+        columns: &[NewColumn],
+        key: &[String],
+        deferrable: bool,
+    ) -> Result<Vec<[String; 2]>> {
+        let mut types: Vec<_> = columns.iter().map(|column| self.types.spell(&column.data_type)).collect();
+        if !deferrable {
+            fit_key_types(&mut types, columns, key);
+        }
+        let spell = |(column, stored): (&NewColumn, &ColumnType)| {
+            [stored.to_string(), if key.contains(&column.name) { stored.clone() } else { off_row(stored) }.to_string()]
+        };
+        Ok(columns.iter().zip(&types).map(spell).collect())
     }
 
     async fn creation(&mut self, table: &TableName, steps: &[Ddl]) -> Result<Vec<String>> {

@@ -64,6 +64,13 @@ fn fill(column: &NewColumn, stored: &ColumnType) -> Result<String> {
     Ok(sql)
 }
 
+/// Gives the columns of the key types that fit into an index whole.
+pub(super) fn fit_key_types(types: &mut [ColumnType], columns: &[NewColumn], key: &[String]) {
+    let places: Vec<_> = key.iter().filter_map(|name| columns.iter().position(|it| it.name == *name)).collect();
+    let fitted = fit_key(&places.iter().map(|&place| &types[place]).collect::<Vec<_>>());
+    places.iter().zip(fitted).for_each(|(&place, fitted)| types[place] = fitted);
+}
+
 /// Spells what follows a new table's name; then the same for a row that is too long for that.
 pub(super) fn table_bodies(
     spelling: &Types,
@@ -78,8 +85,7 @@ pub(super) fn table_bodies(
     let prefixed = prefixed_parts(&named).filter(|_| places.iter().any(|&at| columns[at].data_type.is_of(ENGINE)));
     let parts = index_parts(&named);
     if !deferrable && prefixed.is_none() {
-        let fitted = fit_key(&places.iter().map(|&place| &types[place]).collect::<Vec<_>>());
-        places.iter().zip(fitted).for_each(|(&place, fitted)| types[place] = fitted);
+        fit_key_types(&mut types, columns, key);
     }
     let row_id = policy.row_id.as_ref().map_or(String::new(), |declaration| format!(", {declaration}"));
     let index = match key {
