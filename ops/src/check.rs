@@ -109,7 +109,10 @@ fn examine_all(config: &Arc<Config>) -> Vec<Part> {
 /// Adds what a move to this sink lacks. A start needs none of it, so those are problems only with `migrate = true`. A plain
 /// replica that has yet to start may be meant for a move too, and gets one warning for them all.
 async fn examine_move(config: &Config, sink: &SinkConfig, findings: &mut Findings) -> Result<()> {
-    let look = async |found: &mut Findings| txtrail_migrate::open(config, sink).await?.check(found).await;
+    let look = async |found: &mut Findings| {
+        txtrail_migrate::open(config, sink).await?.check(found).await?;
+        crate::cutover::warn_of_idle_triggers(config, sink, found).await
+    };
     if sink.migrate {
         return look(findings).await;
     }

@@ -27,6 +27,7 @@ use txtrail_sink::{FenceStage, Target};
 
 use record::Record;
 pub use report::{CutoverReport, State};
+pub(crate) use way_back::warn_of_idle_triggers;
 use way_back::{Outline, WayBack};
 
 #[derive(Default)]

@@ -10,7 +10,7 @@ use txtrail_sink::FenceStage;
 use super::obstacles::{self, Tables};
 use super::record::Record;
 use super::server::Server;
-use super::way_back::{Outline, WayBack};
+use super::way_back::{Outline, WayBack, warn_of_idle_triggers};
 use super::{Cutover, State, absolute};
 use crate::loads::Loads;
 use crate::remove::{RemoveOptions, remove};
@@ -50,6 +50,9 @@ impl Cutover<'_> {
             if findings.problems.is_empty() {
                 findings.problems.extend(status(config.clone()).await?.problems);
             }
+        }
+        if self.options.way_back.is_none() {
+            warn_of_idle_triggers(config, sink, &mut findings).await?;
         }
         if !config.source.manage {
             findings.warn(

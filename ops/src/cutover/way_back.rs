@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use txtrail_runtime::config::{Config, SinkConfig, short_hash};
-use txtrail_runtime::db::{SourceUrl, TargetUrl};
+use txtrail_runtime::db::{SourceUrl, TargetUrl, postgres};
 use txtrail_runtime::{Error, Finding, Findings, OnStop, Result};
 use txtrail_schemas::TableName;
 use txtrail_sink::{Fence, FenceStage, Target};
@@ -24,6 +24,7 @@ use crate::reconfigure::Roles;
 use crate::roles::Team;
 
 const NAME_BYTES: usize = 48;
+const INSUFFICIENT_PRIVILEGE: &str = "42501";
 const PRIVATE: u32 = 0o600;
 
 /// What the configuration follows from, beside the forward one. It is stored in the target, so it has no URL.
@@ -123,6 +124,26 @@ impl WayBack {
             opened.sync_all()
         };
         write().map_err(|error| unwritable(file, &error))
+    }
+}
+
+/// Warns of the grant that a way back to a PostgreSQL source would lack.
+pub(crate) async fn warn_of_idle_triggers(config: &Config, sink: &SinkConfig, findings: &mut Findings) -> Result<()> {
+    let (SourceUrl::Postgres(address), []) = (config.source.url()?, &*sink.ended_pipelines) else { return Ok(()) };
+    let mut session = postgres::Session::open(&address, "source").await?;
+    match session.run("BEGIN; SET LOCAL session_replication_role = replica; ROLLBACK").await {
+        Err(error) if error.has_code(&[INSUFFICIENT_PRIVILEGE]) => {
+            let fix = match session.version {
+                150_000.. => format!(
+                    "GRANT SET ON PARAMETER session_replication_role TO {}",
+                    postgres::identifier(&address.user)
+                ),
+                _ => "this version has no grant for that, so a way back takes a superuser".into(),
+            };
+            findings.warn("the source's user may not keep triggers idle, which `cutover --way-back` needs", fix);
+            Ok(())
+        }
+        outcome => outcome.map(drop),
     }
 }
 

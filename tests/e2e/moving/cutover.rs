@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::harness::{Database, Dialect, MySql, Pipeline, Postgres, Process, Sqlite, Way, wait_until};
+use crate::harness::{Database, Dialect, MySql, Pipeline, Postgres, Process, Sqlite, Way, create_role, wait_until};
 
 const TABLES: [&str; 3] = ["customers", "orders", "audit"];
 /// Needs two sequences, a foreign key and the trigger.
@@ -38,6 +38,11 @@ fn postgres(way: Way) -> Pipeline {
     moving(Postgres::shared().database(POSTGRES), Postgres::shared().database(""), way)
 }
 
+/// Leaves out the lines that differ between any two dumps.
+fn schema_of(database: &Database, option: &str) -> String {
+    database.dump(&["--schema-only", option]).split_inclusive('\n').filter(|line| !line.starts_with('\\')).collect()
+}
+
 fn prepare(pipeline: &Pipeline) {
     pipeline.txtrail("schema apply").succeeds();
     pipeline.catch_up();
@@ -67,8 +72,7 @@ fn assert_whole(pipeline: &Pipeline, orders: u64) {
 /// Kills the cutover after each step, with writes to whichever database is the application's, and then goes back.
 fn survives_crashes_and_goes_back(pipeline: Pipeline) {
     let (old, new) = (&pipeline.source, &pipeline.target);
-    let schema =
-        || (old.dialect() == Dialect::Postgres).then(|| old.dump(&["--schema-only", "--exclude-schema=txtrail"]));
+    let schema = || (old.dialect() == Dialect::Postgres).then(|| schema_of(old, "--exclude-schema=txtrail"));
     let before = schema();
     prepare(&pipeline);
     let running = start(&pipeline);
@@ -176,11 +180,33 @@ fn a_write_meanwhile_fails_it_and_the_pipeline_goes_on() {
 }
 
 #[test]
+fn the_way_back_takes_one_grant_and_no_superuser() {
+    let [old, new] = [(); 2].map(|()| {
+        let database = Postgres::shared().database("");
+        let owner = create_role(&database, "REPLICATION");
+        database.run(&format!("ALTER DATABASE {} OWNER TO {}", database.name(), owner.user()));
+        owner
+    });
+    old.run(POSTGRES);
+    let pipeline = moving(old, new, Way::Direct);
+    pipeline.set("sink.migrate = true");
+    let grant = format!("GRANT SET ON PARAMETER session_replication_role TO \"{}\"", pipeline.source.user());
+    assert!(pipeline.txtrail("check").succeeds().contains(&grant));
+    prepare(&pipeline);
+    pipeline.txtrail("cutover --way-back back.toml").fails(&[&grant]);
+    pipeline.source.as_user("postgres").run(&grant);
+    pipeline.txtrail(CUTOVER).succeeds();
+    pipeline.target.run(ORDER);
+    pipeline.txtrail("cutover --config back.toml --yes").succeeds();
+    assert_whole(&pipeline, 2);
+}
+
+#[test]
 fn a_rehearsal_lists_what_is_in_the_way_and_changes_nothing() {
     let pipeline = postgres(Way::Direct);
     let (old, new) = (&pipeline.source, &pipeline.target);
     let in_the_way = |words: &[&str]| {
-        let dumps = || [old, new].map(|database| database.dump(&["--schema-only"]));
+        let dumps = || [old, new].map(|database| schema_of(database, "--no-owner"));
         let before = dumps();
         for command in ["cutover --way-back back.toml", CUTOVER] {
             let outcome = pipeline.txtrail(command);

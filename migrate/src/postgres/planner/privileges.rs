@@ -18,7 +18,15 @@ impl<'a> Planner<'a> {
     pub(super) fn public_schema(&mut self) {
         let Some(public) = self.source.schema.objects.iter().find(|it| is_public_schema(it)) else { return };
         match self.target.counterpart(public) {
-            Some(existing) => self.privileges(public, Some(existing), &existing.owner),
+            Some(existing) => {
+                // Its usual owner differs between versions, so one that cannot be carried is not worth a word.
+                let target = &self.target.schema.server;
+                let may_give =
+                    target.is_superuser || existing.is_ours && target.roles.get(&public.owner) == Some(&true);
+                let is_given = may_give && public.owner != "pg_database_owner";
+                let owner = if is_given { self.owner(public, Some(existing), "") } else { &existing.owner };
+                self.privileges(public, Some(existing), owner);
+            }
             None if self.source.entries.contains_key(&["SCHEMA", "", "public", ""]) => {}
             None => {
                 self.step(Phase::BeforeLoad, "schema public".into(), "CREATE SCHEMA public;");

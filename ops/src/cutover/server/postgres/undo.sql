@@ -11,3 +11,8 @@ UNION ALL
 SELECT format('ALTER TABLE %s NO FORCE ROW LEVEL SECURITY', oid::regclass) FROM pg_class WHERE relforcerowsecurity
 UNION ALL
 SELECT format('ALTER TABLE %s DISABLE ROW LEVEL SECURITY', oid::regclass) FROM pg_class WHERE relrowsecurity
+UNION ALL
+-- A sink that owns a table needs the privileges that its owner has given up.
+SELECT format('GRANT %s ON %s TO %s', privilege, oid::regclass, relowner::regrole)
+FROM pg_class, unnest('{SELECT, INSERT, UPDATE, DELETE, TRUNCATE}'::text[]) privilege
+WHERE relkind IN ('r', 'p') AND relacl IS NOT NULL AND NOT has_table_privilege(relowner, oid, privilege)
