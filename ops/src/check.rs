@@ -6,6 +6,7 @@ use serde::Serialize;
 use txtrail_log::kafka::peek_at_log;
 use txtrail_producer::{check_kafka, check_registry, check_source, check_subjects};
 use txtrail_runtime::config::{Config, OutputKind, SinkConfig};
+use txtrail_runtime::db::{SourceUrl, TargetUrl};
 use txtrail_runtime::kafka::Cluster;
 use txtrail_runtime::link::Recovered;
 use txtrail_runtime::{Error, ErrorKind, Findings, ReloadRequest, Result, tasks};
@@ -107,7 +108,7 @@ fn examine_all(config: &Arc<Config>) -> Vec<Part> {
 }
 
 /// Adds what a move to this sink lacks. A start needs none of it, so those are problems only with `migrate = true`. A plain
-/// replica that has yet to start may be meant for a move too, and gets one warning for them all.
+/// replica within one engine that has yet to start may be meant for a move too, and gets one warning for them all.
 async fn examine_move(config: &Config, sink: &SinkConfig, findings: &mut Findings) -> Result<()> {
     let look = async |found: &mut Findings| {
         txtrail_migrate::open(config, sink).await?.check(found).await?;
@@ -118,7 +119,11 @@ async fn examine_move(config: &Config, sink: &SinkConfig, findings: &mut Finding
     }
     let has_history = [OutputKind::Ct, OutputKind::Acd, OutputKind::Versions].into_iter().any(|it| sink.writes(it));
     let is_plain = sink.writes(OutputKind::Replica) && !has_history && !sink.shapes() && !sink.has_constants();
-    if !is_plain || !findings.problems.is_empty() {
+    let is_one_engine = matches!(
+        (config.source.url()?, sink.target_url()?),
+        (SourceUrl::Postgres(_), TargetUrl::Postgres(_)) | (SourceUrl::MySql(_), TargetUrl::MySql(_))
+    );
+    if !is_plain || !is_one_engine || !findings.problems.is_empty() {
         return Ok(());
     }
     let (status, mut found) = (Target::new(config.pipeline(), sink)?.status().await, Findings::default());

@@ -165,15 +165,16 @@ fn schema_diff_changes_nothing_and_prints_a_script_that_psql_takes() {
 
 #[test]
 fn check_prints_the_grant_for_a_move_and_leaves_other_pipelines_alone() {
-    let target = Postgres::shared().database("");
-    let owner = create_role(&target, "");
-    target.run(&format!("ALTER DATABASE {} OWNER TO {}", target.name(), owner.user()));
-    let pipeline = moving(Postgres::shared().database(SHOP), owner);
+    let source = Postgres::shared().database("");
+    let owner = create_role(&source, "REPLICATION");
+    source.run(&format!("ALTER DATABASE {} OWNER TO {}", source.name(), owner.user()));
+    owner.run(SHOP);
+    let pipeline = moving(owner, Postgres::shared().database(""));
     let grant = "GRANT SET ON PARAMETER session_replication_role";
     let init =
         format!("init --migrate -c m.toml --source {} --target {}", pipeline.source.url(), pipeline.target.url());
     assert!(pipeline.txtrail(&init).succeeds().contains("txtrail schema apply --config=m.toml"));
-    assert!(spawn(&pipeline, "check -c m.toml").wait().output.contains(grant));
+    assert!(spawn(&pipeline, "check -c m.toml").wait().succeeds().contains(grant));
 
     let printed = spawn(&pipeline, "check").wait().succeeds();
     assert!(printed.contains(grant) && printed.matches("a move").count() == 1, "{printed}");
