@@ -348,10 +348,8 @@ impl Plan {
     fn put_one<'a>(&self, out: &mut String, values: &mut impl Iterator<Item = Value<'a>>) -> Result<()> {
         let mut tests = String::new();
         self.put_tests(&mut tests, values)?;
-        out.extend([
-            if matches!(self.statement.action, Action::Delete(_)) { "DELETE FROM " } else { "UPDATE " },
-            &self.name,
-        ]);
+        let deletes = matches!(self.statement.action, Action::Delete(_));
+        out.extend([if deletes { "DELETE FROM " } else { "UPDATE " }, &self.name]);
         for (place, (slot, value)) in self.set.iter().zip(values).enumerate() {
             out.extend([if place == 0 { " SET " } else { "," }, &slot.quoted, "="]);
             self.put_stored(out, slot, value)?;
@@ -360,7 +358,7 @@ impl Plan {
         for column in
             self.table.columns.iter().filter(|it| it.stamped && self.set.iter().all(|slot| slot.column.name != it.name))
         {
-            if self.statement.source_columns.iter().any(|name| column.is_called(name)) {
+            if !deletes && self.statement.source_columns.iter().any(|name| column.is_called(name)) {
                 out.push_str(&format!(",{0}={0}", column.quoted()));
             }
         }
