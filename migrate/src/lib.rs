@@ -3,9 +3,12 @@
 //! A plan is always worked out afresh from the two catalogs, and nothing is remembered between two runs. So any step may
 //! be tried again after a crash, and what the application's migrations change meanwhile shows up in the next plan.
 
+mod alike;
 mod lock;
+mod mysql;
 mod plan;
 mod postgres;
+mod sqlite;
 mod translate;
 
 use async_trait::async_trait;
@@ -51,8 +54,14 @@ pub async fn open(config: &Config, sink: &SinkConfig) -> Result<Box<dyn SchemaCo
         }
 
         // Within MySQL, and within SQLite.
-        (SourceUrl::MySql(_), TargetUrl::MySql(_)) => Err(Error::config("cannot carry a schema within MySQL")),
-        (SourceUrl::Sqlite(_), TargetUrl::Sqlite(_)) => Err(Error::config("cannot carry a schema within SQLite")),
+        (SourceUrl::MySql(source), TargetUrl::MySql(target)) => {
+            alike::require_alike(config, sink)?;
+            Ok(Box::new(mysql::MySqlCopy::open(config, sink, source, target).await?))
+        }
+        (SourceUrl::Sqlite(source), TargetUrl::Sqlite(target)) => {
+            alike::require_alike(config, sink)?;
+            Ok(Box::new(sqlite::SqliteCopy { source, target }))
+        }
 
         // Between engines.
         _ => Ok(Box::new(translate::Translation::new(config, sink)?)),

@@ -14,21 +14,7 @@ pub(super) struct Settings {
 impl Settings {
     /// Refuses whatever would make the target's tables differ from the source's.
     pub(super) fn new(config: &Config, sink: &SinkConfig) -> Result<Self> {
-        let shapes = |it: &TableConfig| it.shapes_rows() || it.columns.is_some() || !it.exclude_columns.is_empty();
-        let obstacles = [
-            (sink.schema.is_some(), "the sink's `schema`"),
-            (!sink.rename.is_empty(), "the sink's `rename`"),
-            (sink.has_constants(), "the sink's `constants`"),
-            (!sink.column_rules.is_empty(), "[[sink.column]]"),
-            (sink.shapes(), "a filter, a mask or a choice of columns in [[sink.table]]"),
-            (config.source.table.iter().any(shapes), "a filter, a mask or a choice of columns in [[source.table]]"),
-        ];
-        if let Some((_, setting)) = obstacles.iter().find(|(is_set, _)| *is_set) {
-            return Err(Error::config(format!(
-                "cannot carry the schema, since {setting} makes the target's tables differ from the source's"
-            ))
-            .help("take that setting out for a move, and make the change in the new database afterwards"));
-        }
+        crate::alike::require_alike(config, sink)?;
         Ok(Self { config: config.clone(), sink: sink.clone() })
     }
 

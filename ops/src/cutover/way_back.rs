@@ -222,7 +222,10 @@ fn configuration(
             moved
         }
         SourceUrl::MySql(address) => Some(&*address.database),
-        SourceUrl::Sqlite(_) => Some(""),
+        SourceUrl::Sqlite(_) => {
+            add(true, "constraints = \"skip\"".into());
+            Some("")
+        }
     };
     let renamed =
         outline.tables.iter().filter(|(old, new)| *old != TableName::new(schema.unwrap_or(&new.schema), &new.name));

@@ -7,6 +7,8 @@ mod guide;
 // Within PostgreSQL.
 
 // Within MySQL, and within SQLite.
+mod mysql_schema;
+mod sqlite_schema;
 
 // Between engines.
 mod between_engines;
