@@ -5,6 +5,7 @@ mod commands;
 mod guide;
 
 // Within PostgreSQL.
+mod postgres_schema;
 
 // Within MySQL, and within SQLite.
 mod mysql_schema;
