@@ -47,6 +47,7 @@ impl Entry {
         let in_schema = if self.schema.is_empty() { String::new() } else { format!(" in {}", self.schema) };
         match &*self.kind {
             "COMMENT" | "SECURITY LABEL" => format!("{} on {tag}{in_schema}", self.kind.to_lowercase()),
+            "USER MAPPING" => tag.clone(),
             "ACL" => format!("privileges on {tag}{in_schema}"),
             "DEFAULT ACL" => format!("{tag} of {}{in_schema}", self.owner),
             "FK CONSTRAINT" => format!("foreign key {within}{tag}"),

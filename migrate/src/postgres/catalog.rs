@@ -28,6 +28,8 @@ pub(super) struct Schema {
 pub(super) struct Server {
     pub user: String,
     pub database: String,
+    /// The database's.
+    pub owner: String,
     pub version: u32,
     pub is_superuser: bool,
     pub is_administrator: bool,

@@ -99,7 +99,8 @@ fn candidates() -> impl Iterator<Item = PathBuf> {
         let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
         let entries = entries.filter(|it| it.file_name().to_string_lossy().starts_with(start));
         let mut found: Vec<_> = entries.map(|it| it.path().join("bin")).collect();
-        found.sort();
+        // A later version needs fewer round trips.
+        found.sort_by(|one, other| other.cmp(one));
         found
     });
     let path: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();

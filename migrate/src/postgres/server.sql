@@ -1,6 +1,7 @@
 -- What the user may do in this database, and what it has beside the objects of a dump.
 WITH me AS (SELECT rolsuper FROM pg_roles WHERE rolname = current_user)
-SELECT current_user AS user, current_database() AS database, current_setting('server_version_num')::int AS version,
+SELECT current_user AS user, current_database() AS database, pg_get_userbyid(datdba) AS owner,
+    current_setting('server_version_num')::int AS version,
     rolsuper AS is_superuser,
     -- A managed service lets its administrators do some of what takes a superuser.
     rolsuper OR EXISTS (

@@ -64,8 +64,11 @@ fn a_plain_owner_moves_every_kind_of_object_to_the_newest_version_and_back() {
     let pipeline = moving(Postgres::shared(), Postgres::newest(), &format!("{EVERYTHING}{PARTITIONS}"));
     let (old, new) = (&pipeline.source, &pipeline.target);
     new.run(&format!("ALTER DATABASE {} SET timezone = 'Asia/Tokyo'", new.name()));
-    new.as_user("postgres").run(&format!("GRANT SET ON PARAMETER session_replication_role TO {}", new.user()));
-    old.as_user("postgres").run(&format!("GRANT SET ON PARAMETER session_replication_role TO {}", old.user()));
+    // PostgreSQL 14 has no such grant.
+    let superuser = old.as_user("postgres");
+    if superuser.try_rows(&format!("GRANT SET ON PARAMETER session_replication_role TO {}", old.user())).is_err() {
+        superuser.run(&format!("ALTER ROLE {} SUPERUSER", old.user()));
+    }
     let before = lines_of_dump(old);
     run(&pipeline, "schema apply");
     let running = pipeline.spawn("run");
@@ -78,7 +81,7 @@ fn a_plain_owner_moves_every_kind_of_object_to_the_newest_version_and_back() {
     run(&pipeline, "schema apply");
     old.run("INSERT INTO customers (email) VALUES ('c@x'); INSERT INTO visits (day, customer) VALUES (21, 3)");
 
-    run(&pipeline, "cutover --yes --way-back back.toml");
+    run(&pipeline, "cutover --yes --way-back back.toml --leave-behind public.scratch");
     running.wait().succeeds();
     assert_eq!(new.value("SELECT (SELECT count(*) FROM audit), * FROM grand"), "1|2");
     assert_eq!(new.value("SELECT nextval('countdown'), nextval('unused'), nextval('customers_id_seq')"), "98|7|4");
@@ -86,7 +89,7 @@ fn a_plain_owner_moves_every_kind_of_object_to_the_newest_version_and_back() {
     assert!(run(&pipeline, "schema diff --config back.toml").contains("whole schema"));
 
     let running = pipeline.spawn("run --config back.toml");
-    run(&pipeline, "cutover --yes --config back.toml");
+    run(&pipeline, "cutover --yes --config back.toml --leave-behind public.scratch");
     running.wait().succeeds();
     assert_eq!(old.value("SELECT nextval('countdown'), nextval('unused')"), "96|8");
     let lost: Vec<_> = before.difference(&lines_of_dump(old)).cloned().collect();
@@ -97,10 +100,11 @@ fn a_plain_owner_moves_every_kind_of_object_to_the_newest_version_and_back() {
 #[test]
 fn tables_that_the_sink_made_get_what_they_lack() {
     let pipeline = moving(Postgres::newest(), Postgres::newest(), EVERYTHING);
-    pipeline.target.run("CREATE EXTENSION citext; CREATE TYPE pair AS (one int, other text)");
-    pipeline.target.run("CREATE TYPE span AS RANGE (subtype = float8)");
+    pipeline.source.run("ALTER TABLE customers DROP shout");
     pipeline.catch_up();
     let running = pipeline.spawn("run");
+    pipeline.source.run("UPDATE customers SET name = 'x'");
+    pipeline.await_equal(&["customers"]);
     run(&pipeline, "schema apply");
     pipeline.source.run(
         "ALTER TABLE orders ADD paid bool NOT NULL DEFAULT false CHECK (paid IS NOT NULL);
@@ -108,11 +112,12 @@ fn tables_that_the_sink_made_get_what_they_lack() {
          CREATE TABLE added (id serial PRIMARY KEY, name text NOT NULL UNIQUE); INSERT INTO added (name) VALUES ('x');
          CREATE OR REPLACE VIEW fresh AS SELECT id, name, mood FROM customers; ALTER SEQUENCE unused CACHE 5;
          CREATE OR REPLACE PROCEDURE nothing() LANGUAGE plpgsql AS 'BEGIN NULL; END';
-         INSERT INTO customers (email, code) VALUES ('c@x', 'b'); REVOKE SELECT (name) ON customers FROM PUBLIC",
+         UPDATE customers SET codes = '{b}', pair = (2, 'y') WHERE id = 1;
+         REVOKE SELECT (name) ON customers FROM PUBLIC",
     );
     run(&pipeline, "wait");
     run(&pipeline, "schema apply");
-    run(&pipeline, "cutover --yes");
+    run(&pipeline, "cutover --yes --leave-behind public.scratch");
     running.wait().succeeds();
     // The child has its parent's columns as its own too.
     assert_restored(&pipeline, Postgres::newest(), &["legs integer", "id integer", "birds ALTER COLUMN id"]);
@@ -135,7 +140,7 @@ fn what_no_step_mends_is_listed_with_a_way_out() {
          CREATE EVENT TRIGGER watch ON sql_drop EXECUTE FUNCTION on_ddl()"
     ));
     pipeline.catch_up();
-    new.run("CREATE FUNCTION f() RETURNS text RETURN ''; CREATE UNIQUE INDEX stray ON kept (id)");
+    new.run("CREATE FUNCTION f() RETURNS text RETURN ''; CREATE UNIQUE INDEX stray ON kept (id); CREATE VIEW gone AS TABLE t");
     let listed = run(&pipeline, "schema apply");
     let expected = [
         "public.t is not partitioned",
@@ -144,6 +149,7 @@ fn what_no_step_mends_is_listed_with_a_way_out() {
         "extension file_fdw: it takes a superuser",
         "event trigger watch",
         &format!("role {reader}"),
+        "view public.gone is only in the target",
         "large objects",
         "public.cache is unlogged",
     ];

@@ -3,7 +3,9 @@
 use txtrail_runtime::Finding;
 use txtrail_runtime::db::postgres::identifier;
 
+use super::super::archive::Entry;
 use super::super::catalog::{Constraint, Relation};
+use super::super::text;
 use super::{Planner, Rank, is_sinks_comment, is_txtrails};
 use crate::Phase;
 
@@ -19,6 +21,7 @@ impl<'a> Planner<'a> {
             }
         }
         self.surplus_entries();
+        self.surplus_objects();
         self.beside_the_dump();
     }
 
@@ -79,6 +82,40 @@ impl<'a> Planner<'a> {
                 }
                 "ROW SECURITY" => {
                     self.surplus(entry.label(), &format!("ALTER TABLE {name} DISABLE ROW LEVEL SECURITY;"))
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Lists what the application may have dropped. On a way back, the target has instead what could not be carried.
+    fn surplus_objects(&mut self) {
+        let is_shared = |schema: &str| self.source.schemas.iter().any(|it| text::leading_name(&it.identity) == schema);
+        let is_surplus = |entry: &&Entry| {
+            self.target
+                .objects_by_id
+                .get(&entry.object)
+                .is_some_and(|it| it.is_ours && self.source.counterpart(it).is_none())
+                && is_shared(&entry.schema)
+                && !self.source.schema.server.has_had_sink
+        };
+        for entry in Vec::from_iter(self.target.schema.entries.iter().filter(is_surplus)) {
+            let name = self.target.relation_of(entry).next().and_then(|it| text::after(&it.sql_name, &["."]));
+            let comment = format!("TABLE {}", name.unwrap_or_default());
+            match &*entry.kind {
+                "VIEW" | "MATERIALIZED VIEW" | "FUNCTION" | "PROCEDURE" | "AGGREGATE" => {
+                    self.surplus(entry.label(), &entry.drop_sql)
+                }
+                // It may be a history table, or hold someone's rows.
+                "TABLE"
+                    if !self
+                        .target
+                        .entries
+                        .get(&["COMMENT", &entry.schema, &comment, ""])
+                        .is_some_and(|it| is_sinks_comment(it)) =>
+                {
+                    let fix = "drop it there, if the application has dropped it in the source".into();
+                    self.untranslated(format!("{}: only the target has it", entry.label()), fix);
                 }
                 _ => {}
             }

@@ -159,6 +159,7 @@ impl<'a> Planner<'a> {
         }
         match &*entry.kind {
             "ENCODING" | "STDSTRINGS" | "SEARCHPATH" | "DATABASE" | "DATABASE PROPERTIES" => {}
+            "SCHEMA" if entry.tag == "public" => return,
             "TABLE" | "FOREIGN TABLE" => self.table(entry),
             "TABLE ATTACH" => self.partition(entry),
             "DEFAULT" => self.separate_default(entry),
@@ -173,7 +174,7 @@ impl<'a> Planner<'a> {
         }
         let is_carried = matches!(self.states.get(&entry.id), None | Some(State::Pending(_)));
         let object = self.source.objects_by_id.get(&entry.object).copied();
-        if let Some(object) = object.filter(|it| is_carried && entry.kind != "SHELL TYPE" && !is_public_schema(it)) {
+        if let Some(object) = object.filter(|_| is_carried && entry.kind != "SHELL TYPE") {
             self.owner_and_privileges(object, &entry.schema);
         }
     }
@@ -267,10 +268,6 @@ fn is_sinks_comment(entry: &Entry) -> bool {
 /// Tells whether an entry only says something about another.
 fn is_remark(entry: &Entry) -> bool {
     matches!(&*entry.kind, "COMMENT" | "SECURITY LABEL" | "ACL")
-}
-
-fn is_public_schema(object: &Object) -> bool {
-    object.kind == "SCHEMA" && object.identity == "public"
 }
 
 /// Words the way out of drift.

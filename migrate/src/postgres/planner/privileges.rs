@@ -7,38 +7,33 @@ use txtrail_runtime::db::postgres::identifier;
 use super::super::archive::Entry;
 use super::super::catalog::{Grant, Object};
 use super::super::text;
-use super::{Planner, Rank, is_public_schema};
+use super::{Planner, Rank, State};
 use crate::Phase;
 
 /// The first version with the privilege `MAINTAIN`.
 const WITH_MAINTAIN: u32 = 170_000;
 
 impl<'a> Planner<'a> {
-    /// Plans the privileges on the schema `public`, which every database has and a dump may not mention.
+    /// Plans the schema `public`, which a dump may not mention.
     pub(super) fn public_schema(&mut self) {
-        let Some(public) = self.source.schema.objects.iter().find(|it| is_public_schema(it)) else { return };
-        match self.target.counterpart(public) {
-            Some(existing) => {
-                // Its usual owner differs between versions, so one that cannot be carried is not worth a word.
-                let target = &self.target.schema.server;
-                let may_give =
-                    target.is_superuser || existing.is_ours && target.roles.get(&public.owner) == Some(&true);
-                let is_given = may_give && public.owner != "pg_database_owner";
-                let owner = if is_given { self.owner(public, Some(existing), "") } else { &existing.owner };
-                self.privileges(public, Some(existing), owner);
-            }
-            None if self.source.entries.contains_key(&["SCHEMA", "", "public", ""]) => {}
-            None => {
-                self.step(Phase::BeforeLoad, "schema public".into(), "CREATE SCHEMA public;");
-                self.privileges(public, None, &self.target.schema.server.user);
-            }
-        }
+        let is_public = |it: &&Object| it.kind == "SCHEMA" && it.identity == "public";
+        let Some(public) = self.source.schemas.iter().copied().find(is_public) else { return };
+        let Some(existing) = self.target.counterpart(public) else {
+            self.step(Phase::BeforeLoad, "schema public".into(), "CREATE SCHEMA public;");
+            return self.owner_and_privileges(public, "");
+        };
+        // Its usual owner differs between versions, so one that cannot be carried is not worth a word.
+        let target = &self.target.schema.server;
+        let may_give = target.is_superuser || existing.is_ours && target.roles.get(&public.owner) == Some(&true);
+        let is_given = may_give && public.owner != "pg_database_owner";
+        let owner = if is_given { self.owner(public, Some(existing), "") } else { &existing.owner };
+        self.privileges(public, Some(existing), owner);
     }
 
     pub(super) fn owner_and_privileges(&mut self, object: &'a Object, schema: &str) {
         let existing = self.target.counterpart(object);
         // These follow the step that makes the object.
-        if let (None, Some(super::State::Pending(phase))) = (existing, self.states.get(&self.current.0)) {
+        if let (None, Some(State::Pending(phase))) = (existing, self.states.get(&self.current.0)) {
             self.current.1 = *phase;
         }
         let owner = self.owner(object, existing, schema);
@@ -100,7 +95,8 @@ impl<'a> Planner<'a> {
             Some(existing) if !existing.is_ours => existing.owner == role || lets(existing),
             _ => {
                 lets(wanted)
-                    || if is_public_schema(wanted) { existing } else { Some(wanted) }.is_some_and(|it| it.owner == role)
+                    || wanted.owner == role
+                    || wanted.owner == "pg_database_owner" && role == self.target.schema.server.owner
             }
         }
     }

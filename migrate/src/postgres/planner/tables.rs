@@ -90,10 +90,17 @@ impl<'a> Planner<'a> {
                 continue;
             };
             if column.data_type != existing.data_type || column.collation != existing.collation {
-                let retype = format!("ALTER TABLE {name} ALTER COLUMN {} TYPE {};", column.name, column.full_type());
-                if ![Some(&column.data_type), column.base_type.as_ref()].contains(&Some(&existing.data_type)) {
+                // The sink leaves out domains, and keeps the values of a type that it does not know as text.
+                let is_text = column.base_type.is_some() && matches!(&*existing.data_type, "text" | "text[]");
+                let is_base = [Some(&column.data_type), column.base_type.as_ref()].contains(&Some(&existing.data_type));
+                let using = (is_text && !is_base).then(|| format!(" USING {}::text::{}", column.name, column.data_type));
+                let using = using.unwrap_or_default();
+                let retype = format!("ALTER TABLE {name} ALTER COLUMN {} TYPE {}{using};", column.name, column.full_type());
+                if !is_base && !is_text {
                     let types = format!("{} in the source, and {} in the target", column.data_type, existing.data_type);
                     self.drift(format!("{label} is {types}"), way_out(retype));
+                } else if present.columns.iter().any(|it| it.is_generated_from(column)) {
+                    self.drift(format!("{label} lacks its own type or collation in the target"), remake(table, present));
                 } else if present.parents.is_empty() {
                     self.step(Phase::BeforeLoad, format!("type of {label}"), retype);
                 }
@@ -145,9 +152,9 @@ impl<'a> Planner<'a> {
                 format!("{label} is an identity only in the target"),
                 run_in_target(&format!("{alter} DROP IDENTITY;")),
             ),
-            ("a", "d") | ("d", "a") => {
+            ("a", "d" | "") | ("d", "a") => {
                 let when = if column.identity == "a" { "ALWAYS" } else { "BY DEFAULT" };
-                // The sink has planned its statements for the column as it is.
+                // A running sink has planned its statements for the column as it is.
                 let sql = format!("{alter} SET GENERATED {when};");
                 self.side_step(Rank::Object, Phase::Cutover, format!("identity of {label}"), sql);
             }
@@ -307,13 +314,18 @@ impl<'a> Planner<'a> {
         }
         if wanted.is_valid && !same.is_some_and(|it| it.is_valid) {
             let sql = format!("ALTER TABLE {table} VALIDATE CONSTRAINT {name};");
-            let job = self.side_step(Rank::Object, Phase::AfterCutover, format!("validation of {label}"), sql);
+            let job = self.side_step(Rank::Object, Phase::AfterCutover, label, sql);
             job.scans = Some(table.into());
         }
     }
 }
 
 impl Column {
+    fn is_generated_from(&self, other: &Column) -> bool {
+        let expression = self.default.as_deref().filter(|_| !self.generated.is_empty());
+        expression.is_some_and(|it| text::tokens(it).any(|token| token == other.name))
+    }
+
     fn full_type(&self) -> String {
         self.collation.as_ref().map_or(self.data_type.clone(), |it| format!("{} COLLATE {it}", self.data_type))
     }

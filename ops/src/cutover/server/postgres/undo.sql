@@ -6,7 +6,7 @@ UNION ALL
 SELECT format('DROP RULE %I ON %s', rulename, ev_class::regclass) FROM pg_rewrite WHERE ev_type <> '1' AND ev_enabled <> 'D'
 UNION ALL
 SELECT format('ALTER TABLE %s DROP CONSTRAINT IF EXISTS %I', conrelid::regclass, conname)
-FROM pg_constraint WHERE contype = 'f' AND conparentid = 0
+FROM pg_constraint WHERE conparentid = 0 AND (contype = 'f' OR conrelid <> 0 AND conislocal AND NOT convalidated)
 UNION ALL
 SELECT format('ALTER TABLE %s NO FORCE ROW LEVEL SECURITY', oid::regclass) FROM pg_class WHERE relforcerowsecurity
 UNION ALL

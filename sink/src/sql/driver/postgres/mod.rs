@@ -28,7 +28,7 @@ use txtrail_runtime::db::Activity;
 use txtrail_runtime::db::postgres::activity;
 use txtrail_runtime::db::postgres::{Address, ENGINE, Session, identifier, literal, qualified};
 use txtrail_runtime::snapshot::EachRow;
-use txtrail_runtime::{Error, Findings, Result, failpoint, own_table_comment};
+use txtrail_runtime::{Error, ErrorKind, Findings, Result, failpoint, own_table_comment};
 use txtrail_schemas::{Call, TableName};
 
 use super::scope::{Move, Quotes};
@@ -45,6 +45,8 @@ use inheritance::{Unpartitioned, is_hypertable};
 use pipeline::Pipeline;
 use program::Program;
 use views::Dependents;
+
+const TYPE_MISMATCH: &str = "42804";
 
 /// Commits are asynchronous: the checkpoint shares each one, so what a crash undoes is read again.
 /// A small table that changes often is full of dead rows, which the planner does not count against a scan.
@@ -408,7 +410,9 @@ impl SqlWrite for Postgres {
     }
 
     async fn write(&mut self, writes: &[Write]) -> Result<()> {
-        self.write_before(writes, "").await
+        // A column may have got another type since it was inspected. After a refusal it is inspected again.
+        let refuse = |it: Error| if it.has_code(&[TYPE_MISMATCH]) { it.with_kind(ErrorKind::Refused) } else { it };
+        self.write_before(writes, "").await.map_err(refuse)
     }
 
     async fn find_keys(&mut self, keys: &Write) -> Result<Option<Vec<bool>>> {
