@@ -49,7 +49,8 @@ pub(super) struct Server {
     pub encoding: String,
     pub locale: String,
     escapes_strings: bool,
-    pub has_large_objects: bool,
+    /// A digest of their oids, if there are any.
+    pub large_objects: Option<String>,
     pub has_had_sink: bool,
     has_identities: bool,
     shadows: Vec<String>,

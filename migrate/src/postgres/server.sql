@@ -27,7 +27,7 @@ SELECT current_user AS user, current_database() AS database, pg_get_userbyid(dat
     pg_encoding_to_char(encoding) AS encoding,
     coalesce(to_jsonb(d) ->> 'datlocale', to_jsonb(d) ->> 'daticulocale', datcollate) AS locale,
     (SELECT reset_val = 'off' FROM pg_settings WHERE name = 'standard_conforming_strings') AS escapes_strings,
-    EXISTS (SELECT FROM pg_largeobject_metadata) AS has_large_objects,
+    (SELECT count(*) || ' ' || sum(hashoid(oid)) FROM pg_largeobject_metadata) AS large_objects,
     EXISTS (SELECT FROM pg_tables WHERE (schemaname, tablename) = ('txtrail', 'checkpoints')) AS has_had_sink,
     EXISTS (
         SELECT FROM pg_class WHERE (relnamespace, relname) = (to_regnamespace('txtrail'), 'identities')

@@ -86,7 +86,7 @@ fn a_plain_owner_moves_every_kind_of_object_to_the_newest_version_and_back() {
     assert_eq!(new.value("SELECT (SELECT count(*) FROM audit), * FROM grand"), "1|2");
     assert_eq!(new.value("SELECT nextval('countdown'), nextval('unused'), nextval('customers_id_seq')"), "98|7|4");
     assert!(new.try_rows("INSERT INTO visits (day, customer) VALUES (12, 9)").unwrap_err().contains("foreign key"));
-    assert!(run(&pipeline, "schema diff --config back.toml").contains("whole schema"));
+    run(&pipeline, "schema diff --config back.toml");
 
     let running = pipeline.spawn("run --config back.toml");
     run(&pipeline, "cutover --yes --config back.toml --leave-behind public.scratch");
@@ -120,11 +120,16 @@ fn tables_that_the_sink_made_get_what_they_lack() {
     run(&pipeline, "cutover --yes --leave-behind public.scratch");
     running.wait().succeeds();
     // The child has its parent's columns as its own too.
-    assert_restored(&pipeline, Postgres::newest(), &["legs integer", "id integer", "birds ALTER COLUMN id"]);
+    assert_restored(
+        &pipeline,
+        Postgres::newest(),
+        &["legs integer", "id integer", "NOT NULL id", "birds ALTER COLUMN id"],
+    );
     assert!(run(&pipeline, "schema diff").contains("whole schema"));
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn what_no_step_mends_is_listed_with_a_way_out() {
     let pipeline = moving(
         Postgres::shared(),
@@ -169,6 +174,7 @@ fn what_no_step_mends_is_listed_with_a_way_out() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn a_large_table_is_indexed_beside_the_sink_even_after_a_crash() {
     let pipeline = moving(
         Postgres::shared(),

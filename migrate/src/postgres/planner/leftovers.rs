@@ -23,6 +23,7 @@ impl<'a> Planner<'a> {
         self.surplus_entries();
         self.surplus_objects();
         self.beside_the_dump();
+        self.uncopied_data();
     }
 
     fn surplus(&mut self, label: String, drop: &str) {
@@ -140,15 +141,29 @@ impl<'a> Planner<'a> {
                 self.untranslated(format!("{kind} {name}: it is no part of the schema"), fix);
             }
         }
-        let mut uncopied = |message: String, fix: String| self.plan.uncopied.push(Finding { message, fix: Some(fix) });
-        if source.has_large_objects {
-            let fix = "keep their contents in bytea columns instead, and remove them with lo_unlink";
-            uncopied("the source has large objects, whose contents no pipeline copies".into(), fix.into());
+    }
+
+    /// Lists data that no pipeline copies. It is out of the cutover's way once someone has copied it by hand.
+    fn uncopied_data(&mut self) {
+        let (source, target) = (self.source.schema, self.target.schema);
+        let mut list = |message: String, fix: String, has_copy: bool| match has_copy {
+            true => self.untranslated(message, "make sure that the target's copy is current".into()),
+            false => self.plan.uncopied.push(Finding { message, fix: Some(fix) }),
+        };
+        if source.server.large_objects.is_some() {
+            list(
+                "the source has large objects, whose contents no pipeline copies".into(),
+                "once the application has stopped, copy them with `pg_dump --data-only --blobs --exclude-schema='*'`"
+                    .into(),
+                source.server.large_objects == target.server.large_objects,
+            );
         }
-        for Relation { sql_name, .. } in self.source.schema.relations.values().filter(|it| it.has_unlogged_rows) {
-            let fix =
-                format!("ALTER TABLE {sql_name} SET LOGGED in the source, or TRUNCATE it if its rows may be lost");
-            uncopied(format!("{sql_name} is unlogged, so its rows are not captured"), fix);
+        for Relation { sql_name, .. } in source.relations.values().filter(|it| it.has_unlogged_rows) {
+            list(
+                format!("{sql_name} is unlogged, so its rows are not captured"),
+                format!("ALTER TABLE {sql_name} SET LOGGED in the source, copy its rows yourself, or TRUNCATE it"),
+                target.relations.get(sql_name).is_some_and(|it| it.has_unlogged_rows),
+            );
         }
     }
 }

@@ -299,7 +299,8 @@ impl<'a> Planner<'a> {
         }
         // A constraint that a table's own entry has is added late to a table that exists.
         let table = subject.filter(|it| it.kind == "TABLE").and_then(|it| self.source.relation_of(it).next());
-        let is_late = entry.tag.starts_with("CONSTRAINT ") && table.is_some_and(|it| self.target.relation(&it.sql_name).is_some());
+        let is_late = entry.tag.starts_with("CONSTRAINT ")
+            && table.is_some_and(|it| self.target.relation(&it.sql_name).is_some());
         let phase = if is_late { Phase::Cutover } else { Phase::BeforeLoad };
         self.ranked_step(Rank::Last, phase, entry.label(), &entry.sql);
     }

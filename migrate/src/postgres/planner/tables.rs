@@ -93,14 +93,19 @@ impl<'a> Planner<'a> {
                 // The sink leaves out domains, and keeps the values of a type that it does not know as text.
                 let is_text = column.base_type.is_some() && matches!(&*existing.data_type, "text" | "text[]");
                 let is_base = [Some(&column.data_type), column.base_type.as_ref()].contains(&Some(&existing.data_type));
-                let using = (is_text && !is_base).then(|| format!(" USING {}::text::{}", column.name, column.data_type));
+                let using =
+                    (is_text && !is_base).then(|| format!(" USING {}::text::{}", column.name, column.data_type));
                 let using = using.unwrap_or_default();
-                let retype = format!("ALTER TABLE {name} ALTER COLUMN {} TYPE {}{using};", column.name, column.full_type());
+                let retype =
+                    format!("ALTER TABLE {name} ALTER COLUMN {} TYPE {}{using};", column.name, column.full_type());
                 if !is_base && !is_text {
                     let types = format!("{} in the source, and {} in the target", column.data_type, existing.data_type);
                     self.drift(format!("{label} is {types}"), way_out(retype));
                 } else if present.columns.iter().any(|it| it.is_generated_from(column)) {
-                    self.drift(format!("{label} lacks its own type or collation in the target"), remake(table, present));
+                    self.drift(
+                        format!("{label} lacks its own type or collation in the target"),
+                        remake(table, present),
+                    );
                 } else if present.parents.is_empty() {
                     self.step(Phase::BeforeLoad, format!("type of {label}"), retype);
                 }
