@@ -6,6 +6,7 @@ use std::time::Duration;
 use txtrail_migrate::{Phase, Plan, Step};
 use txtrail_runtime::config::short_hash;
 use txtrail_runtime::{Error, Findings, Result, failpoint};
+use txtrail_schemas::TableName;
 use txtrail_sink::FenceStage;
 
 use super::obstacles::{self, Tables};
@@ -18,6 +19,7 @@ use super::{Cutover, CutoverReport, State, pipeline};
 use crate::units::count;
 use crate::verify::{VerifyOptions, verify};
 
+const COPY_BY_HAND: &str = "copy those changes yourself, and name their tables with --leave-behind";
 const KEYS_TO_LIST: usize = 10;
 
 /// A target that has everything, and what the source looked like before that was made sure.
@@ -155,19 +157,15 @@ impl Cutover<'_> {
         self.target.set_fence(None).await
     }
 
-    /// Fails if the source was written after the decision, for as long as the pipeline could still deliver that.
+    /// Fails if the source was written after the decision, while the pipeline could still deliver that.
     pub(super) async fn refuse_late_writes(&self) -> Result<()> {
-        let help = "if the application has not run on the target, take the cutover back with `txtrail cutover --cancel --yes`, \
-            and start the pipeline again; otherwise copy those changes yourself, and name the tables with --leave-behind";
         let written = quiet::unapplied(self.config, self.sink, self.options.leave_behind).await;
-        match written.map_err(|error| error.help(help))? {
-            written if written.is_empty() => Ok(()),
-            written => {
-                let tables = quiet::some(written);
-                Err(Error::stop(format!("the source had a write after the cutover, which the target lacks: {tables}"))
-                    .help(help))
-            }
-        }
+        written.and_then(refuse_lacking).map_err(|error| {
+            error.help(format!(
+                "if the application has not run on the target, take the cutover back with `txtrail cutover --cancel --yes`, \
+                 and start the pipeline again; otherwise {COPY_BY_HAND}"
+            ))
+        })
     }
 
     /// Does what is left of a cutover that is decided. The application may be at work on the target all the while.
@@ -179,7 +177,7 @@ impl Cutover<'_> {
     ) -> Result<()> {
         let way_back = self.way_back(record.way_back.as_ref())?;
         if stage == FenceStage::Switched || self.options.way_back.is_some() {
-            way_back.iter().try_for_each(WayBack::write)?;
+            way_back.iter().try_for_each(WayBack::write).map_err(unfinished)?;
         }
         self.report.way_back = record.way_back.as_ref().map(|outline| outline.file.clone());
         self.report.state = if record.is_complete { State::Done } else { State::Switched };
@@ -193,9 +191,6 @@ impl Cutover<'_> {
             record.is_final = true;
             self.target.set_fence(Some(&record.fence(stage)?)).await?;
         }
-        let unfinished = |error: Error| {
-            error.context("the application's database is the target now, but the cutover has steps left; run it again")
-        };
         let has_ended = stage == FenceStage::Ended || self.end_pipeline(&record, way_back).await.map_err(unfinished)?;
         self.validate().await.map_err(unfinished)?;
         failpoint("cutover.after_validation");
@@ -211,13 +206,19 @@ impl Cutover<'_> {
     async fn end_pipeline(&mut self, record: &Record, way_back: Option<WayBack>) -> Result<bool> {
         pipeline::end(self.config, self.sink).await?;
         failpoint("cutover.after_exit");
+        let is_released = match &way_back {
+            Some(way_back) => !way_back.is_held().await?,
+            None => false,
+        };
+        // This is the last look. It fails if an earlier run has begun to remove the capture.
+        if !is_released && let Ok(written) = quiet::unapplied(self.config, self.sink, self.options.leave_behind).await {
+            refuse_lacking(written)?;
+        }
         if self.report.removal.insert(pipeline::remove_capture(self.config).await?).sql.is_some() {
             return Ok(false);
         }
         failpoint("cutover.after_removal");
-        if let Some(way_back) = way_back
-            && way_back.is_held().await?
-        {
+        if let Some(way_back) = way_back.filter(|_| !is_released) {
             self.copy.set_aside_source_triggers().await?;
             failpoint("cutover.after_set_aside");
             way_back.release().await?;
@@ -238,4 +239,16 @@ impl Cutover<'_> {
         steps.retain(|step| !dropped.contains(&step.object));
         self.apply(steps).await
     }
+}
+
+fn refuse_lacking(written: BTreeSet<TableName>) -> Result<()> {
+    if written.is_empty() {
+        return Ok(());
+    }
+    let message = format!("the source had a write after the cutover, which the target lacks: {}", quiet::some(written));
+    Err(Error::stop(message).help(COPY_BY_HAND))
+}
+
+fn unfinished(error: Error) -> Error {
+    error.context("the application's database is the target now, but the cutover has steps left; run it again")
 }

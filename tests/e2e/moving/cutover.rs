@@ -136,6 +136,14 @@ fn survives_crashes_within_mysql() {
 
 #[test]
 #[ignore = "scripts/test --all"]
+fn survives_crashes_within_mysql_by_triggers() {
+    let pipeline = moving(MySql::mariadb().database(MYSQL), MySql::mariadb().database(""), Way::Direct);
+    pipeline.set_text("source.capture", "triggers");
+    survives_crashes_and_goes_back(pipeline);
+}
+
+#[test]
+#[ignore = "scripts/test --all"]
 fn survives_crashes_within_sqlite() {
     survives_crashes_and_goes_back(moving(Sqlite::database(SQLITE), Sqlite::database(""), Way::Direct));
 }
@@ -175,11 +183,15 @@ fn a_write_meanwhile_fails_it_and_the_pipeline_goes_on() {
     drop(running);
     pipeline.txtrail("cutover --cancel").fails(&["may have written"]);
     pipeline.txtrail("cutover --cancel --yes").succeeds();
-    pipeline.txtrail(&command).succeeds();
+    _ = pipeline.spawn_with(&command, &[("TXTRAIL_FAILPOINT", "cutover.after_exit:1")]).wait();
     assert_whole(&pipeline, 5);
+    old.run("INSERT INTO customers (name) VALUES ('late')");
+    pipeline.txtrail(&command).fails(&["a write after the cutover", "public.customers"]);
+    pipeline.txtrail(&format!("{command} --leave-behind customers")).succeeds();
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn the_way_back_takes_one_grant_and_no_superuser() {
     let [old, new] = [(); 2].map(|()| {
         let database = Postgres::shared().database("");
