@@ -9,8 +9,8 @@ use txtrail_runtime::config::{Config, Pattern, SinkConfig, any_matches};
 use txtrail_runtime::kafka::Cluster;
 use txtrail_runtime::snapshot::{Since, SnapshotReader};
 use txtrail_runtime::{Error, Result};
-use txtrail_schemas::TableName;
-use txtrail_sink::{TableState, Target};
+use txtrail_schemas::{Definition, TableName};
+use txtrail_sink::{TableState, Target, TargetStatus};
 
 use super::server::{Objects, Server};
 
@@ -58,28 +58,42 @@ pub(super) fn refuse_changes(before: &Objects, now: &Objects, replicas: &BTreeMa
     }
 }
 
-/// Reads the source from the checkpoint on, as `verify` does, and names the tables that have changes which the target lacks.
-pub(super) async fn unapplied(
-    config: &Arc<Config>,
-    sink: &SinkConfig,
-    ignored: &[Pattern],
-) -> Result<BTreeSet<TableName>> {
-    let target = Target::new(config.pipeline(), sink)?;
-    let (status, mut tables) = tokio::try_join!(target.status(), target.tables())?;
-    tables.retain(|table| status.tables.get(&table.id).is_some_and(|it| it.state != TableState::Retired));
-    tables.retain(|table| !any_matches(ignored, &table.table_name()));
-    let Some(first) = tables.first() else { return Ok(BTreeSet::new()) };
-    let mut source = SourceSnapshots::new(config.clone(), Cluster::configured(config)?);
-    let since = Since { sink: &sink.name, bookmark: &status.head.bookmark, offset: status.offset, tables: &tables };
-    let mut read = async || {
-        source.connect(status.state.clone()).await?;
-        source.pin().await?;
-        source.hold(first, true).await?;
-        source.changes(&since).await
-    };
-    let changes = read().await.map_err(|error| error.context("cannot make sure that the source has had no write"))?;
-    let changed: BTreeSet<_> = changes.iter().map(|change| change.table).collect();
-    Ok(tables.iter().filter(|table| changed.contains(&table.id)).map(|table| table.table_name()).collect())
+/// Reads the source from a fenced sink's checkpoint on, as `verify` does.
+pub(super) struct Replay<'a> {
+    sink: &'a SinkConfig,
+    pub status: TargetStatus,
+    tables: Vec<Definition>,
+    source: SourceSnapshots,
+}
+
+impl<'a> Replay<'a> {
+    /// Does all that need not come after the last write that is to be seen.
+    pub(super) async fn open(config: &Arc<Config>, sink: &'a SinkConfig, ignored: &[Pattern]) -> Result<Self> {
+        let target = Target::new(config.pipeline(), sink)?;
+        let (status, mut tables) = tokio::try_join!(target.status(), target.tables())?;
+        tables.retain(|table| status.tables.get(&table.id).is_some_and(|it| it.state != TableState::Retired));
+        tables.retain(|table| !any_matches(ignored, &table.table_name()));
+        let mut source = SourceSnapshots::new(config.clone(), Cluster::configured(config)?);
+        if !tables.is_empty() {
+            source.connect(status.state.clone()).await.map_err(unsure)?;
+        }
+        Ok(Self { sink, status, tables, source })
+    }
+
+    /// Names the tables that have changes which the target lacks.
+    pub(super) async fn unapplied(self) -> Result<BTreeSet<TableName>> {
+        let Self { sink, status, tables, mut source } = self;
+        let Some(first) = tables.first() else { return Ok(BTreeSet::new()) };
+        let since = Since { sink: &sink.name, bookmark: &status.head.bookmark, offset: status.offset, tables: &tables };
+        source.pin().await.map_err(unsure)?;
+        source.hold(first, true).await.map_err(unsure)?;
+        let changed: BTreeSet<_> = source.changes(&since).await.map_err(unsure)?.iter().map(|it| it.table).collect();
+        Ok(tables.iter().filter(|table| changed.contains(&table.id)).map(Definition::table_name).collect())
+    }
+}
+
+fn unsure(error: Error) -> Error {
+    error.context("cannot make sure that the source has had no write")
 }
 
 /// Lists the first few, and counts the rest.

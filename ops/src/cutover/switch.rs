@@ -1,6 +1,6 @@
 //! The steps of a cutover, and how to take them back.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use txtrail_migrate::{Phase, Plan, Step};
@@ -10,7 +10,7 @@ use txtrail_schemas::TableName;
 use txtrail_sink::FenceStage;
 
 use super::obstacles::{self, Tables};
-use super::quiet::{self, not_quiet};
+use super::quiet::{self, Replay, not_quiet};
 use super::record::Record;
 use super::rehearsal::examine_schema;
 use super::server::{Objects, Server};
@@ -28,7 +28,10 @@ struct Ready {
     objects: Objects,
     /// The count of changes in the sink's checkpoint.
     change: u64,
+    replicas: BTreeMap<TableName, TableName>,
     plan: Plan,
+    /// See `Record::had`.
+    had: BTreeSet<String>,
     way_back: Option<WayBack>,
 }
 
@@ -46,9 +49,8 @@ impl Cutover<'_> {
             }
         }
         failpoint("cutover.after_verify");
-        let had = Server::target(self.sink.target_url()?).await?.undoing().await?;
-        let (had, way_back) = (had.iter().map(|it| short_hash(it)).collect(), ready.way_back.as_ref());
-        let record = Record { had, way_back: way_back.map(|it| it.outline.clone()), ..Record::default() };
+        let way_back = ready.way_back.as_ref().map(|it| it.outline.clone());
+        let record = Record { had: ready.had.clone(), way_back, ..Record::default() };
         self.target.set_fence(Some(&record.fence(FenceStage::Switching)?)).await?;
         failpoint("cutover.after_fence");
         if let Err(error) = Box::pin(self.behind_fence(&mut ready)).await {
@@ -99,19 +101,42 @@ impl Cutover<'_> {
         if !plan.drift.is_empty() || plan.steps.iter().any(|step| step.phase < Phase::Cutover) {
             plan = self.copy.plan().await?;
         }
-        let way_back = self.plan_way_back(&mut copy, &now_replicas).await?;
+        let way_back =
+            if now_replicas == replicas { way_back } else { self.plan_way_back(&mut copy, &now_replicas).await? };
+        let had = copy.undoing().await?.iter().map(|it| short_hash(it)).collect();
         obstacles::in_target(sink, &target, &mut findings)?;
         obstacles::in_plan(&plan, &mut findings);
         let tables = Tables { source: &objects, replicas: &now_replicas, leave_behind: self.options.leave_behind };
         obstacles::in_tables(config, sink, &target, &tables, &mut findings);
-        Ok(self.note(findings).then_some(Ready { source, objects, change: target.head.change, plan, way_back }))
+        Ok(self.note(findings).then_some(Ready {
+            source,
+            objects,
+            change: target.head.change,
+            replicas: now_replicas,
+            plan,
+            had,
+            way_back,
+        }))
     }
 
     async fn behind_fence(&mut self, ready: &mut Ready) -> Result<()> {
-        let (status, replicas) = tokio::try_join!(self.target.status(), self.target.replicas())?;
-        if status.head.change != ready.change {
+        let replay = Replay::open(self.config, self.sink, &[]);
+        let (replay, changed) = tokio::join!(replay, self.make_ready(ready));
+        let replay = changed.and(replay)?;
+        if replay.status.head.change != ready.change {
             return Err(not_quiet("there was a write meanwhile"));
         }
+        // In this order, a transaction that ends between two looks is seen by the second.
+        quiet::refuse_writers(&mut ready.source).await?;
+        let written = replay.unapplied().await?;
+        if !written.is_empty() {
+            return Err(not_quiet(format!("there was a write meanwhile to {}", quiet::some(written))));
+        }
+        quiet::refuse_changes(&ready.objects, &ready.source.objects().await?, &ready.replicas)
+    }
+
+    /// Gives the target what the application needs, and the pipeline could not have.
+    async fn make_ready(&mut self, ready: &Ready) -> Result<()> {
         self.apply(ready.plan.steps_of(Phase::Cutover)).await?;
         failpoint("cutover.after_schema");
         self.report.sequences = Some(self.copy.copy_sequences().await?);
@@ -121,13 +146,11 @@ impl Cutover<'_> {
             way_back.start().await?;
         }
         failpoint("cutover.after_way_back");
-        // In this order, a transaction that ends between two looks is seen by the second.
-        quiet::refuse_writers(&mut ready.source).await?;
-        let written = quiet::unapplied(self.config, self.sink, &[]).await?;
-        if !written.is_empty() {
-            return Err(not_quiet(format!("there was a write meanwhile to {}", quiet::some(written))));
-        }
-        quiet::refuse_changes(&ready.objects, &ready.source.objects().await?, &replicas)
+        Ok(())
+    }
+
+    async fn late_writes(&self) -> Result<BTreeSet<TableName>> {
+        Replay::open(self.config, self.sink, self.options.leave_behind).await?.unapplied().await
     }
 
     async fn apply(&mut self, steps: Vec<&Step>) -> Result<()> {
@@ -159,7 +182,7 @@ impl Cutover<'_> {
 
     /// Fails if the source was written after the decision, while the pipeline could still deliver that.
     pub(super) async fn refuse_late_writes(&self) -> Result<()> {
-        let written = quiet::unapplied(self.config, self.sink, self.options.leave_behind).await;
+        let written = self.late_writes().await;
         written.and_then(refuse_lacking).map_err(|error| {
             error.help(format!(
                 "if the application has not run on the target, take the cutover back with `txtrail cutover --cancel --yes`, \
@@ -211,7 +234,7 @@ impl Cutover<'_> {
             None => false,
         };
         // This is the last look. It fails if an earlier run has begun to remove the capture.
-        if !is_released && let Ok(written) = quiet::unapplied(self.config, self.sink, self.options.leave_behind).await {
+        if !is_released && let Ok(written) = self.late_writes().await {
             refuse_lacking(written)?;
         }
         if self.report.removal.insert(pipeline::remove_capture(self.config).await?).sql.is_some() {
