@@ -64,6 +64,6 @@ pub async fn open(config: &Config, sink: &SinkConfig) -> Result<Box<dyn SchemaCo
         }
 
         // Between engines.
-        _ => Ok(Box::new(translate::Translation::new(config, sink)?)),
+        _ => Ok(Box::new(mysql::WithSetAside::open(translate::Translation::new(config, sink)?, config, sink).await?)),
     }
 }

@@ -41,6 +41,15 @@ pub(super) struct Catalog {
 
 impl Catalog {
     pub(super) async fn read(connection: &mut Connection) -> Result<Self> {
+        Self::read_some(connection, |_| true).await
+    }
+
+    /// Reads no objects but triggers and events.
+    pub(super) async fn read_triggers(connection: &mut Connection) -> Result<Self> {
+        Self::read_some(connection, |kind| ["TRIGGER", "EVENT"].contains(&kind)).await
+    }
+
+    async fn read_some(connection: &mut Connection, wants: fn(&str) -> bool) -> Result<Self> {
         let unexpected = || Error::stop("the server's catalog has an unknown form").help("report this");
         let lists: [Vec<Row>; 12] =
             connection.results(include_str!("catalog.sql")).await?.try_into().map_err(|_| unexpected())?;
@@ -69,7 +78,9 @@ impl Catalog {
             database,
         };
         let objects = [&tables, &routines, &triggers, &events].into_iter().flatten();
-        catalog.read_objects(connection, objects.filter(|row| !is_own_name(&row[1])).collect()).await?;
+        catalog
+            .read_objects(connection, objects.filter(|row| wants(&row[0]) && !is_own_name(&row[1])).collect())
+            .await?;
         catalog.note_types(&columns);
         catalog.read_accounts(connection).await?;
         Ok(catalog)
@@ -128,17 +139,16 @@ impl Catalog {
         Ok(())
     }
 
-    /// Counts what was set aside among its programs again, each at its place.
-    pub(super) fn with_set_aside(mut self) -> Self {
+    /// Lists its programs together with those that were set aside, each at its place.
+    pub(super) fn with_set_aside(&self) -> Vec<Program> {
         let mut all = self.set_aside.clone().unwrap_or_default();
-        for program in self.programs {
+        for program in self.programs.iter().cloned() {
             match all.iter_mut().find(|it| it.is(&program)) {
                 Some(stored) => *stored = program,
                 None => all.push(program),
             }
         }
-        self.programs = all;
-        self
+        all
     }
 
     pub(super) fn has_account(&self, account: &Account) -> bool {

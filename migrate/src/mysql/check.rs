@@ -12,7 +12,7 @@ const TO_CHANGE_TABLES: [&str; 6] = ["SELECT", "CREATE", "ALTER", "DROP", "INDEX
 pub(super) fn privileges(source: &Catalog, target: &Catalog, findings: &mut Findings) {
     findings.passes(sees_all(source));
     findings.passes(can_create(source, target));
-    findings.passes(may_create_code(target, "target", source.programs.iter().map(|it| it.sort)));
+    findings.passes(may_create_code(target, "target", lacking(source, target)));
     if let Err(error) = can_restore(source) {
         findings.warn(format!("there can be no way back: {}", error.summary()), error.advice().unwrap_or_default());
     }
@@ -59,8 +59,13 @@ pub(super) fn sees_all(source: &Catalog) -> Result<()> {
         .help(format!("GRANT {grant} TO {}", rights.account)))
 }
 
+/// Lists the sort of each program that the target is yet to get.
+fn lacking<'a>(source: &'a Catalog, target: &'a Catalog) -> impl Iterator<Item = Sort> {
+    source.programs.iter().filter(|it| !target.programs.iter().any(|other| other.is(it))).map(|it| it.sort)
+}
+
 fn can_create(source: &Catalog, target: &Catalog) -> Result<()> {
-    let for_programs = source.programs.iter().flat_map(|program| match program.sort {
+    let for_programs = lacking(source, target).flat_map(|sort| match sort {
         Sort::Sequence => &["INSERT"][..],
         Sort::View => &["CREATE VIEW", "SHOW VIEW"],
         Sort::Trigger => &["TRIGGER"],
@@ -85,7 +90,8 @@ pub(super) fn may_create_code(catalog: &Catalog, role: &str, mut sorts: impl Ite
 
 /// Fails unless the user could set the source's triggers and events aside, and create them again exactly as they are.
 pub(super) fn can_restore(source: &Catalog) -> Result<()> {
-    let programs: Vec<_> = source.programs.iter().filter(|it| set_aside::applies_to(it)).collect();
+    require(source, "source", ["TRIGGER", "EVENT"], "so it cannot see what is to be set aside")?;
+    let programs: Vec<_> = source.with_set_aside().into_iter().filter(set_aside::applies_to).collect();
     if programs.is_empty() {
         return Ok(());
     }

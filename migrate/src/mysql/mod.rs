@@ -6,6 +6,7 @@ mod check;
 mod compare;
 mod connection;
 mod counters;
+mod crossing;
 mod flavors;
 mod program;
 mod set_aside;
@@ -24,6 +25,7 @@ use txtrail_schemas::TableName;
 use self::catalog::Catalog;
 use self::compare::{Action, Stage, compare};
 use self::connection::{Connection, Pool};
+pub(crate) use self::crossing::WithSetAside;
 use crate::{Phase, Plan, SchemaCopy, Step};
 
 /// For steps that are short, and mostly wait for the network and the disk.
@@ -34,6 +36,7 @@ pub(crate) struct MySqlCopy {
     source: Pool,
     target: Pool,
     settings: SourceConfig,
+    is_way_back: bool,
     /// For steps that read a table's rows.
     workers: usize,
     /// Those of the last plan.
@@ -46,7 +49,15 @@ impl MySqlCopy {
     pub(crate) async fn open(config: &Config, sink: &SinkConfig, source: Address, target: Address) -> Result<Self> {
         let (source, target) = try_join(Pool::open(source, "source"), Pool::open(target, "target")).await?;
         let (settings, workers) = (config.source.clone(), config.sink_load_workers(sink).max(2));
-        Ok(Self { source, target, settings, workers, actions: Vec::new(), validations: Vec::new() })
+        Ok(Self {
+            source,
+            target,
+            settings,
+            is_way_back: is_way_back(sink),
+            workers,
+            actions: Vec::new(),
+            validations: Vec::new(),
+        })
     }
 
     async fn catalogs(&mut self) -> Result<(Catalog, Catalog)> {
@@ -64,7 +75,7 @@ impl MySqlCopy {
             ))
             .help("give each database a pipeline of its own"));
         }
-        Ok((source.with_set_aside(), target))
+        Ok((Catalog { programs: source.with_set_aside(), ..source }, target))
     }
 }
 
@@ -73,6 +84,9 @@ impl SchemaCopy for MySqlCopy {
     async fn check(&mut self, findings: &mut Findings) -> Result<()> {
         if let Some((source, target)) = findings.passes(self.catalogs().await) {
             check::privileges(&source, &target, findings);
+            if self.is_way_back {
+                findings.passes(check::can_restore(&target));
+            }
         }
         Ok(())
     }
@@ -101,19 +115,9 @@ impl SchemaCopy for MySqlCopy {
     }
 
     async fn apply(&mut self, steps: &[&Step]) -> Result<()> {
-        let planned: HashMap<_, _> = self.actions.iter().map(|it| ((&it.step.object, &it.step.sql), it)).collect();
-        let mut stages: BTreeMap<Stage, BTreeMap<&str, Vec<&Action>>> = BTreeMap::new();
-        for step in steps {
-            let action = planned.get(&(&step.object, &step.sql));
-            let action = action.ok_or_else(|| Error::stop(format!("the last plan has no step for {}", step.object)))?;
-            stages.entry(action.stage).or_default().entry(&action.lane).or_default().push(action);
-        }
         let reads_rows = steps.iter().any(|it| matches!(it.phase, Phase::AfterLoad | Phase::AfterCutover));
-        for lanes in stages.into_values() {
-            let lanes: Vec<_> = lanes.into_values().collect();
-            let width = if reads_rows { self.workers } else { CUTOVER_CONNECTIONS };
-            self.target.each(width, &lanes, async |connection, lane| carry_out(connection, lane).await).await?;
-        }
+        let width = if reads_rows { self.workers } else { CUTOVER_CONNECTIONS };
+        run(&mut self.target, width, &self.actions, steps).await?;
         if steps.iter().any(|it| it.phase == Phase::Cutover) {
             self.validations = self.actions.iter().filter(|it| it.stage == Stage::Validation).cloned().collect();
         }
@@ -127,6 +131,27 @@ impl SchemaCopy for MySqlCopy {
     async fn set_aside_source_triggers(&mut self) -> Result<()> {
         set_aside::store_and_drop(&mut self.source).await
     }
+}
+
+/// Tells whether the sink's target is the source of a pipeline that has ended, as on a way back.
+fn is_way_back(sink: &SinkConfig) -> bool {
+    !sink.ended_pipelines.is_empty()
+}
+
+/// Takes steps by their actions, stage after stage, over up to `width` connections.
+async fn run(target: &mut Pool, width: usize, actions: &[Action], steps: &[&Step]) -> Result<()> {
+    let planned: HashMap<_, _> = actions.iter().map(|it| ((&it.step.object, &it.step.sql), it)).collect();
+    let mut stages: BTreeMap<Stage, BTreeMap<&str, Vec<&Action>>> = BTreeMap::new();
+    for step in steps {
+        let action = planned.get(&(&step.object, &step.sql));
+        let action = action.ok_or_else(|| Error::stop(format!("the last plan has no step for {}", step.object)))?;
+        stages.entry(action.stage).or_default().entry(&action.lane).or_default().push(action);
+    }
+    for lanes in stages.into_values() {
+        let lanes: Vec<_> = lanes.into_values().collect();
+        target.each(width, &lanes, async |connection, lane| carry_out(connection, lane).await).await?;
+    }
+    Ok(())
 }
 
 async fn carry_out(connection: &mut Connection, actions: &[&Action]) -> Result<()> {

@@ -31,9 +31,9 @@ pub(super) async fn read(connection: &mut Connection) -> Result<Vec<Program>> {
 }
 
 pub(super) async fn store_and_drop(source: &mut Pool) -> Result<()> {
-    let catalog = Catalog::read(source.first()).await?.with_set_aside();
-    check::sees_all(&catalog).and_then(|()| check::can_restore(&catalog))?;
-    let programs: Vec<_> = catalog.programs.iter().filter(|it| applies_to(it)).collect();
+    let catalog = Catalog::read_triggers(source.first()).await?;
+    check::can_restore(&catalog)?;
+    let programs = catalog.with_set_aside();
     if programs.is_empty() {
         return Ok(());
     }
@@ -49,7 +49,7 @@ pub(super) async fn store_and_drop(source: &mut Pool) -> Result<()> {
     let statements = [vec![create, "BEGIN".into(), format!("DELETE FROM {TABLE}")], rows, vec!["COMMIT".into()]];
     source.first().results_of(statements.concat()).await?;
     failpoint("cutover.after_storing_triggers");
-    let drop = async |connection: &mut Connection, program: &&Program| {
+    let drop = async |connection: &mut Connection, program: &Program| {
         let dropped = connection.run(&program.drop_statement().into()).await;
         dropped.map(drop).map_err(|error| error.context(format!("cannot set the {} aside", program.describe())))
     };

@@ -27,6 +27,9 @@ const NAME_BYTES: usize = 48;
 const INSUFFICIENT_PRIVILEGE: &str = "42501";
 const PRIVATE: u32 = 0o600;
 
+/// The old database gets each row as the new one has it, whatever its own triggers and foreign keys would do.
+const SKIP_CONSTRAINTS: &str = "constraints = \"skip\"";
+
 /// What the configuration follows from, beside the forward one. It is stored in the target, so it has no URL.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Outline {
@@ -47,7 +50,10 @@ impl WayBack {
     /// `file` is the forward configuration's, from which the URLs are taken as they are written.
     pub(super) fn new(file: &Path, forward: &Config, sink: &SinkConfig, outline: Outline) -> Result<Self> {
         let text = configuration(forward, sink, &written_urls(file, forward, sink)?, &outline)?;
-        let config = Config::parse(&text, "the way back's configuration")?.into();
+        // MySQL's triggers are set aside only after the cutover, and until then a sink that skips them would refuse them.
+        let is_mysql = matches!(forward.source.url()?, SourceUrl::MySql(_));
+        let for_cutover = if is_mysql { text.replacen(&format!("\n{SKIP_CONSTRAINTS}"), "", 1) } else { text.clone() };
+        let config = Config::parse(&for_cutover, "the way back's configuration")?.into();
         Ok(Self { outline, config, text })
     }
 
@@ -212,20 +218,17 @@ fn configuration(
     add(true, format!("\n[[sink]]\nurl = {}\nwrite = [\"replica\"]\nmigrate = true", quoted(old_url)));
     add(true, format!("ended_pipelines = {}", list(ended)));
     add(forward.source.alter_shared_publications, "alter_shared_publications = true".into());
+    add(true, SKIP_CONSTRAINTS.into());
 
     // Where the tables go unless they are renamed. None keeps each in the schema that it has.
     let schema = match &old {
         SourceUrl::Postgres(_) => {
             let moved = outline.tables.iter().find(|(old, new)| old.schema != new.schema).map(|(old, _)| &*old.schema);
-            add(true, "constraints = \"skip\"".into());
             add(moved.is_some(), format!("schema = {}", quoted(moved.unwrap_or_default())));
             moved
         }
         SourceUrl::MySql(address) => Some(&*address.database),
-        SourceUrl::Sqlite(_) => {
-            add(true, "constraints = \"skip\"".into());
-            Some("")
-        }
+        SourceUrl::Sqlite(_) => Some(""),
     };
     let renamed =
         outline.tables.iter().filter(|(old, new)| *old != TableName::new(schema.unwrap_or(&new.schema), &new.name));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::harness::{Database, MySql, Pipeline, Way, create_user};
+use crate::harness::{Database, MySql, Pipeline, Sqlite, Way, create_user};
 
 const TABLES: [&str; 5] = ["customers", "orders", "`order lines`", "codes", "audit"];
 
@@ -86,6 +86,7 @@ fn goes_there_and_back(server: &MySql) {
     let next = "INSERT INTO customers (email) VALUES ('next'); SELECT id, score FROM customers WHERE email = 'next'";
     assert_eq!(new.value(next), "8|20");
     work(new, "back");
+    new.run("SET foreign_key_checks = 0; DELETE FROM customers WHERE email = 'back'");
     let running = pipeline.spawn("run --config back.toml");
     pipeline.txtrail("cutover --config back.toml --yes").succeeds();
     running.wait().succeeds();
@@ -172,6 +173,21 @@ fn between_mariadb_and_mysql_what_does_not_carry_is_listed() {
         running.wait().succeeds();
         assert_schema(&pipeline.source, &before);
     }
+}
+
+#[test]
+fn triggers_are_set_aside_for_the_way_back_from_another_engine() {
+    let old = MySql::mariadb().database(
+        "CREATE TABLE t (id int PRIMARY KEY, n int); CREATE TRIGGER doubles BEFORE INSERT ON t FOR EACH ROW SET NEW.n = 2 * NEW.n",
+    );
+    let (before, pipeline) = (schema(&old), moving(old.clone(), Sqlite::database("")));
+    pipeline.txtrail("schema apply").succeeds();
+    pipeline.catch_up();
+    pipeline.txtrail("cutover --way-back back.toml --yes").succeeds();
+    pipeline.target.run("INSERT INTO t VALUES (1, 1)");
+    pipeline.txtrail("cutover --config back.toml --yes").succeeds();
+    assert_eq!(old.rows("INSERT INTO t VALUES (2, 1); SELECT n FROM t ORDER BY id"), ["1", "2"]);
+    assert_schema(&old, &before);
 }
 
 #[test]

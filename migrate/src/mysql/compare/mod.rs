@@ -67,6 +67,14 @@ pub(super) fn compare(source: &Catalog, target: &Catalog, keyed_by_settings: &[S
     (plan, actions)
 }
 
+/// Works out only the actions that restore what was set aside in the target.
+pub(super) fn restoration(target: &Catalog) -> Vec<Action> {
+    let (actions, plan) = Default::default();
+    let mut it = Comparison { source: target, target, crosses: true, keyed_by_settings: &[], actions, plan };
+    it.make_all(target.set_aside.as_deref().unwrap_or_default());
+    it.actions
+}
+
 impl Comparison<'_> {
     fn add(&mut self, phase: Phase, stage: Stage, lane: &str, object: String, statements: Vec<Statement>) {
         let sql = statements.iter().map(script).collect::<Vec<_>>().join("\n");

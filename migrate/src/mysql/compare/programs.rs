@@ -16,15 +16,22 @@ impl Comparison<'_> {
         for program in found.iter().filter(|it| !self.source.programs.iter().chain(&wanted).any(|other| other.is(it))) {
             self.extra(program.describe(), program.drop_statement());
         }
+        self.make_all(&wanted);
+        wanted
+    }
+
+    /// Makes those programs that the target lacks or has in another form.
+    pub(super) fn make_all(&mut self, wanted: &[Program]) {
+        let found = &self.target.programs;
         // Triggers fire in the order of their creation, so those after one that is made again are too.
         let mut remade: Vec<&Firing> = Vec::new();
-        for program in &wanted {
+        for program in wanted {
             let other = found.iter().find(|it| it.is(program));
             let is_in_place = program.firing.as_ref().is_none_or(|firing| {
                 let peers =
                     |it: &&Program| it.firing.as_ref() == Some(firing) && wanted.iter().any(|other| other.is(it));
                 let place = |all: &[Program]| all.iter().filter(peers).position(|it| it.is(program));
-                !remade.contains(&firing) && place(&wanted) == place(found)
+                !remade.contains(&firing) && place(wanted) == place(found)
             });
             if !is_in_place || !other.is_some_and(|other| self.serves_as(other, program)) {
                 remade.extend(&program.firing);
@@ -36,7 +43,6 @@ impl Comparison<'_> {
             // Until the cutover is decided, it may be taken back, which drops the triggers again.
             self.add(Phase::AfterCutover, Stage::Cleanup, "", "the table of triggers that were set aside".into(), drop);
         }
-        wanted
     }
 
     /// Lists the source's programs as the target is to have them, in an order that works.
