@@ -6,8 +6,14 @@ use txtrail_runtime::{Error, Findings, Result};
 
 use super::catalog::Server;
 use super::planner::extension_obstacle;
+use super::settings::Settings;
 
-pub(super) async fn check(source: &mut Session, target: &mut Session, findings: &mut Findings) -> Result<()> {
+pub(super) async fn check(
+    source: &mut Session,
+    target: &mut Session,
+    settings: &Settings,
+    findings: &mut Findings,
+) -> Result<()> {
     let (source, target) = try_join!(Server::read(source), Server::read(target))?;
     let grant = |what: String, to: &Server| format!("GRANT {what} TO {}", identifier(&to.user));
     for (privilege, has_it) in [("CREATE", target.may_create), ("TEMPORARY", target.may_create_temporary)] {
@@ -21,8 +27,8 @@ pub(super) async fn check(source: &mut Session, target: &mut Session, findings: 
         let error = Error::stop(format!("the target's user may not create in the schema {schema}"));
         findings.problem(error.help(grant(format!("USAGE, CREATE ON SCHEMA {schema}"), &target)));
     }
-    if !source.unreadable.is_empty() {
-        let names = source.unreadable.keys().map(|it| &**it).collect::<Vec<_>>().join(", ");
+    let names = Vec::from_iter(source.unreadable.keys().map(|it| &**it).filter(|it| !settings.excludes(it))).join(", ");
+    if !names.is_empty() {
         let error = Error::stop(format!("the source's user may not read {names}, which a move needs"));
         findings.problem(error.help(grant(format!("SELECT ON {names}"), &source) + ", with USAGE on the schemas"));
     }

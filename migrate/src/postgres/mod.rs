@@ -70,7 +70,7 @@ impl PostgresCopy {
 impl SchemaCopy for PostgresCopy {
     async fn check(&mut self, findings: &mut Findings) -> Result<()> {
         findings.passes(self.pg_dump().await);
-        check::check(&mut self.source, &mut self.target, findings).await
+        check::check(&mut self.source, &mut self.target, &self.settings, findings).await
     }
 
     async fn plan(&mut self) -> Result<Plan> {

@@ -32,6 +32,8 @@ pub(super) async fn copy(source: &mut Session, target: &mut Session) -> Result<u
     let (mut sequences, theirs) = try_join!(source.records::<Sequence>(list), target.records::<Sequence>(list))?;
     let is_readable: HashMap<_, _> = theirs.iter().map(|it| (&it.name, it.is_readable)).collect();
     sequences.retain(|it| !it.is_extensions || it.is_readable && is_readable.get(&it.name) == Some(&true));
+    // The plan has listed those that the user may not read.
+    sequences.retain(|it| it.is_readable || is_readable.contains_key(&it.name));
     if let Some(lacking) = sequences.iter().find(|it| !is_readable.contains_key(&it.name)) {
         return Err(
             Error::stop(format!("the target lacks the sequence {}", lacking.name)).help("run `txtrail schema apply`")

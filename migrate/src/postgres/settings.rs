@@ -5,6 +5,7 @@ use txtrail_runtime::{Error, Result};
 use txtrail_schemas::TableName;
 
 use super::catalog::{Relation, Schema};
+use super::text;
 
 pub(super) struct Settings {
     config: Config,
@@ -22,6 +23,12 @@ impl Settings {
     pub(super) fn replicates(&self, table: &Relation) -> bool {
         let name = table_name(table);
         table.is_table() && !table.is_unlogged && self.config.source.captures(&name) && self.sink.takes(&name)
+    }
+
+    /// Tells whether the settings leave out a table or a sequence, by its name in SQL.
+    pub(super) fn excludes(&self, sql_name: &str) -> bool {
+        let name = text::leading_name(text::after(sql_name, &["."]).unwrap_or_default());
+        !self.config.source.captures(&TableName::new(text::leading_name(sql_name), name))
     }
 
     pub(super) fn publication(&self) -> String {

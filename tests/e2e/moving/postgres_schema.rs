@@ -88,13 +88,15 @@ fn a_plain_owner_moves_every_kind_of_object_to_the_newest_version_and_back() {
     assert!(new.try_rows("INSERT INTO visits (day, customer) VALUES (12, 9)").unwrap_err().contains("foreign key"));
     run(&pipeline, "schema diff --config back.toml");
 
+    new.run("UPDATE customers SET code = 'a'");
     let running = pipeline.spawn("run --config back.toml");
     run(&pipeline, "cutover --yes --config back.toml --leave-behind public.scratch");
     running.wait().succeeds();
     assert_eq!(old.value("SELECT nextval('countdown'), nextval('unused')"), "96|8");
     let lost: Vec<_> = before.difference(&lines_of_dump(old)).cloned().collect();
     assert!(lost.is_empty(), "{lost:#?}");
-    assert_restored(&pipeline, Postgres::newest(), &[]);
+    // A restore takes from the owner the MAINTAIN that the old version does not have.
+    assert_restored(&pipeline, Postgres::newest(), &["UPDATE ON TABLE public.customers"]);
 }
 
 #[test]

@@ -127,7 +127,11 @@ impl<'a> Planner<'a> {
         let (source, target) = (&self.source.schema.server, &self.target.schema.server);
         for name in source.unreadable.keys() {
             let fix = format!("GRANT SELECT ON {name} TO {}, with USAGE on its schema", identifier(&source.user));
-            self.drift(format!("the source's user may not read {name}, so it cannot be carried"), fix);
+            let message = format!("the source's user may not read {name}, so it cannot be carried");
+            match self.settings.excludes(name) {
+                true => self.untranslated(message, fix),
+                false => self.drift(message, format!("{fix}, or add it to source.exclude")),
+            }
         }
         let own = self.settings.publication();
         let lists = [

@@ -8,6 +8,8 @@ UNION ALL
 SELECT format('ALTER TABLE %s DROP CONSTRAINT IF EXISTS %I', conrelid::regclass, conname)
 FROM pg_constraint WHERE conparentid = 0 AND (contype = 'f' OR conrelid <> 0 AND conislocal AND NOT convalidated)
 UNION ALL
+SELECT format('ALTER DOMAIN %s DROP CONSTRAINT %I', contypid::regtype, conname) FROM pg_constraint WHERE contypid <> 0 AND NOT convalidated
+UNION ALL
 SELECT format('ALTER TABLE %s NO FORCE ROW LEVEL SECURITY', oid::regclass) FROM pg_class WHERE relforcerowsecurity
 UNION ALL
 SELECT format('ALTER TABLE %s DISABLE ROW LEVEL SECURITY', oid::regclass) FROM pg_class WHERE relrowsecurity
