@@ -216,17 +216,17 @@ impl Server {
 }
 
 impl Schema {
-    /// `role` is "source" or "target".
-    pub(super) async fn read(session: &mut Session, pg_dump: &PgDump, role: &str) -> Result<Self> {
+    /// `role` is "source" or "target". The dump lacks the tables in `left_out`.
+    pub(super) async fn read(session: &mut Session, pg_dump: &PgDump, role: &str, left_out: &[String]) -> Result<Self> {
         let read = async || {
-            let schema = Self::read_in_transaction(session, pg_dump).await;
+            let schema = Self::read_in_transaction(session, pg_dump, left_out).await;
             let ended = session.run("ROLLBACK").await;
             schema.and_then(|schema| ended.map(|_| schema))
         };
         patiently(read).await.map_err(|error| error.context(format!("cannot read the {role}'s schema")))
     }
 
-    async fn read_in_transaction(session: &mut Session, pg_dump: &PgDump) -> Result<Self> {
+    async fn read_in_transaction(session: &mut Session, pg_dump: &PgDump, left_out: &[String]) -> Result<Self> {
         let begin = format!(
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
              SELECT json_build_array(pg_export_snapshot(), server) FROM ({}) server",
@@ -235,7 +235,7 @@ impl Schema {
         let (snapshot, server): (String, Server) = session.json(begin).await?;
         // It would fail to lock a table that the user may not read.
         let unreadable = server.unreadable.iter().filter(|(_, is_sequence)| !**is_sequence).map(|(name, _)| name);
-        let excluded_tables: Vec<_> = unreadable.chain(&server.shadows).cloned().collect();
+        let excluded_tables: Vec<_> = unreadable.chain(&server.shadows).chain(left_out).cloned().collect();
         let (address, host) = (session.backend.address.clone(), session.backend.host.clone());
         let dump = pg_dump.dump(Request {
             address: &address,

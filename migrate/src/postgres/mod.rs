@@ -75,10 +75,11 @@ impl SchemaCopy for PostgresCopy {
 
     async fn plan(&mut self) -> Result<Plan> {
         let pg_dump = self.pg_dump().await?;
+        let foreign_tables = self.settings.foreign_tables();
         // Neither read is given up halfway, which would leave its transaction open.
         let (source, target) = futures_util::join!(
-            Schema::read(&mut self.source, &pg_dump, "source"),
-            Schema::read(&mut self.target, &pg_dump, "target")
+            Schema::read(&mut self.source, &pg_dump, "source", &foreign_tables),
+            Schema::read(&mut self.target, &pg_dump, "target", &[])
         );
         let (source, target, mut probes) = (source?, target?, Probes::default());
         self.settings.admit_keys(&source)?;

@@ -31,6 +31,14 @@ impl Settings {
         !self.config.source.captures(&TableName::new(text::leading_name(sql_name), name))
     }
 
+    /// Lists, as `pg_dump` takes them, the tables that a way back excludes because they never came from its target.
+    pub(super) fn foreign_tables(&self) -> Vec<String> {
+        let excluded =
+            self.config.source.exclude.iter().filter(|it| it.is_exact() && !self.sink.ended_pipelines.is_empty());
+        let plain = excluded.map(Pattern::to_string).filter(|name| !name.contains('"'));
+        plain.map(|name| format!("\"{}\"", name.replace('.', "\".\""))).collect()
+    }
+
     pub(super) fn publication(&self) -> String {
         self.config.publication()
     }

@@ -123,6 +123,8 @@ fn survives_crashes_within_postgres() {
 fn survives_crashes_with_kafka_and_triggers() {
     let pipeline = postgres(Way::Batch);
     pipeline.set_text("source.capture", "triggers");
+    // The history tables stay in the new database.
+    pipeline.set(r#"sink.write = ["replica", "ct"]"#);
     survives_crashes_and_goes_back(pipeline);
 }
 
