@@ -79,17 +79,21 @@ impl Connection {
         Ok(self.results(sql).await?.concat())
     }
 
-    /// Runs a statement in its context, and again if it lost a deadlock. A unique index that is built while a sink writes
-    /// may meet a duplicate that lasts only for a moment, so that is tried again too.
+    /// Runs a statement in its context, and again if it lost a deadlock.
+    ///
+    /// A sink that knows of no unique index may write a duplicate that lasts only within its transaction. That fails an
+    /// index which is built meanwhile, so then the sink is made to wait.
     pub(super) async fn run(&mut self, statement: &Statement) -> Result<Vec<Row>> {
-        let sql = self.encode(statement).await?;
+        let mut sql = self.encode(statement).await?;
         self.enter(&statement.context).await?;
-        let mut attempt = 1;
+        let (mut attempt, mut is_online) = (1, statement.sql.starts_with("ALTER TABLE"));
         loop {
             match self.send(&sql).await {
-                Err(error)
-                    if attempt < ATTEMPTS && (error.has_code(&[DEADLOCK]) || error.kind() == ErrorKind::Duplicate) =>
-                {
+                Err(error) if is_online && error.kind() == ErrorKind::Duplicate => {
+                    sql.extend(b", LOCK=SHARED");
+                    is_online = false;
+                }
+                Err(error) if attempt < ATTEMPTS && error.has_code(&[DEADLOCK]) => {
                     tokio::time::sleep(Duration::from_millis(10) * attempt).await;
                     attempt += 1;
                 }
