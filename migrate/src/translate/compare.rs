@@ -179,7 +179,7 @@ impl Comparison {
         };
         match admit_counter(self.engine, table, &to) {
             _ if !lacks_counter => {}
-            Err(why) => self.leave(format!("the counter of {object} is not translated: {why}"), BY_HAND),
+            Err(why) => self.leave(format!("the counter of {object}: {why}"), BY_HAND),
             Ok(()) => {
                 self.lookup(table, std::slice::from_ref(&to.name));
                 (to.counter, to.default, to.not_null) = (Some(Counter::Declared), None, true);
@@ -218,7 +218,7 @@ impl Comparison {
             (Some(due), Some(has)) if has.means(due, &family) => found.default.clone(),
             (Some(due), _) if found.counter.is_none() && due.fits(self.engine, &family) => Some(due.clone()),
             (Some(due), None) => {
-                self.leave(format!("the default of {object} is not translated: {due}"), BY_HAND);
+                self.leave(format!("the default of {object}: {due}"), BY_HAND);
                 None
             }
             (Some(_), has) => has.clone(),
@@ -232,13 +232,13 @@ impl Comparison {
             let kind = wanted.kind.max(IndexKind::Unique);
             match fit_index(self.engine, table, &Index { kind, ..wanted.clone() }) {
                 Ok(index) => self.add_index(table, index),
-                Err(why) => return self.leave(format!("{object} is not translated: {why}"), BY_HAND),
+                Err(why) => return self.leave(format!("{object}: {why}"), BY_HAND),
             }
         }
         let is_cut = table.usable_indexes().filter(|it| it.serves(wanted)).all(Index::has_prefix);
         if wanted.is_unique() && is_cut && table.is_own {
             self.leave(
-                format!("{object} compares only the start of long values, so it may refuse two that differ later"),
+                format!("{object}, in part: it has only the start of long values, and refuses two that differ later"),
                 "give its columns shorter types, such as varchar(200), with a [[sink.column]] before the table is made",
             );
         }
@@ -272,7 +272,7 @@ impl Comparison {
                 if let Err(why) = admit_foreign_key(self.engine, [child, parent], wanted) {
                     let fix =
                         "where types are in the way, choose others with a [[sink.column]] before the tables are made";
-                    return self.leave(format!("{object} is not translated: {why}"), fix);
+                    return self.leave(format!("{object}: {why}"), fix);
                 }
                 let name = self.names.of_foreign_key(name, wanted);
                 let key = ForeignKey { name, is_unchecked: true, ..wanted.clone() };
@@ -281,7 +281,7 @@ impl Comparison {
             }
         };
         if self.engine == Engine::MySql && wanted.deferral != Deferral::Never && is_own {
-            let message = format!("{object} is deferrable in the source, and MySQL checks it at once");
+            let message = format!("the deferral of {object}: MySQL checks it at once");
             self.leave(message, "let the application write a parent before its children");
         }
         changes.extend((key.is_unchecked && !wanted.is_unchecked).then_some(Change::CheckForeignKey(key)));

@@ -23,11 +23,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use txtrail_runtime::config::{Config, SinkConfig};
+use txtrail_runtime::config::{Config, SinkConfig, TableConfig};
 use txtrail_runtime::db::{SourceUrl, TargetUrl};
 use txtrail_runtime::{Error, Findings, Result};
 use txtrail_schemas::TableName;
-use txtrail_sink::{Replica, Target};
+use txtrail_sink::{Replica, ReplicaColumn, Target};
 
 use self::compare::{Change, compare};
 use self::database::{Counted, Database, Job};
@@ -46,6 +46,8 @@ pub(crate) struct Translation {
     validations: HashMap<String, Job>,
     /// The validations of the foreign keys that were added. Only PostgreSQL's catalog would show that they are due.
     due: Vec<Job>,
+    /// The counters as of the last plan, which saves a cutover from reading the schemas again.
+    counters: Option<(Vec<Counted>, Vec<Counted>)>,
 }
 
 /// Both schemas at one moment.
@@ -55,10 +57,21 @@ struct Survey {
     target: Schema,
 }
 
+impl Survey {
+    /// Lists the counters that both ends have: the source's, and in the same order the target's.
+    fn counters(&self) -> (Vec<Counted>, Vec<Counted>) {
+        let columns = self.replicas.iter().flat_map(|it| it.columns.iter().map(move |column| (it, column)));
+        let pair = |(replica, column): (&Replica, &ReplicaColumn)| {
+            counted(&self.source, &replica.source, &column.source).zip(counted(&self.target, &replica.name, &column.name))
+        };
+        columns.filter_map(pair).unzip()
+    }
+}
+
 impl Translation {
     pub(crate) fn new(config: &Config, sink: &SinkConfig) -> Result<Self> {
         let leaves_out =
-            |it: &txtrail_runtime::config::TableConfig| it.columns.is_some() || !it.exclude_columns.is_empty();
+            |it: &TableConfig| it.columns.is_some() || !it.exclude_columns.is_empty();
         if sink.shapes()
             || sink.has_constants()
             || config.source.table.iter().any(|it| it.shapes_rows() || leaves_out(it))
@@ -77,8 +90,8 @@ impl Translation {
             TargetUrl::MySql(address) => Box::new(mysql::MySql::new(address, "target", workers)),
             TargetUrl::Sqlite(path) => Box::new(sqlite::Sqlite::new(path, "target")),
         };
-        let (jobs, validations, due) = Default::default();
-        Ok(Self { config: Arc::new(config.clone()), sink: sink.clone(), source, target, jobs, validations, due })
+        let (jobs, validations, due, counters) = Default::default();
+        Ok(Self { config: Arc::new(config.clone()), sink: sink.clone(), source, target, jobs, validations, due, counters })
     }
 
     async fn replicas(&self) -> Result<Vec<Replica>> {
@@ -167,14 +180,16 @@ impl SchemaCopy for Translation {
     }
 
     async fn plan(&mut self) -> Result<Plan> {
-        let (Survey { replicas, source, target }, mut plan) = (self.survey().await?, Plan::default());
+        let survey = self.survey().await?;
+        self.counters = Some(survey.counters());
+        let (Survey { replicas, source, target }, mut plan) = (survey, Plan::default());
         // A catalog hides what its user has no privilege on, and a plan would take that for all there is.
         let (mut lacking, [in_source, _]) = (Findings::default(), namespaces(&replicas));
         self.source.check(&in_source, &mut lacking).await?;
         let wanted = wanted::tables(&source, &replicas, &mut plan.untranslated);
         let differences = compare(self.target.engine(), &wanted, &target);
         plan.drift = [lacking.problems, differences.drift].concat();
-        plan.untranslated.extend(differences.untranslated);
+        plan.untranslated.extend(differences.untranslated.into_iter().chain(lacking.warnings));
         if self.source.has_large_objects().await? {
             let fix = "move their contents to a bytea column, and unlink them";
             plan.uncopied.push(finding("the source has large objects, which no pipeline copies".into(), fix));
@@ -187,6 +202,7 @@ impl SchemaCopy for Translation {
 
     async fn apply(&mut self, steps: &[&Step]) -> Result<()> {
         let Some(phase) = steps.first().map(|step| step.phase) else { return Ok(()) };
+        self.counters.take_if(|_| phase < Phase::Cutover);
         let find = |step: &&Step| {
             self.jobs.get(&step.sql).ok_or_else(|| Error::stop(format!("{} is not of the last plan", step.object)))
         };
@@ -201,13 +217,10 @@ impl SchemaCopy for Translation {
     }
 
     async fn copy_sequences(&mut self) -> Result<usize> {
-        let Survey { replicas, source, target } = self.survey().await?;
-        let columns = replicas.iter().flat_map(|replica| replica.columns.iter().map(move |column| (replica, column)));
-        let (from, to): (Vec<_>, Vec<_>) = columns
-            .filter_map(|(it, column)| {
-                counted(&source, &it.source, &column.source).zip(counted(&target, &it.name, &column.name))
-            })
-            .unzip();
+        let (from, to) = match self.counters.take() {
+            Some(counters) => counters,
+            None => self.survey().await?.counters(),
+        };
         if from.is_empty() {
             return Ok(0);
         }

@@ -8,7 +8,7 @@ use txtrail_sink::{Replica, ReplicaColumn};
 
 use super::model::{Column, ForeignKey, Index, IndexKind, Part, Schema, Table};
 
-pub(super) const BY_HAND: &str = "if the application needs it, create its like in the target by hand, at the cutover";
+pub(super) const BY_HAND: &str = "if the application needs it, create its like in the target after the cutover";
 
 /// Begins the names of txtrail's own indexes, which are no part of an application's schema.
 pub(super) const OWN_PREFIX: &str = "txtrail_";
@@ -34,8 +34,8 @@ pub(super) fn tables(source: &Schema, replicas: &[Replica], untranslated: &mut V
     let mut mapping = Mapping { replicas: replicas.iter().map(|it| (&it.source, it)).collect(), untranslated };
     for (table, object) in &source.others {
         match (table.name.is_empty(), mapping.replicas.contains_key(table)) {
-            (true, _) => mapping.leave(format!("{object} is not translated"), BY_HAND),
-            (_, true) => mapping.leave(format!("{object} of {table} is not translated"), BY_HAND),
+            (true, _) => mapping.leave(object.clone(), BY_HAND),
+            (_, true) => mapping.leave(format!("{object} of {table}"), BY_HAND),
             _ => {}
         }
     }
@@ -55,8 +55,8 @@ impl Mapping<'_> {
     fn table(&mut self, source: &Table, replica: &Replica) -> Wanted {
         for column in source.columns.iter().filter(|it| it.is_generated) {
             let is_copied = replica.columns.iter().any(|it| it.source == column.name);
-            let outcome = if is_copied { "becomes a plain column" } else { "is not translated" };
-            self.leave(format!("generated column {} of {} {outcome}", column.name, source.name), BY_HAND);
+            let outcome = if is_copied { "it becomes a plain column" } else { "it is not copied" };
+            self.leave(format!("generated column {} of {}: {outcome}", column.name, source.name), BY_HAND);
         }
         let key_kind = if replica.key_deferrable { IndexKind::Plain } else { IndexKind::Primary };
         let key = (!replica.key.is_empty()).then(|| Index::on(key_kind, &replica.key));
@@ -75,7 +75,7 @@ impl Mapping<'_> {
         let source = table.column(&column.source).cloned().unwrap_or_default();
         if source.not_null && column.gets_nulls {
             self.leave(
-                format!("NOT NULL of {}.{} is not translated: a column rule may make it NULL", table.name, source.name),
+                format!("NOT NULL of {}.{}: a column rule may make it NULL", table.name, source.name),
                 "give the column a type that holds every value, or add the constraint once no row is NULL",
             );
         }
@@ -95,12 +95,12 @@ impl Mapping<'_> {
         let (object, columns) = (index.describe(&table.name), renamed(replica, &index.columns()));
         let Some(columns) = columns.filter(|_| index.obstacle.is_none()) else {
             let why = index.obstacle.as_deref().unwrap_or("one of its columns is not copied");
-            self.leave(format!("{object} is not translated: {why}"), BY_HAND);
+            self.leave(format!("{object}: {why}"), BY_HAND);
             return None;
         };
         if index.is_unique() && ignores_case(table, &index.columns()) {
             self.leave(
-                format!("{object} ignores case in the source, and will not in the target"),
+                format!("the collation of {object}: it ignores case, and the target's does not"),
                 "if the application relies on that, add a unique index on the text in lower case to the target",
             );
         }
@@ -117,12 +117,12 @@ impl Mapping<'_> {
         let ends = parent.and_then(|it| Some((it, renamed(it, &key.parent_columns)?, renamed(replica, &key.columns)?)));
         let Some((parent, parent_columns, columns)) = ends.filter(|_| key.obstacle.is_none()) else {
             let why = key.obstacle.as_deref().unwrap_or("its parent, or one of its columns, is not copied");
-            self.leave(format!("{object} is not translated: {why}"), BY_HAND);
+            self.leave(format!("{object}: {why}"), BY_HAND);
             return None;
         };
         if ignores_case(table, &key.columns) {
             self.leave(
-                format!("{object} ignores case in the source, and will not in the target"),
+                format!("the collation of {object}: it ignores case, and the target's does not"),
                 "before the cutover, make sure that each row spells the text as its parent does",
             );
         }

@@ -35,7 +35,6 @@ pub struct Replica {
 #[non_exhaustive]
 pub struct ReplicaColumn {
     pub source: String,
-    pub kind: Kind,
     pub name: String,
     /// Its type, in the target's words.
     pub native: String,
@@ -64,7 +63,6 @@ pub(crate) async fn replicas(database: &Database, tables: Vec<Definition>) -> Re
         let types = target.column_types(&columns, &key, deferrable).await?;
         let describe = |((source, column), [native, off_row]): ((&Column, &Column), [String; 2])| ReplicaColumn {
             source: source.name.clone(),
-            kind: source.data_type.kind,
             name: column.name.clone(),
             native,
             off_row,

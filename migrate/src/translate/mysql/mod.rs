@@ -81,10 +81,16 @@ impl Database for MySql {
     }
 
     async fn check(&mut self, namespaces: &BTreeSet<String>, findings: &mut Findings) -> Result<()> {
-        // Without these, the catalog hides the actions of foreign keys, and triggers.
-        let needed = if self.role == "source" { &["REFERENCES", "TRIGGER"][..] } else { &["REFERENCES"] };
+        let (is_source, session) = (self.role == "source", self.session().await?);
         for namespace in namespaces {
-            findings.passes(require_privileges(self.session().await?, Some(namespace), needed).await);
+            // MariaDB hides the actions of foreign keys from a user who may only read.
+            if !is_source || session.flavor == Flavor::MariaDb {
+                findings.passes(require_privileges(session, Some(namespace), &["REFERENCES"]).await);
+            }
+            if is_source && let Err(error) = require_privileges(session, Some(namespace), &["TRIGGER", "EVENT", "EXECUTE"]).await {
+                let message = format!("triggers, events or routines that the catalog may hide: {}", error.summary());
+                findings.warn(message, error.advice().unwrap_or_default());
+            }
         }
         Ok(())
     }
