@@ -62,7 +62,11 @@ impl Survey {
     fn counters(&self) -> (Vec<Counted>, Vec<Counted>) {
         let columns = self.replicas.iter().flat_map(|it| it.columns.iter().map(move |column| (it, column)));
         let pair = |(replica, column): (&Replica, &ReplicaColumn)| {
-            counted(&self.source, &replica.source, &column.source).zip(counted(&self.target, &replica.name, &column.name))
+            counted(&self.source, &replica.source, &column.source).zip(counted(
+                &self.target,
+                &replica.name,
+                &column.name,
+            ))
         };
         columns.filter_map(pair).unzip()
     }
@@ -70,8 +74,7 @@ impl Survey {
 
 impl Translation {
     pub(crate) fn new(config: &Config, sink: &SinkConfig) -> Result<Self> {
-        let leaves_out =
-            |it: &TableConfig| it.columns.is_some() || !it.exclude_columns.is_empty();
+        let leaves_out = |it: &TableConfig| it.columns.is_some() || !it.exclude_columns.is_empty();
         if sink.shapes()
             || sink.has_constants()
             || config.source.table.iter().any(|it| it.shapes_rows() || leaves_out(it))
@@ -91,7 +94,16 @@ impl Translation {
             TargetUrl::Sqlite(path) => Box::new(sqlite::Sqlite::new(path, "target")),
         };
         let (jobs, validations, due, counters) = Default::default();
-        Ok(Self { config: Arc::new(config.clone()), sink: sink.clone(), source, target, jobs, validations, due, counters })
+        Ok(Self {
+            config: Arc::new(config.clone()),
+            sink: sink.clone(),
+            source,
+            target,
+            jobs,
+            validations,
+            due,
+            counters,
+        })
     }
 
     async fn replicas(&self) -> Result<Vec<Replica>> {

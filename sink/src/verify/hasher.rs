@@ -38,6 +38,19 @@ struct Loss {
     sign_of_zero: bool,
     /// The kind of a column whose values may be of any class, and are kept as their text or bytes.
     classes: Option<Kind>,
+    /// SQLite's text goes into a column of moments, which prints it in its own way.
+    is_moment: bool,
+}
+
+/// Takes UTC's offset and the last zeros of a fraction off a moment.
+fn bare_moment(text: &[u8]) -> &[u8] {
+    let mut text = text.strip_suffix(b"+00:00").or(text.strip_suffix(b"+00")).unwrap_or(text);
+    while text.contains(&b'.')
+        && let [rest @ .., b'0' | b'.'] = text
+    {
+        text = rest;
+    }
+    text
 }
 
 impl Loss {
@@ -48,6 +61,7 @@ impl Loss {
     fn put(&self, value: Value, out: &mut Vec<u8>) {
         match (self.classes, value) {
             _ if self.adapter.as_ref().is_some_and(|adapter| adapter.put(value, out)) => {}
+            (_, Value::Text(text)) if self.is_moment => Value::Text(bare_moment(text)).put(out),
             (Some(Kind::Float64) | None, Value::Float(number)) if self.sign_of_zero => {
                 Value::Float(number + 0.0).put(out)
             }
@@ -71,6 +85,7 @@ impl Hasher {
             adapter: None,
             sign_of_zero: losses.sign_of_zero && matches!(kind, Kind::Float32 | Kind::Float64),
             classes: (losses.classes && (kind == Kind::Any || table.engine == sqlite::ENGINE)).then_some(kind),
+            is_moment: false,
         };
         let losses: Vec<_> = table.columns.iter().map(|column| loss(column.data_type.kind)).collect();
         Self {
@@ -84,7 +99,11 @@ impl Hasher {
 
     /// Adapts values as the rules of the replica's `fields` do.
     pub(crate) fn adapting(mut self, fields: &[Field]) -> Self {
-        self.losses.iter_mut().zip(fields).for_each(|(loss, field)| loss.adapter.clone_from(&field.column.adapter));
+        for (loss, Field { column, .. }) in self.losses.iter_mut().zip(fields) {
+            loss.adapter.clone_from(&column.adapter);
+            loss.is_moment =
+                loss.classes.is_some() && ["timestamp", "datetime"].iter().any(|it| column.native.starts_with(it));
+        }
         Self { is_lossy: !self.losses.iter().all(Loss::is_none), ..self }
     }
 

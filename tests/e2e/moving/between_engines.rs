@@ -5,7 +5,7 @@ use crate::harness::{Database, Dialect, MySql, Pipeline, Postgres, Sqlite, Way};
 const IN_MYSQL: &str = "
     CREATE TABLE customer (id int unsigned AUTO_INCREMENT PRIMARY KEY, email varchar(40) NOT NULL UNIQUE,
         tier enum('plain', 'gold') NOT NULL DEFAULT 'plain', note text DEFAULT ('it''s \\\\'), credit decimal(6,2) DEFAULT -1.5,
-        active boolean NOT NULL DEFAULT true, since datetime(3) NOT NULL DEFAULT now(3) ON UPDATE now(3),
+        active boolean NOT NULL DEFAULT true, since timestamp(3) NOT NULL DEFAULT now(3) ON UPDATE now(3),
         flags bit(9) DEFAULT b'101', token varchar(36) DEFAULT (uuid()), KEY by_day (since DESC, id), FULLTEXT words (note));
     CREATE TABLE sale (id bigint AUTO_INCREMENT PRIMARY KEY, customer int unsigned, day date DEFAULT '2020-02-29',
         KEY by_day (day), CONSTRAINT buyer FOREIGN KEY (customer) REFERENCES customer (id) ON DELETE CASCADE,
@@ -124,7 +124,7 @@ fn a_database_moves_between_any_two_engines() {
         || MySql::oracle().database(""),
         || Sqlite::database(""),
     ];
-    for (old, new, schema_first) in (0..32).map(|it| (engines[it % 4](), engines[it / 4 % 4](), it < 16)) {
+    for (old, new, schema_first) in (0..32).rev().map(|it| (engines[it % 4](), engines[it / 4 % 4](), it < 16)) {
         if old.dialect() != new.dialect() {
             println!("from {} to {}, schema first: {schema_first}", old.url(), new.url());
             assert_moves(old, new, schema_first);

@@ -87,7 +87,9 @@ impl Database for MySql {
             if !is_source || session.flavor == Flavor::MariaDb {
                 findings.passes(require_privileges(session, Some(namespace), &["REFERENCES"]).await);
             }
-            if is_source && let Err(error) = require_privileges(session, Some(namespace), &["TRIGGER", "EVENT", "EXECUTE"]).await {
+            if is_source
+                && let Err(error) = require_privileges(session, Some(namespace), &["TRIGGER", "EVENT", "EXECUTE"]).await
+            {
                 let message = format!("triggers, events or routines that the catalog may hide: {}", error.summary());
                 findings.warn(message, error.advice().unwrap_or_default());
             }

@@ -137,6 +137,8 @@ fn whole_seconds<'a>(text: &'a str, column: &ColumnType) -> Option<&'a str> {
 }
 
 fn moment<'a>(text: &'a str, column: &ColumnType) -> Option<&'a str> {
+    // This is how SQLite spells UTC.
+    let text = text.strip_suffix("+00:00").filter(|_| column.base == Base::Timestamp).unwrap_or(text);
     let text = trim_fraction(text.strip_suffix("+00").unwrap_or(text));
     let text = text.strip_suffix(" 00:00:00").unwrap_or(text);
     let has_time = || whole_seconds(text, column).is_some_and(|whole| is_like(whole, "0000-00-00 00:00:00"));

@@ -51,6 +51,10 @@ fn alters(types: &Types, field: &Field, text: &str) -> Option<String> {
         Kind::Int16 | Kind::Int32 | Kind::Int64 | Kind::Decimal => format!("{kept}::numeric <> {text}::numeric"),
         Kind::Char => format!("rtrim({kept}) <> rtrim({text})"),
         Kind::Json => format!("{kept}::jsonb <> {text}::jsonb"),
+        // This is how SQLite spells UTC.
+        Kind::Text | Kind::Any if field.column.unlimited == "timestamp with time zone" => {
+            format!("{text} NOT IN ({kept}, {kept} || ':00')")
+        }
         Kind::Text | Kind::Enum | Kind::Set | Kind::Any => format!("{kept} <> {text}"),
         Kind::Array | Kind::Other if own.contains('.') => format!("{kept} <> {text}"),
         Kind::Array | Kind::Other => format!("{kept}::{own}::text <> {text}::{own}::text"),
