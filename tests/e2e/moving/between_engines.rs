@@ -58,6 +58,16 @@ fn assert_moves(old: Database, new: Database, schema_first: bool) {
         Dialect::Sqlite => IN_SQLITE,
     });
     old.run(ROWS);
+    old.run(match old.dialect() {
+        Dialect::MySql => "CREATE TRIGGER moves_on BEFORE INSERT ON sale FOR EACH ROW SET NEW.day = '2030-01-01'",
+        Dialect::Postgres => {
+            "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.day = '2030-01-01'; RETURN NEW; END $$;
+             CREATE TRIGGER moves_on BEFORE INSERT ON sale FOR EACH ROW EXECUTE FUNCTION f()"
+        }
+        Dialect::Sqlite => {
+            "CREATE TRIGGER moves_on AFTER INSERT ON sale BEGIN UPDATE sale SET day = '2030-01-01' WHERE id = NEW.id; END"
+        }
+    });
     let pipeline = moving(old, new);
     let (old, new) = (&pipeline.source, &pipeline.target);
     if schema_first {
@@ -66,7 +76,7 @@ fn assert_moves(old: Database, new: Database, schema_first: bool) {
     let running = pipeline.spawn("run");
     pipeline.txtrail("wait").succeeds();
     let said = pipeline.txtrail("schema apply").succeeds();
-    ["rich", "words", "positive", "customer.token"]
+    ["rich", "moves_on", "words", "positive", "customer.token"]
         .iter()
         .for_each(|name| assert!(said.contains(name), "{name}: {said}"));
     // The sink has yet to hear of the unique index, and a cascade passes two levels that have no foreign key yet.
@@ -91,13 +101,16 @@ fn assert_moves(old: Database, new: Database, schema_first: bool) {
         write(new, &format!("INSERT INTO {refused}")).unwrap_err();
     }
 
-    pipeline.txtrail("schema diff --config back.toml").succeeds();
+    assert!(!pipeline.txtrail("schema apply --config back.toml").succeeds().contains("Took"));
     let back = pipeline.spawn("run --config back.toml");
     pipeline.txtrail("cutover --config back.toml --yes").succeeds();
     back.wait().succeeds();
     write(old, "INSERT INTO customer (email) VALUES ('f')").unwrap();
     assert_eq!(old.rows("SELECT email FROM customer ORDER BY id"), ["a", "e", "f"]);
-    assert_eq!((old.count("sale"), old.count("line")), (2, 1));
+    write(old, "INSERT INTO sale (customer) VALUES (5)").unwrap();
+    assert_eq!(old.rows("SELECT day FROM sale ORDER BY id"), ["2020-02-29", "2020-02-29", "2030-01-01"]);
+    assert_eq!(old.count("line"), 1);
+    pipeline.txtrail("schema diff --config back.toml").succeeds();
 }
 
 #[test]
@@ -124,7 +137,7 @@ fn a_database_moves_between_any_two_engines() {
         || MySql::oracle().database(""),
         || Sqlite::database(""),
     ];
-    for (old, new, schema_first) in (0..32).rev().map(|it| (engines[it % 4](), engines[it / 4 % 4](), it < 16)) {
+    for (old, new, schema_first) in (0..32).map(|it| (engines[it % 4](), engines[it / 4 % 4](), it < 16)) {
         if old.dialect() != new.dialect() {
             println!("from {} to {}, schema first: {schema_first}", old.url(), new.url());
             assert_moves(old, new, schema_first);
