@@ -17,13 +17,16 @@ const SETTINGS: &str = "SET SESSION foreign_key_checks = 0, sql_quote_show_creat
     explicit_defaults_for_timestamp = 1, @txtrail_sql_mode = @@sql_mode";
 /// MySQL would answer with auto-increment counters that are up to a day old.
 const ORACLE_SETTINGS: &str = "information_schema_stats_expiry = 0";
+/// Earlier releases and MariaDB let a foreign key refer to any index, or to the start of one.
+pub(super) const ANY_PARENT_KEY: &str = "/*!80400 , restrict_fk_on_non_standard_key = 0 */";
 const MARIADB_SETTINGS: &str = "system_versioning_alter_history = KEEP";
 const OWN_CONTEXT: &str = "SET NAMES utf8mb4; SET sql_mode = @txtrail_sql_mode, time_zone = '+00:00'";
 
 const STATEMENTS_AT_ONCE: usize = 500;
 const DEADLOCK: &str = "1213";
 const TOO_MANY_CONNECTIONS: [&str; 3] = ["1040", "1203", "1226"];
-const ATTEMPTS: u32 = 5;
+/// MySQL also locks a table's parents and children for an `ALTER TABLE`, so those of one step often meet.
+const ATTEMPTS: u32 = 20;
 
 /// NULL reads as empty text.
 pub(super) type Row = Vec<String>;
@@ -49,7 +52,7 @@ impl Connection {
     async fn open(address: &Address, role: &str) -> Result<Self> {
         let mut session = Session::open(address, role).await?;
         let own = if session.flavor == Flavor::MariaDb { MARIADB_SETTINGS } else { ORACLE_SETTINGS };
-        session.run(format!("{SETTINGS}, {own}")).await?;
+        session.run(format!("{SETTINGS}, {own} {ANY_PARENT_KEY}")).await?;
         Ok(Self { session, context: Context::default() })
     }
 

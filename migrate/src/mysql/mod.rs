@@ -25,6 +25,7 @@ use txtrail_schemas::TableName;
 use self::catalog::Catalog;
 use self::compare::{Action, Stage, compare};
 use self::connection::{Connection, Pool};
+use self::counters::Scope;
 pub(crate) use self::crossing::WithSetAside;
 use crate::{Phase, Plan, SchemaCopy, Step};
 
@@ -117,15 +118,20 @@ impl SchemaCopy for MySqlCopy {
     async fn apply(&mut self, steps: &[&Step]) -> Result<()> {
         let reads_rows = steps.iter().any(|it| matches!(it.phase, Phase::AfterLoad | Phase::AfterCutover));
         let width = if reads_rows { self.workers } else { CUTOVER_CONNECTIONS };
+        let has = |phase| steps.iter().any(|it| it.phase == phase);
+        // What is set early costs no downtime, and a counter is set several times faster before its table has foreign keys.
+        if has(Phase::AfterLoad) || has(Phase::Cutover) {
+            counters::copy(self.source.first(), &mut self.target, Scope::Counters).await?;
+        }
         run(&mut self.target, width, &self.actions, steps).await?;
-        if steps.iter().any(|it| it.phase == Phase::Cutover) {
+        if has(Phase::Cutover) {
             self.validations = self.actions.iter().filter(|it| it.stage == Stage::Validation).cloned().collect();
         }
         Ok(())
     }
 
     async fn copy_sequences(&mut self) -> Result<usize> {
-        counters::copy(self.source.first(), &mut self.target).await
+        counters::copy(self.source.first(), &mut self.target, Scope::WithSequences).await
     }
 
     async fn set_aside_source_triggers(&mut self) -> Result<()> {

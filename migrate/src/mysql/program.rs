@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use txtrail_runtime::db::mysql::{identifier, literal};
 
 use super::accounts::Account;
-use super::tokens::{normal, tokens_in_mode};
+use super::tokens::{normal, tokens, tokens_in_mode};
 
 /// In an order in which they can be created.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -119,6 +119,11 @@ impl Program {
         let words = |it: &Self| normal(&tokens_in_mode(&it.split_definer().1, it.sql_mode()));
         let modes = |it: &Self| it.sql_mode().replace("NO_AUTO_CREATE_USER", "").replace(',', "");
         words(self) == words(other) && modes(self) == modes(other)
+    }
+
+    /// Tells whether it is a view with an index hint or a full-text search, which cannot be created before that index.
+    pub(super) fn needs_index(&self) -> bool {
+        self.sort == Sort::View && tokens(&self.sql).iter().any(|it| it.is_any(&["INDEX", "AGAINST"]))
     }
 
     /// Tells whether its text has this name, other than as a column or an alias.

@@ -32,6 +32,8 @@ pub(super) struct Table {
     /// What follows the parentheses, up to the partitions, without the auto-increment counter.
     pub options: String,
     pub partitions: String,
+    /// The next auto-increment value.
+    pub counter: Option<u64>,
 }
 
 impl Part {
@@ -59,6 +61,11 @@ impl Part {
 
     pub(super) fn is_generated(&self) -> bool {
         self.says(&["GENERATED", "ALWAYS", "AS", "("])
+    }
+
+    /// Drivers read such a column as true or false, and any other `tinyint` as a number.
+    pub(super) fn is_boolean(&self) -> bool {
+        self.says(&["tinyint", "(", "1", ")"]) && !self.says(&[")", "unsigned"])
     }
 
     /// Tells whether it is an index of a kind that takes an `ALTER TABLE` of its own.
@@ -93,7 +100,9 @@ impl Part {
                 remove(&["character", "set"], 1);
                 remove(&["collate"], 1);
                 // Releases differ in whether they print an integer's width.
-                if words.get(1).is_some_and(|it| it.ends_with("int")) && words.get(2).is_some_and(|it| it == "(") {
+                let has_width =
+                    words.get(1).is_some_and(|it| it.ends_with("int")) && words.get(2).is_some_and(|it| it == "(");
+                if has_width && !self.is_boolean() && !self.says(&["zerofill"]) {
                     words.drain(2..words.len().min(5));
                 }
             }
@@ -152,8 +161,14 @@ impl Table {
         let partitioned = tokens(rest).windows(2).find(|it| it[0].is("PARTITION") && it[1].is("BY")).map(|it| it[0].at);
         let (options, partitions) =
             rest.split_at(partitioned.and_then(|at| rest[..at].rfind('\n')).unwrap_or(rest.len()));
-        let mut table =
-            Self { name: name.into(), parts, options: options.into(), partitions: partitions.trim().into() };
+        let mut table = Self {
+            name: name.into(),
+            parts,
+            options: options.into(),
+            partitions: partitions.trim().into(),
+            counter: None,
+        };
+        table.counter = table.option("AUTO_INCREMENT").and_then(|it| it.parse().ok());
         table.set_option("AUTO_INCREMENT", "");
         Ok(table)
     }
@@ -189,6 +204,7 @@ impl Table {
     pub(super) fn create(&self, keeps: impl Fn(&Part) -> bool) -> String {
         let parts: Vec<_> = self.parts.iter().filter(|part| keeps(part)).map(|part| &*part.sql).collect();
         let (name, parts) = (identifier(&self.name), parts.join(",\n  "));
-        format!("CREATE TABLE {name} (\n  {parts}\n) {}\n{}", self.options, self.partitions).trim_end().into()
+        let counter = self.counter.map(|next| format!("AUTO_INCREMENT={next} ")).unwrap_or_default();
+        format!("CREATE TABLE {name} (\n  {parts}\n) {counter}{}\n{}", self.options, self.partitions).trim_end().into()
     }
 }

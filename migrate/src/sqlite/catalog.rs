@@ -43,6 +43,11 @@ impl Object {
         self.kind == "table" && tokens(&self.sql).get(1).is_some_and(|it| it.is("VIRTUAL"))
     }
 
+    /// Returns the value of a virtual table's argument `name = value`.
+    pub(super) fn argument(&self, name: &str) -> Option<String> {
+        tokens(&self.sql).windows(3).find(|it| it[0].is(name) && it[1].is("=")).map(|it| it[2].unquoted())
+    }
+
     /// Tells whether a table's name is like those of this virtual table's shadows.
     pub(super) fn may_own(&self, table: &str) -> bool {
         table.to_ascii_lowercase().starts_with(&format!("{}_", self.name.to_ascii_lowercase()))

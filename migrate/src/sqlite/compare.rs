@@ -198,13 +198,16 @@ impl Comparison<'_> {
             return Ok(());
         }
         let (mut differs, mut sql) = (self.replace(Phase::BeforeLoad, wanted, false), String::new());
+        if self.loses_row_ids(wanted)? {
+            let table = identifier(&wanted.name);
+            let sql = format!("INSERT INTO {table} ({table}) VALUES ('rebuild');");
+            self.add(Phase::Cutover, format!("contents of the virtual table {}", wanted.name), sql);
+            return Ok(());
+        }
         for table in source.shadows.iter().filter(|it| wanted.may_own(it) && !it[wanted.name.len() + 1..].contains('_'))
         {
             let [from, to] = [SOURCE, TARGET].map(|schema| format!("{schema}.{}", identifier(table)));
-            let has_more = |one: &str, other: &str| {
-                self.connection.prepare(&format!("SELECT * FROM {one} EXCEPT SELECT * FROM {other}"))?.exists([])
-            };
-            differs = differs || has_more(&from, &to)? || has_more(&to, &from)?;
+            differs = differs || self.rows_differ("*", table)?;
             sql += &format!("\nDELETE FROM {to};\nINSERT INTO {to} SELECT * FROM {from};");
         }
         if differs && !sql.is_empty() {
@@ -212,5 +215,27 @@ impl Comparison<'_> {
             self.add(Phase::Cutover, format!("contents of the virtual table {}", wanted.name), sql);
         }
         Ok(())
+    }
+
+    /// Tells whether a full-text index points to a table's rows by ids that no column holds, and that differ in the target.
+    fn loses_row_ids(&self, index: &Object) -> Result<bool> {
+        let content = index.argument("content").unwrap_or_default();
+        let is_content = |it: &&Object| it.kind == "table" && it.name.eq_ignore_ascii_case(&content);
+        let Some(table) = self.source.objects.iter().find(is_content) else { return Ok(false) };
+        let id = index.argument("content_rowid").unwrap_or_else(|| "rowid".into());
+        // Any primary key but the row id has an index.
+        let names_id = "SELECT 1 FROM pragma_table_info(?1, ?2) WHERE name = ?3 COLLATE NOCASE
+            OR pk AND NOT EXISTS (SELECT 1 FROM pragma_index_list(?1, ?2) WHERE origin = 'pk')";
+        if self.connection.prepare_cached(names_id)?.exists([&table.name, SOURCE, &id])? {
+            return Ok(false);
+        }
+        let is_alike = |found: &Object| is_same(&without_foreign_keys(&found.sql), &without_foreign_keys(&table.sql));
+        Ok(!self.target.find(table).is_some_and(is_alike) || self.rows_differ("rowid, *", &table.name)?)
+    }
+
+    fn rows_differ(&self, columns: &str, table: &str) -> Result<bool> {
+        let [one, other] = [SOURCE, TARGET].map(|it| format!("SELECT {columns} FROM {it}.{}", identifier(table)));
+        let has_more = |one: &str, other: &str| self.connection.prepare(&format!("{one} EXCEPT {other}"))?.exists([]);
+        Ok(has_more(&one, &other)? || has_more(&other, &one)?)
     }
 }

@@ -70,6 +70,8 @@ fn goes_there_and_back(server: &MySql) {
     let running = pipeline.spawn("run");
     pipeline.txtrail("wait").succeeds();
     pipeline.txtrail("schema apply").succeeds();
+    let counter = new.rows("SHOW CREATE TABLE customers").concat();
+    assert!(counter.contains("AUTO_INCREMENT=7"), "a counter is left for the downtime: {counter}");
     work(old, "forward");
     // A crash between storing the triggers and dropping them loses none.
     let cutover = "cutover --way-back back.toml --yes";
@@ -118,6 +120,7 @@ fn catches_up_with_a_sink_and_migrations(server: &MySql) {
 
     old.run(
         "ALTER TABLE orders ADD state varchar(5) NOT NULL DEFAULT 'new' AFTER id, ADD KEY (state);
+         ALTER TABLE visits MODIFY paid bool, ADD seen bool;
          ALTER TABLE customers DROP KEY by_score; RENAME TABLE codes TO tags; CREATE OR REPLACE VIEW a_best AS SELECT 1 one",
     );
     let diff = pipeline.txtrail("schema diff");

@@ -26,11 +26,14 @@ CREATE TABLE `order lines` (
     CONSTRAINT of_order FOREIGN KEY (`order`) REFERENCES orders (id) ON DELETE SET NULL
 );
 CREATE TABLE codes (code char(2) NOT NULL, UNIQUE KEY (code));
+SET foreign_key_checks = 1 /*!80400 , restrict_fk_on_non_standard_key = 0 */;
+CREATE TABLE visits (id int PRIMARY KEY, shop int, paid tinyint, FOREIGN KEY (shop) REFERENCES `order lines` (shop));
 CREATE TABLE audit (day int, what varchar(20)) PARTITION BY RANGE (day)
     (PARTITION early VALUES LESS THAN (10), PARTITION late VALUES LESS THAN MAXVALUE);
 CREATE FUNCTION half(n int) RETURNS int DETERMINISTIC RETURN n DIV 2;
 CREATE VIEW z_scores AS SELECT id, half(score) AS half, 'é' AS mark FROM customers;
 CREATE VIEW a_best AS SELECT * FROM z_scores WHERE half > 1;
+CREATE VIEW found AS SELECT id FROM customers FORCE INDEX (words) WHERE MATCH (notes) AGAINST ('word');
 CREATE EVENT tidy ON SCHEDULE EVERY 1 DAY STARTS '2037-01-01' DO DELETE FROM {db}.audit WHERE day < 0;
 CREATE TRIGGER a_second BEFORE INSERT ON {db}.customers FOR EACH ROW SET NEW.score = NEW.score * 10;
 CREATE TRIGGER b_first BEFORE INSERT ON customers FOR EACH ROW PRECEDES a_second SET NEW.score = NEW.score + 1;

@@ -22,7 +22,11 @@ const SCHEMA: &str = "PRAGMA user_version = 7;
 const TABLES: [&str; 4] = ["customers", "orders", "lines", "audit"];
 
 fn moving() -> Pipeline {
-    let pipeline = Pipeline::between(Sqlite::database(SCHEMA), Sqlite::database(""), Way::Direct);
+    moving_from(Sqlite::database(SCHEMA))
+}
+
+fn moving_from(source: Database) -> Pipeline {
+    let pipeline = Pipeline::between(source, Sqlite::database(""), Way::Direct);
     pipeline.set(r#"sink.write = ["replica"]"#);
     pipeline.set(r#"source.exclude = ["search"]"#);
     pipeline
@@ -85,4 +89,19 @@ fn sqlite_tables_that_the_sink_made_or_migrations_changed_are_rebuilt() {
     running.wait().succeeds();
     pipeline.assert_equal(&TABLES);
     assert_eq!(schema(new), schema(old));
+}
+
+#[test]
+fn a_full_text_index_finds_the_same_rows_where_row_ids_change() {
+    let old = Sqlite::database(
+        "CREATE TABLE pages (path TEXT PRIMARY KEY, body TEXT);
+         INSERT INTO pages (rowid, path, body) VALUES (2, 'a', 'one'), (9, 'b', 'two');
+         CREATE VIRTUAL TABLE search USING fts5(body, content = 'pages'); INSERT INTO search (search) VALUES ('rebuild')",
+    );
+    let pipeline = moving_from(old);
+    pipeline.txtrail("schema apply").succeeds();
+    pipeline.catch_up();
+    pipeline.txtrail("cutover --yes").succeeds();
+    let found = "SELECT path FROM pages WHERE rowid IN (SELECT rowid FROM search('one'))";
+    assert_eq!(pipeline.target.rows(found), ["a"]);
 }

@@ -36,7 +36,7 @@ impl Comparison<'_> {
             let may_grant =
                 target.rights.has("GRANT OPTION") && grants.iter().all(|it| target.rights.has(&it.privilege));
             if target.has_account(account) && may_grant {
-                self.add(self.earliest_phase(), Stage::Grants, "", object, vec![sql.into()]);
+                self.add(self.phase_of_views(), Stage::Grants, "", object, vec![sql.into()]);
             } else {
                 let why =
                     if may_grant { "that account is not known at the target" } else { "the target's user may not" };

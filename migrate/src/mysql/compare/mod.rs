@@ -8,7 +8,8 @@ use txtrail_runtime::Finding;
 use txtrail_runtime::db::mysql::{identifier, literal};
 
 use super::catalog::Catalog;
-use super::connection::Statement;
+use super::connection::{ANY_PARENT_KEY, Statement};
+use super::program::Program;
 use crate::{Phase, Plan, Step};
 
 /// Within a phase, each stage waits for the one before.
@@ -45,13 +46,17 @@ pub(super) struct Comparison<'a> {
     crosses: bool,
     /// The tables whose key the configuration chooses.
     keyed_by_settings: &'a [String],
+    /// A view needs an index, and others may need that view.
+    views_need_indexes: bool,
     actions: Vec<Action>,
     plan: Plan,
 }
 
 pub(super) fn compare(source: &Catalog, target: &Catalog, keyed_by_settings: &[String]) -> (Plan, Vec<Action>) {
     let crosses = source.flavor != target.flavor;
-    let mut it = Comparison { source, target, crosses, keyed_by_settings, actions: Vec::new(), plan: Plan::default() };
+    let views_need_indexes = source.programs.iter().any(Program::needs_index);
+    let (actions, plan) = Default::default();
+    let mut it = Comparison { source, target, crosses, keyed_by_settings, views_need_indexes, actions, plan };
     // On the way back from the other flavor, the source has only the nearest collation to the target's.
     let keeps_collation = crosses && target.tables.values().any(|table| !table.is_made_by_sink());
     if source.collation != target.collation && !keeps_collation {
@@ -70,7 +75,15 @@ pub(super) fn compare(source: &Catalog, target: &Catalog, keyed_by_settings: &[S
 /// Works out only the actions that restore what was set aside in the target.
 pub(super) fn restoration(target: &Catalog) -> Vec<Action> {
     let (actions, plan) = Default::default();
-    let mut it = Comparison { source: target, target, crosses: true, keyed_by_settings: &[], actions, plan };
+    let mut it = Comparison {
+        source: target,
+        target,
+        crosses: true,
+        keyed_by_settings: &[],
+        views_need_indexes: false,
+        actions,
+        plan,
+    };
     it.make_all(target.set_aside.as_deref().unwrap_or_default());
     it.actions
 }
@@ -105,6 +118,10 @@ impl Comparison<'_> {
         if self.target.has_sink { Phase::AfterLoad } else { Phase::BeforeLoad }
     }
 
+    fn phase_of_views(&self) -> Phase {
+        if self.views_need_indexes { Phase::AfterLoad } else { self.earliest_phase() }
+    }
+
     /// Finds a database that the statement names and the target's server lacks.
     fn missing_database(&self, sql: &str) -> Option<String> {
         let is_missing = |name: &String| self.source.databases.contains(name) && !self.target.databases.contains(name);
@@ -121,7 +138,7 @@ fn script(Statement { sql, context }: &Statement) -> String {
     context.character_set_client.take_if(|_| !sql.is_ascii());
     let settings = context.assignments().join(", ");
     match (settings.is_empty(), context.sql_mode.is_some()) {
-        (true, _) if sql.contains(" FOREIGN KEY (") => format!("SET foreign_key_checks = 0;\n{sql};"),
+        (true, _) if sql.contains(" FOREIGN KEY (") => format!("SET foreign_key_checks = 0 {ANY_PARENT_KEY};\n{sql};"),
         (true, _) => format!("{sql};"),
         (false, false) => format!("SET {settings};\n{sql};\nSET NAMES utf8mb4;"),
         (false, true) => {

@@ -115,7 +115,7 @@ impl Comparison<'_> {
         let table = program.firing.as_ref().map_or("", |it| &it.table);
         let (phase, stage, lane) = match program.sort {
             Sort::Sequence => (Phase::BeforeLoad, Stage::Sequences, &*program.name),
-            Sort::View => (self.earliest_phase(), Stage::Views, ""),
+            Sort::View => (self.phase_of_views(), Stage::Views, ""),
             Sort::Trigger => (Phase::Cutover, Stage::Triggers, table),
             // An event may write at once, so it waits for the way back's capture.
             Sort::Event => (Phase::AfterCutover, Stage::Events, &*program.name),

@@ -110,6 +110,7 @@ impl Comparison<'_> {
                 traits(wanted) == traits(found)
                     && (has_default(found) || !has_default(wanted))
                     && wanted.is_generated() == found.is_generated()
+                    && wanted.is_boolean() == found.is_boolean()
             }
             Kind::Index | Kind::PrimaryKey if self.crosses => {
                 traits(wanted) == traits(found) && wanted.columns(0) == found.columns(0)
