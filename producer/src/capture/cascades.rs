@@ -7,7 +7,7 @@
 //! keep a sink from finding the rows that the cascade reaches.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use txtrail_runtime::Result;
@@ -130,17 +130,24 @@ fn hidden_from_sinks(
     hidden
 }
 
-/// Tells whether a table's load would only begin again, since cascades may reach it through one that is being loaded.
-pub(super) fn waits_for_ancestor(tables: &Tables, table: &Definition) -> bool {
-    let (mut seen, mut open) = (BTreeSet::new(), vec![table]);
-    let below = if table.references.is_empty() { BTreeSet::new() } else { tables.descendants(table) };
-    while let Some(child) = open.pop() {
-        let parents = child.references.iter().filter_map(|reference| {
-            tables.referring().find(|it| it.name == reference.parent.name && it.schema == reference.parent.schema)
-        });
-        open.extend(parents.map(|parent| &**parent).filter(|parent| seen.insert(parent.id)));
-    }
-    seen.iter().any(|id| !below.contains(id) && tables.loads.all().contains_key(id))
+/// Lists the tables whose loads would only begin again, since cascades may reach them through one that is being loaded.
+/// Those of a cycle do not wait for each other.
+pub(super) fn waiting_for_ancestors(tables: &Tables) -> BTreeSet<TableId> {
+    let all: Vec<_> = tables.referring().collect();
+    let places: HashMap<_, _> = all.iter().enumerate().map(|(place, it)| ((&it.schema, &it.name), place)).collect();
+    let place_of = |it: &Reference| places.get(&(&it.parent.schema, &it.parent.name)).copied();
+    let parents: Vec<Vec<_>> = all.iter().map(|it| it.references.iter().filter_map(place_of).collect()).collect();
+    let ancestors = |place: usize| {
+        let (mut found, mut open) = (BTreeSet::new(), vec![place]);
+        while let Some(child) = open.pop() {
+            open.extend(parents[child].iter().filter(|&&parent| found.insert(parent)));
+        }
+        found
+    };
+    let loading = (0..all.len()).filter(|&place| tables.loads.all().contains_key(&all[place].id));
+    let above: HashMap<_, _> = loading.map(|place| (place, ancestors(place))).collect();
+    let waits = |place: &usize| above[place].iter().any(|it| above.get(it).is_some_and(|up| !up.contains(place)));
+    above.keys().filter(|place| waits(place)).map(|&place| all[place].id).collect()
 }
 
 /// Says what a foreign key does to its own table when a cascade does this to rows of its parent.

@@ -25,7 +25,7 @@ mod spool;
 mod tables;
 mod writer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -180,7 +180,7 @@ impl Capture {
         self.feed.send().await
     }
 
-    /// Says what a table's load reads next. Returns None while it has to wait for another table's load.
+    /// Says what a table's load reads next. Returns None while a column that its rules need is missing.
     pub(crate) fn next_range(&self, table: TableId, rows: u64) -> Option<(Rc<Definition>, Range)> {
         let (definition, load) = (self.feed.tables.definitions().get(&table)?, self.loads().get(&table)?);
         let range = match &load.reread[..] {
@@ -188,8 +188,12 @@ impl Capture {
             keys => Range::Keys(keys.to_vec()),
         };
         let lacks_column = self.feed.tables.shapes.find(table).is_some_and(|it| it.awaits_column());
-        let waits = lacks_column || cascades::waits_for_ancestor(&self.feed.tables, definition);
-        (!waits).then(|| (definition.clone(), range))
+        (!lacks_column).then(|| (definition.clone(), range))
+    }
+
+    /// Lists the tables whose loads have to wait for another table's.
+    pub(crate) fn waiting_loads(&self) -> BTreeSet<TableId> {
+        cascades::waiting_for_ancestors(&self.feed.tables)
     }
 
     /// Tells whether any sink takes a table. The rows of one that only lakes take are not loaded.

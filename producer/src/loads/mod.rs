@@ -116,7 +116,9 @@ impl Loader {
     /// Lists the tables that have a chunk to read, with those first whose loads have begun.
     fn due_tables(&self, capture: &Capture) -> Vec<TableId> {
         let unread = capture.loads().iter().filter(|(_, load)| !load.read || !load.reread.is_empty());
-        let mut due: Vec<_> = unread.filter(|(table, _)| !self.deferred.contains_key(table)).collect();
+        let waiting = capture.waiting_loads();
+        let mut due: Vec<_> =
+            unread.filter(|(it, _)| !self.deferred.contains_key(it) && !waiting.contains(it)).collect();
         due.sort_by_key(|(_, load)| !load.started);
         due.into_iter().map(|(&table, _)| table).collect()
     }
