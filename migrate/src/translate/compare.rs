@@ -11,7 +11,7 @@ use txtrail_schemas::TableName;
 
 use super::defaults::DefaultValue;
 use super::limits::{admit_counter, admit_foreign_key, fit_index};
-use super::model::{Column, Counter, Deferral, Engine, ForeignKey, Index, IndexKind, Schema, Table};
+use super::model::{Action, Column, Counter, Deferral, Engine, ForeignKey, Index, IndexKind, Schema, Table};
 use super::names::Names;
 use super::types::Family;
 use super::wanted::{BY_HAND, OWN_PREFIX, Wanted, finding};
@@ -283,6 +283,11 @@ impl Comparison {
         if self.engine == Engine::MySql && wanted.deferral != Deferral::Never && is_own {
             let message = format!("the deferral of {object}: MySQL checks it at once");
             self.leave(message, "let the application write a parent before its children");
+        }
+        let updates_itself = wanted.parent == *name && matches!(wanted.on_update, Action::Cascade | Action::SetNull);
+        if self.engine == Engine::MySql && updates_itself && is_own {
+            let message = format!("the ON UPDATE of {object}: within one table, MySQL refuses the update instead");
+            self.leave(message, "let the application change no key that other rows of the table refer to");
         }
         changes.extend((key.is_unchecked && !wanted.is_unchecked).then_some(Change::CheckForeignKey(key)));
         if changes.is_empty() {

@@ -26,13 +26,14 @@ pub(super) enum Clock {
 }
 
 /// The spellings of the present, without spaces, digits and empty parentheses. Each says whether it is in UTC.
-const CLOCKS: [(&str, Clock, bool); 25] = [
+const CLOCKS: [(&str, Clock, bool); 29] = [
     ("current_timestamp", Clock::Timestamp, false),
     ("now", Clock::Timestamp, false),
     ("localtimestamp", Clock::Timestamp, false),
     ("transaction_timestamp", Clock::Timestamp, false),
     ("statement_timestamp", Clock::Timestamp, false),
     ("clock_timestamp", Clock::Timestamp, false),
+    ("('now'::text)::timestampwithtimezone", Clock::Timestamp, false),
     ("utc_timestamp", Clock::Timestamp, true),
     ("timezone('utc'::text,now)", Clock::Timestamp, true),
     ("nowattimezone'utc'::text", Clock::Timestamp, true),
@@ -44,12 +45,15 @@ const CLOCKS: [(&str, Clock, bool); 25] = [
     ("curdate", Clock::Date, false),
     ("('now'::text)::date", Clock::Date, false),
     ("(now)::date", Clock::Date, false),
+    ("((nowattimezone'utc'::text))::date", Clock::Date, true),
     ("utc_date", Clock::Date, true),
     ("date('now')", Clock::Date, true),
     ("date('now','localtime')", Clock::Date, false),
     ("current_time", Clock::Time, false),
     ("curtime", Clock::Time, false),
     ("localtime", Clock::Time, false),
+    ("time('now','localtime')", Clock::Time, false),
+    ("((nowattimezone'utc'::text))::timewithouttimezone", Clock::Time, true),
     ("utc_time", Clock::Time, true),
     ("time('now')", Clock::Time, true),
 ];
@@ -63,10 +67,15 @@ impl DefaultValue {
         let digits = prefixed('x').or(lower.strip_prefix("0x").filter(|_| engine == Engine::MySql));
         let value = match (&*lower, unquote(engine, bare)) {
             ("" | "null", _) => return None,
+            ("true" | "false", _) if engine == Engine::Postgres && matches!(family, Family::Text(_)) => {
+                Some(Self::Literal(lower.clone()))
+            }
             ("true", _) => Some(Self::Literal("1".into())),
             ("false", _) => Some(Self::Literal("0".into())),
             _ if is_bits => prefixed('b').and_then(|bits| bytes_of_bits(bits, native)),
             (_, Some(text)) => Self::of_text(engine, text, &family),
+            // Such a type, as `money` is, has its own way to print a number.
+            _ if engine == Engine::Postgres && matches!(family, Family::Other(_)) && is_number(bare) => None,
             _ if is_number(bare) => Some(Self::Literal(with_scale(bare, &family))),
             _ => digits.and_then(bytes).or_else(|| now(engine, sql, &family)),
         };
@@ -156,13 +165,21 @@ fn without_parentheses(sql: &str) -> &str {
     sql.trim().strip_prefix('(').and_then(|inner| inner.strip_suffix(')')).map_or(sql.trim(), without_parentheses)
 }
 
-/// Takes off what stands round a literal. What is left of anything else may not be whole.
+/// Takes off what stands round a literal and leaves its value as it is. What is left of anything else may not be whole.
 fn without_casts(sql: &str) -> &str {
     let (sql, in_type) = (without_parentheses(sql), |it: char| it.is_alphanumeric() || " _.,\"[]()".contains(it));
-    match sql.rsplit_once("::") {
-        Some((value, name)) if name.chars().all(in_type) => without_casts(value),
-        _ => sql,
-    }
+    let Some((value, name)) = sql.rsplit_once("::").filter(|(_, name)| name.chars().all(in_type)) else { return sql };
+    let bare = without_casts(value);
+    let text = unquote(Engine::Postgres, bare).unwrap_or_else(|| bare.into());
+    let keeps_value = match Family::of(name) {
+        Family::Integer { .. } => text.parse::<i128>().is_ok(),
+        Family::Decimal { scale, .. } => text.split_once('.').is_none_or(|(_, digits)| digits.len() <= scale as usize),
+        Family::Float { .. } => true,
+        Family::Text(most) => text.chars().count() <= most as usize,
+        // The first cast only names the type of a text in quotes.
+        _ => bare == value,
+    };
+    if keeps_value || bare.eq_ignore_ascii_case("null") { bare } else { sql }
 }
 
 /// Reads SQL that is one text in quotes, and nothing else.
@@ -204,7 +221,13 @@ fn now(engine: Engine, sql: &str, family: &Family) -> Option<DefaultValue> {
     let (_, part, says_utc) = CLOCKS.iter().find(|(spelling, ..)| *spelling == without_parentheses(&words))?;
     let is_zoned = matches!(family, Family::Timestamp { zoned: true, .. });
     let in_utc = *says_utc || if engine == Engine::Sqlite { !words.contains("localtime") } else { is_zoned };
-    Some(DefaultValue::Now { part: *part, in_utc })
+    // SQLite stores all that the clock gives, whatever the column's type.
+    let part = match family {
+        Family::Date if engine != Engine::Sqlite => Clock::Date,
+        Family::Time(_) if engine != Engine::Sqlite => Clock::Time,
+        _ => *part,
+    };
+    Some(DefaultValue::Now { part, in_utc })
 }
 
 #[test]
@@ -217,6 +240,12 @@ fn only_a_whole_literal_or_the_present_is_plain() {
         (Postgres, "(now() AT TIME ZONE 'UTC'::text)", "date", Some("the current time")),
         (Postgres, "('a'::text || 'b'::text)", "text", None),
         (Postgres, "(now() + '1 day'::interval)", "date", None),
+        (Postgres, "('now'::text)::date", "date", Some("the current time")),
+        (Postgres, "(2.7)::integer", "numeric(5,2)", None),
+        (Postgres, "'abc'::character varying(2)", "text", None),
+        (Postgres, "('2020-01-01 10:00:00'::timestamp without time zone)::date", "text", None),
+        (Postgres, "true", "text", Some("'true'")),
+        (Postgres, "1", "money", None),
         (MySql, r"_utf8mb4'a\\b'", "text", Some(r"'a\\b'")),
         (MySql, "b'101'", "bit(9)", Some("x'0005'")),
         (MySql, "current_timestamp(3)", "datetime(3)", Some("the current time")),

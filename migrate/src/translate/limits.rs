@@ -12,6 +12,7 @@ pub(super) fn admit_counter(engine: Engine, table: &Table, column: &Column) -> R
     let is_key = || table.primary_key().is_some_and(|key| key.has_just(std::slice::from_ref(&column.name)));
     match (engine, column.family()) {
         (Engine::Postgres, Family::Integer { .. } | Family::Decimal { .. }) => Ok(()),
+        (Engine::MySql, _) if !column.not_null => Err("MySQL would put a number in the place of each NULL"),
         (Engine::MySql, Family::Integer { .. }) => {
             let has_other = table.columns.iter().any(|it| it.counter.is_some() && it.name != column.name);
             if has_other { Err("MySQL numbers only one column of a table") } else { Ok(()) }
@@ -64,6 +65,9 @@ pub(super) fn admit_foreign_key(engine: Engine, [child, parent]: [&Table; 2], ke
         let Some((column, referenced)) = child.column(column).zip(parent.column(referenced)) else {
             return Err("the target lacks one of its columns".into());
         };
+        if engine == Engine::MySql && column.not_null && [key.on_delete, key.on_update].contains(&Action::SetNull) {
+            return Err("MySQL has no SET NULL for a column that is NOT NULL".into());
+        }
         let (one, other) = (column.family(), referenced.family());
         let is_linkable = match (engine, &one, &other) {
             (Engine::Sqlite, ..) => true,

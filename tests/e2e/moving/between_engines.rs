@@ -4,7 +4,7 @@ use crate::harness::{Database, Dialect, MySql, Pipeline, Postgres, Sqlite, Way};
 
 const IN_MYSQL: &str = "
     CREATE TABLE customer (id int unsigned AUTO_INCREMENT PRIMARY KEY, email varchar(40) NOT NULL UNIQUE,
-        tier enum('plain', 'gold') NOT NULL DEFAULT 'plain', note text DEFAULT ('it''s \\\\'), credit decimal(6,2) DEFAULT -1.5,
+        tier enum('plain', 'gold') NOT NULL, note text DEFAULT ('it''s \\\\'), credit decimal(6,2) DEFAULT -1.5,
         active boolean NOT NULL DEFAULT true, since timestamp(3) NOT NULL DEFAULT now(3) ON UPDATE now(3),
         flags bit(9) DEFAULT b'101', token varchar(36) DEFAULT (uuid()), KEY by_day (since DESC, id), FULLTEXT words (note));
     CREATE TABLE sale (id bigint AUTO_INCREMENT PRIMARY KEY, customer int unsigned, day date DEFAULT '2020-02-29',
@@ -143,6 +143,22 @@ fn a_database_moves_between_any_two_engines() {
             assert_moves(old, new, schema_first);
         }
     }
+}
+
+#[test]
+fn what_would_mean_something_else_in_the_target_is_listed_or_spelt_out() {
+    const SCHEMA: &str = "
+        CREATE SEQUENCE s CYCLE; CREATE TABLE t (id int PRIMARY KEY, n int UNIQUE DEFAULT nextval('s'), day date DEFAULT now(),
+            up int REFERENCES t ON UPDATE CASCADE, other int NOT NULL DEFAULT 1 REFERENCES t ON DELETE SET NULL)";
+    let pipeline = moving(Postgres::shared().database(SCHEMA), MySql::mariadb().database(""));
+    let said = pipeline.txtrail("schema apply").succeeds();
+    for words in ["place of each NULL", "the cycle of", "the ON UPDATE of", "no SET NULL"] {
+        assert!(said.contains(words), "{words}: {said}");
+    }
+    let pipeline = moving(Postgres::shared().database(SCHEMA), Sqlite::database(""));
+    pipeline.txtrail("schema apply").succeeds();
+    pipeline.target.run("INSERT INTO t (id) VALUES (1)");
+    assert_eq!(pipeline.target.rows("SELECT length(day) FROM t"), ["10"]);
 }
 
 #[test]

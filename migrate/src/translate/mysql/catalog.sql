@@ -5,10 +5,12 @@ SELECT 'table', TABLE_SCHEMA, TABLE_NAME, '', TABLE_COMMENT, 0, '' FROM informat
 WHERE TABLE_TYPE IN ('BASE TABLE', 'SYSTEM VERSIONED') AND TABLE_SCHEMA /* chosen */;
 
 -- MariaDB shows a default as SQL. Oracle's server shows a literal bare, and an expression with its quotes escaped and
--- with any character beyond ASCII garbled.
+-- with any character beyond ASCII garbled. Neither shows that an enum which is NOT NULL defaults to its first label.
 SELECT 'column', TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME,
     concat(COLUMN_TYPE, coalesce(concat(' COLLATE ', COLLATION_NAME), '')), IS_NULLABLE = 'NO',
-    CASE WHEN version() LIKE '%MariaDB%' OR DATA_TYPE = 'bit' THEN COLUMN_DEFAULT
+    CASE WHEN DATA_TYPE = 'enum' AND IS_NULLABLE = 'NO' AND COLUMN_DEFAULT IS NULL THEN
+            regexp_substr(convert(COLUMN_TYPE USING utf8mb4), '''([^'']|'''')*''')
+        WHEN version() LIKE '%MariaDB%' OR DATA_TYPE = 'bit' THEN COLUMN_DEFAULT
         WHEN EXTRA NOT LIKE '%DEFAULT_GENERATED%' THEN
             IF(DATA_TYPE LIKE '%binary' AND COLUMN_DEFAULT LIKE '0x%', COLUMN_DEFAULT, quote(COLUMN_DEFAULT))
         ELSE replace(replace(convert(convert(COLUMN_DEFAULT USING ascii) USING utf8mb4), '\\''', ''''), '\\\\', '\\') END,
@@ -27,5 +29,7 @@ SELECT 'foreign key', TABLE_SCHEMA, TABLE_NAME, CONSTRAINT_NAME, COLUMN_NAME,
 FROM information_schema.KEY_COLUMN_USAGE WHERE REFERENCED_TABLE_NAME IS NOT NULL AND TABLE_SCHEMA /* chosen */
 ORDER BY CONSTRAINT_NAME, ORDINAL_POSITION;
 
-SELECT 'actions', CONSTRAINT_SCHEMA, TABLE_NAME, CONSTRAINT_NAME, DELETE_RULE, UPDATE_RULE, '', 0, ''
+-- Oracle's server notes SET DEFAULT, and refuses the change all the same.
+SELECT 'actions', CONSTRAINT_SCHEMA, TABLE_NAME, CONSTRAINT_NAME,
+    replace(DELETE_RULE, 'SET DEFAULT', 'RESTRICT'), replace(UPDATE_RULE, 'SET DEFAULT', 'RESTRICT'), '', 0, ''
 FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA /* chosen */

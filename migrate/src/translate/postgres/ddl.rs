@@ -72,6 +72,8 @@ fn default(column: &Column) -> Option<String> {
             };
             format!("to_char(now(){}, '{form}')", if *in_utc { " AT TIME ZONE 'UTC'" } else { "" })
         }
+        (DefaultValue::Now { part: Clock::Date, in_utc: true }, _) => "((now() AT TIME ZONE 'UTC')::date)".into(),
+        (DefaultValue::Now { part: Clock::Time, in_utc: true }, _) => "((now() AT TIME ZONE 'UTC')::time)".into(),
         (DefaultValue::Now { part: Clock::Date, .. }, _) => "CURRENT_DATE".into(),
         (DefaultValue::Now { part: Clock::Time, .. }, _) => "LOCALTIME".into(),
         (DefaultValue::Now { in_utc: false, .. }, _)

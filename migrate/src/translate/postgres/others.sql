@@ -12,6 +12,10 @@ WITH relations AS NOT MATERIALIZED (
         WHERE r.relispartition AND NOT i.relispartition
     UNION ALL SELECT indrelid, 'NULLS NOT DISTINCT of index ' || relname
         FROM pg_index x JOIN relations r ON r.oid = indexrelid WHERE indisunique AND to_jsonb(x) ->> 'indnullsnotdistinct' = 'true'
+    UNION ALL SELECT indrelid, format('the collation %s in unique index %s', collname, relname)
+        FROM pg_index JOIN relations r ON r.oid = indexrelid JOIN pg_collation l ON l.oid = ANY (indcollation)
+        WHERE indisunique AND NOT collisdeterministic
+            AND NOT EXISTS (SELECT FROM pg_attribute WHERE (attrelid, attcollation) = (indrelid, l.oid) AND attnum = ANY (indkey))
     UNION ALL SELECT tgrelid, 'trigger ' || tgname FROM pg_trigger JOIN pg_proc f ON f.oid = tgfoid
         WHERE NOT tgisinternal AND tgparentid = 0 AND pronamespace IS DISTINCT FROM to_regnamespace('txtrail')
     UNION ALL SELECT ev_class, 'rule ' || rulename FROM pg_rewrite
@@ -24,13 +28,14 @@ WITH relations AS NOT MATERIALIZED (
         CASE relkind WHEN 'v' THEN 'view' WHEN 'm' THEN 'materialised view' ELSE 'foreign table' END, relname::text
     FROM pg_class WHERE relkind IN ('v', 'm', 'f')
     UNION ALL SELECT 'pg_class'::regclass, c.oid, relnamespace,
-        CASE WHEN users = 0 THEN 'sequence' WHEN users > 1 THEN 'the sharing of sequence' ELSE 'the step of sequence' END, relname
+        CASE WHEN users = 0 THEN 'sequence' WHEN users > 1 THEN 'the sharing of sequence'
+            WHEN seqcycle THEN 'the cycle of sequence' ELSE 'the step of sequence' END, relname
     FROM pg_class c JOIN pg_sequence ON seqrelid = c.oid, LATERAL (
         SELECT count(*) AS users FROM pg_depend
         WHERE (classid, objid, deptype) = ('pg_class'::regclass, c.oid, 'i')
             OR (classid, refclassid, refobjid) = ('pg_attrdef'::regclass, 'pg_class'::regclass, c.oid) AND NOT EXISTS (
                 SELECT FROM pg_attrdef d JOIN pg_class t ON t.oid = adrelid WHERE d.oid = objid AND t.relispartition)) found
-    WHERE users <> 1 OR seqincrement <> 1
+    WHERE users <> 1 OR seqincrement <> 1 OR seqcycle
     UNION ALL SELECT 'pg_proc'::regclass, oid, pronamespace,
         CASE prokind WHEN 'p' THEN 'procedure' WHEN 'a' THEN 'aggregate' ELSE 'function' END, proname FROM pg_proc
     UNION ALL SELECT 'pg_type'::regclass, oid, typnamespace,

@@ -77,9 +77,12 @@ fn default(column: &Column) -> Option<String> {
         DefaultValue::Now { part: Clock::Timestamp, in_utc: true } => {
             "(strftime('%Y-%m-%d %H:%M:%S+00:00', 'now'))".into()
         }
-        DefaultValue::Now { part: Clock::Timestamp, .. } => "CURRENT_TIMESTAMP".into(),
-        DefaultValue::Now { part: Clock::Date, .. } => "CURRENT_DATE".into(),
-        DefaultValue::Now { part: Clock::Time, .. } => "CURRENT_TIME".into(),
+        DefaultValue::Now { part: Clock::Date, in_utc: true } => "CURRENT_DATE".into(),
+        DefaultValue::Now { part: Clock::Time, in_utc: true } => "CURRENT_TIME".into(),
+        // SQLite's keywords are in UTC, where those of a server are in its session's zone.
+        DefaultValue::Now { part: Clock::Timestamp, .. } => "(datetime('now', 'localtime'))".into(),
+        DefaultValue::Now { part: Clock::Date, .. } => "(date('now', 'localtime'))".into(),
+        DefaultValue::Now { part: Clock::Time, .. } => "(time('now', 'localtime'))".into(),
         DefaultValue::Expression(sql) => format!("({sql})"),
     })
 }
