@@ -78,6 +78,9 @@ pub(crate) struct TargetColumn {
     pub native: String,
     /// The type without its limits, so that a conversion to it cuts nothing.
     pub unlimited: String,
+    /// What `native` is without domains, if it may have any. A composite type is text here.
+    #[serde(default)]
+    pub base_type: Option<String>,
     pub generated: bool,
     /// It may be given in an insert, but not in an update.
     pub fixed: bool,

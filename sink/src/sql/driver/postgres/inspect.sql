@@ -11,6 +11,16 @@ SELECT
     ARRAY(
         SELECT json_build_object(
             'name', attname, 'native', format_type(atttypid, atttypmod), 'unlimited', format_type(atttypid, -1),
+            'base_type', CASE WHEN atttypid >= 16384 THEN (
+                WITH RECURSIVE below (oid, modifier, brackets, depth, has_domain) AS (
+                    SELECT atttypid, atttypmod, '', 0, false
+                    UNION ALL
+                    SELECT CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END,
+                        CASE typtype WHEN 'd' THEN typtypmod ELSE modifier END,
+                        CASE typtype WHEN 'd' THEN brackets ELSE '[]' END, depth + 1, has_domain OR typtype = 'd'
+                    FROM below JOIN pg_type USING (oid) WHERE typtype = 'd' OR typcategory = 'A' AND typelem <> 0)
+                SELECT CASE typtype WHEN 'c' THEN 'text' ELSE format_type(oid, modifier) END || brackets
+                FROM below JOIN pg_type USING (oid) WHERE has_domain OR typtype = 'c' ORDER BY depth DESC LIMIT 1) END,
             'generated', attgenerated <> '', 'fixed', attidentity = 'a', 'not_null', attnotnull,
             'required', attnotnull AND NOT atthasdef AND attidentity = '' AND (SELECT typdefault IS NULL FROM pg_type WHERE oid = atttypid),
             'inherited_from', CASE WHEN attinhcount > 0 THEN (

@@ -180,7 +180,10 @@ impl Types {
     /// Returns the field's column, as an expression whose text is the log's for its values.
     pub(super) fn canonical(&self, field: &Field) -> String {
         let (name, own) = (sql::name(field), self.spell(&field.values));
-        let (kind, stored) = (field.values.kind, &*field.column.native);
+        // A cast to a domain would fail for a value that is older than a `NOT VALID` constraint of it.
+        let (kind, stored) = (field.values.kind, field.column.base_type.as_deref().unwrap_or(&field.column.native));
+        // The source's types have their schema, and those that the search path finds here do not.
+        let is_own = |it: &str| own.strip_suffix(it).is_some_and(|schema| schema.is_empty() || schema.ends_with('.'));
         match (kind, &*field.column.unlimited) {
             // Days would be printed apart from the hours.
             (Kind::Duration, "interval") if !field.values.is_of(ENGINE) => {
@@ -189,7 +192,8 @@ impl Types {
             (_, "text" | "character varying") | (Kind::Text | Kind::Char, "bytea") => name,
             (_, "boolean") if kind.is_integer() => format!("{name}::integer"),
             (_, "smallint" | "integer" | "bigint") if kind.is_integer() => name,
-            _ if stored == own || field.values.is_of(ENGINE) && field.values.enumeration.is_some() => name,
+            _ if is_own(stored) || is_own(&field.column.native) => name,
+            _ if field.values.is_of(ENGINE) && field.values.enumeration.is_some() => name,
             // A value that the source's type would round keeps its own text.
             _ => {
                 let converted = format!("{name}::text::{own}");
