@@ -3,6 +3,9 @@
 use serde::Serialize;
 use txtrail_runtime::Finding;
 
+/// How the object of a step that fills a materialised view begins.
+pub(crate) const VIEW_ROWS: &str = "rows of materialized view ";
+
 /// The earliest moment at which a step is safe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,6 +45,12 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Leaves out the refreshes of materialised views, which every cutover takes although the target lacks nothing.
+    pub fn without_refreshes(mut self) -> Self {
+        self.steps.retain(|step| step.phase != Phase::AfterCutover || !step.object.starts_with(VIEW_ROWS));
+        self
+    }
+
     pub fn steps_of(&self, phase: Phase) -> Vec<&Step> {
         self.steps.iter().filter(|step| step.phase == phase).collect()
     }

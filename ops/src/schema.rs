@@ -47,7 +47,7 @@ impl DiffReport {
 /// Compares the schemas, and changes nothing. The sink's name may be left out if there is only one.
 pub async fn diff(config: &Config, sink: Option<&str>) -> Result<DiffReport> {
     let sink = config.sink(sink)?;
-    let plan = txtrail_migrate::open(config, sink).await?.plan().await?;
+    let plan = txtrail_migrate::open(config, sink).await?.plan().await?.without_refreshes();
     Ok(DiffReport { ok: plan.steps.is_empty() && plan.drift.is_empty(), sink: sink.name.to_string(), plan })
 }
 
@@ -56,7 +56,7 @@ pub async fn apply(config: &Config, sink: Option<&str>) -> Result<ApplyReport> {
     let sink = config.sink(sink)?;
     let mut copy = txtrail_migrate::open(config, sink).await?;
     let _lock = SchemaLock::take(sink).await?;
-    let (phases, mut left) = (safe_phases(config, sink).await?, copy.plan().await?);
+    let (phases, mut left) = (safe_phases(config, sink).await?, copy.plan().await?.without_refreshes());
     for steps in phases.iter().map(|&phase| left.steps_of(phase)).filter(|steps| !steps.is_empty()) {
         tracing::info!("taking {}, beginning with {}", count(steps.len() as u64, "step"), steps[0].object);
         copy.apply(&steps).await?;

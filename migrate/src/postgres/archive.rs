@@ -62,8 +62,7 @@ impl Entry {
 /// Lists the entries, each after those that it depends on.
 pub(super) fn entries(archive: &[u8]) -> Result<Vec<Entry>> {
     read(archive).ok_or_else(|| {
-        Error::stop("cannot read what pg_dump wrote")
-            .help("put a pg_dump of the newer server's own version first in PATH, or upgrade txtrail")
+        Error::stop("cannot read what pg_dump wrote").help("put a pg_dump of version 18 in PATH, or upgrade txtrail")
     })
 }
 

@@ -22,6 +22,7 @@ pub(super) struct Schema {
     pub relations: BTreeMap<String, Relation>,
     pub objects: Vec<Object>,
     pub policies: Vec<Policy>,
+    pub extension_tables: Vec<ExtensionTable>,
 }
 
 #[derive(Deserialize)]
@@ -192,8 +193,23 @@ pub(super) struct Policy {
     pub roles: Vec<String>,
 }
 
+/// A table in which an extension keeps rows of its user's.
+#[derive(Deserialize)]
+pub(super) struct ExtensionTable {
+    pub extension: String,
+    /// In SQL.
+    pub name: String,
+    /// The user has its owner's rights.
+    pub is_ours: bool,
+    /// Asks for `has_rows`, if the user may read them all.
+    probe: Option<String>,
+    /// Those that the extension brings do not count. None is unknown.
+    pub has_rows: Option<bool>,
+}
+
 #[derive(Deserialize)]
 struct Parts {
+    extension_tables: Vec<ExtensionTable>,
     relations: Vec<Relation>,
     objects: Vec<Object>,
     policies: Vec<Policy>,
@@ -246,15 +262,25 @@ impl Schema {
         });
         let identities = if server.has_identities { "TABLE txtrail.identities" } else { NO_IDENTITIES };
         let query = format!(
-            "WITH identities AS ({identities}) SELECT {} AS relations, {} AS objects, {} AS policies",
+            "WITH identities AS ({identities}) SELECT {} AS relations, {} AS objects, {} AS policies,
+                 {} AS extension_tables",
             rows_of(include_str!("relations.sql")),
             rows_of(include_str!("objects.sql")),
-            rows_of(POLICY_ROLES)
+            rows_of(POLICY_ROLES),
+            rows_of(include_str!("extension_tables.sql"))
         );
         let (dump, parts) = futures_util::join!(dump, session.record(&query));
-        let (entries, Parts { relations, objects, policies }) = (archive::entries(&dump?)?, parts?);
+        let (entries, Parts { relations, objects, policies, mut extension_tables }) =
+            (archive::entries(&dump?)?, parts?);
+        let probes: String = extension_tables.iter().filter_map(|it| it.probe.as_deref()).collect();
+        if !probes.is_empty() {
+            let answers = session.rows(probes).await?;
+            for (table, answer) in extension_tables.iter_mut().filter(|it| it.probe.is_some()).zip(answers) {
+                table.has_rows = Some(answer[..] == [Some("t".into())]);
+            }
+        }
         let relations = relations.into_iter().map(|it| (it.sql_name.clone(), it)).collect();
-        Ok(Self { server, entries, relations, objects, policies })
+        Ok(Self { server, entries, relations, objects, policies, extension_tables })
     }
 }
 

@@ -18,6 +18,8 @@ const VERSION_FOLDERS: [(&str, &str); 8] = [
     ("/usr/local/opt", ""),
     ("/Applications/Postgres.app/Contents/Versions", ""),
 ];
+/// Earlier ones make a round trip for each sequence, and before 16 for each table.
+const QUICKEST_VERSION: u32 = 18;
 /// While it waits for one table it holds the others, where a migration and then the application would queue behind it.
 const LOCK_WAIT: &str = "--lock-wait-timeout=200";
 const LOCK_NOT_AVAILABLE: &str = "55P03";
@@ -38,16 +40,20 @@ pub(super) struct Request<'a> {
 }
 
 impl PgDump {
-    /// Takes the first that is of this major version or a later one.
+    /// Takes the first of the version that is quickest, or else the first of this major version or a later one.
     pub(super) async fn find(major: u32) -> Result<Self> {
         tasks::on_thread(move || {
-            let mut newest = None;
+            let (mut first, mut newest) = (None, None);
             for path in candidates() {
                 match major_version(&path) {
-                    Some(version) if version >= major => return Ok(Self(path)),
+                    Some(version) if version == major.max(QUICKEST_VERSION) => return Ok(Self(path)),
+                    Some(version) if version >= major => first = first.or(Some(path)),
                     Some(version) => newest = newest.max(Some((version, path))),
                     None => {}
                 }
+            }
+            if let Some(path) = first {
+                return Ok(Self(path));
             }
             Err(Error::stop(match newest {
                 Some((version, path)) => format!(

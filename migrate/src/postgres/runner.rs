@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use txtrail_runtime::db::postgres::{BUSY_CODES, Session, literal};
-use txtrail_runtime::{ErrorKind, Result};
+use txtrail_runtime::{ErrorKind, Finding, Result};
 
 use super::connect;
 use crate::Phase;
@@ -35,6 +35,8 @@ pub(super) struct Job {
     pub concurrently: Option<ConcurrentBuild>,
     /// The table that it reads whole. It then needs only that table's earlier steps, and other steps follow it.
     pub scans: Option<String>,
+    /// The warning for a step that the target is whole without. It needs no other step of its phase, and comes first.
+    pub if_it_fails: Option<Finding>,
 }
 
 #[derive(Clone)]
@@ -64,6 +66,10 @@ pub(super) async fn patiently<T>(mut work: impl AsyncFnMut() -> Result<T>) -> Re
 pub(super) async fn run(target: &mut Session, jobs: &[&Job]) -> Result<()> {
     let (mut by_table, mut others) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for &job in jobs {
+        if let Some(warning) = &job.if_it_fails {
+            run_or_warn(target, job, warning).await?;
+            continue;
+        }
         match &job.scans {
             Some(table) if matches!(job.phase, Phase::AfterLoad | Phase::AfterCutover) => {
                 by_table.entry(&**table).or_default().push(job)
@@ -138,6 +144,17 @@ async fn run_together(session: &mut Session, jobs: &[&Job]) -> Result<()> {
 
 async fn run_alone(session: &mut Session, job: &Job) -> Result<()> {
     explain(job, patiently(async || session.run(&job.sql).await.map(drop)).await)
+}
+
+async fn run_or_warn(session: &mut Session, job: &Job, warning: &Finding) -> Result<()> {
+    if let Err(error) = patiently(async || session.run(&job.sql).await).await {
+        // A lost connection says nothing of the step, which the next run takes again.
+        if session.run("SELECT").await.is_err() {
+            return explain(job, Err(error));
+        }
+        tracing::warn!(help = warning.fix, "{}: {}", warning.message, error.summary());
+    }
+    Ok(())
 }
 
 async fn run_concurrently(session: &mut Session, build: &ConcurrentBuild) -> Result<()> {

@@ -14,7 +14,8 @@ const PARTITIONS: &str = "CREATE TABLE visits (
     CREATE INDEX by_day ON visits (day);
     CREATE TRIGGER noted AFTER UPDATE ON visits FOR EACH ROW EXECUTE FUNCTION note();
     CREATE TABLE notes (id int PRIMARY KEY, visit int, day int, FOREIGN KEY (visit, day) REFERENCES visits);
-    INSERT INTO visits (day, customer) VALUES (1, 1), (11, 2)";
+    INSERT INTO visits (day, customer) VALUES (1, 1), (11, 2);
+    CREATE MATERIALIZED VIEW slow AS SELECT pg_sleep(9)::text FROM visits WHERE day = 21";
 
 /// Makes a database on each server that one plain role owns, and runs the SQL in the first as that role.
 fn moving(old: &Postgres, new: &Postgres, sql: &str) -> Pipeline {
@@ -81,14 +82,19 @@ fn a_plain_owner_moves_every_kind_of_object_to_the_newest_version_and_back() {
     run(&pipeline, "schema apply");
     old.run("INSERT INTO customers (email) VALUES ('c@x'); INSERT INTO visits (day, customer) VALUES (21, 3)");
 
-    run(&pipeline, "cutover --yes --way-back back.toml --leave-behind public.scratch");
+    old.run("INSERT INTO orders (customer, total) VALUES (3, 1)");
+
+    let cutover = spawn(&pipeline, "cutover --yes --way-back back.toml --leave-behind public.scratch").wait();
+    assert!(cutover.log.contains("public.slow was not refreshed"), "{}", cutover.log);
+    cutover.succeeds();
     running.wait().succeeds();
-    assert_eq!(new.value("SELECT (SELECT count(*) FROM audit), * FROM grand"), "1|2");
+    assert_eq!(new.value("SELECT (SELECT count(*) FROM audit), * FROM grand"), "1|3");
     assert_eq!(new.value("SELECT nextval('countdown'), nextval('unused'), nextval('customers_id_seq')"), "98|7|4");
     assert!(new.try_rows("INSERT INTO visits (day, customer) VALUES (12, 9)").unwrap_err().contains("foreign key"));
     run(&pipeline, "schema diff --config back.toml");
 
-    new.run("UPDATE customers SET code = 'a'");
+    // A row that is older than its domain's constraint stays as it is.
+    new.run("UPDATE customers SET code = 'b' WHERE id = 1");
     let running = pipeline.spawn("run --config back.toml");
     run(&pipeline, "cutover --yes --config back.toml --leave-behind public.scratch");
     running.wait().succeeds();
@@ -114,7 +120,7 @@ fn tables_that_the_sink_made_get_what_they_lack() {
          CREATE TABLE added (id serial PRIMARY KEY, name text NOT NULL UNIQUE); INSERT INTO added (name) VALUES ('x');
          CREATE OR REPLACE VIEW fresh AS SELECT id, name, mood FROM customers; ALTER SEQUENCE unused CACHE 5;
          CREATE OR REPLACE PROCEDURE nothing() LANGUAGE plpgsql AS 'BEGIN NULL; END';
-         UPDATE customers SET codes = '{b}', pair = (2, 'y') WHERE id = 1;
+         UPDATE customers SET codes = '{b}', pair = (2, 'b') WHERE id = 1;
          REVOKE SELECT (name) ON customers FROM PUBLIC",
     );
     run(&pipeline, "wait");
@@ -146,6 +152,15 @@ fn what_no_step_mends_is_listed_with_a_way_out() {
          CREATE FUNCTION on_ddl() RETURNS event_trigger LANGUAGE plpgsql AS 'BEGIN END';
          CREATE EVENT TRIGGER watch ON sql_drop EXECUTE FUNCTION on_ddl()"
     ));
+    for database in [old, new] {
+        database.as_user("postgres").run(
+            "CREATE EXTENSION citext; CREATE TABLE units (id int); INSERT INTO units VALUES (1); GRANT SELECT ON units TO PUBLIC;
+             ALTER EXTENSION citext ADD TABLE units;
+             UPDATE pg_extension SET extconfig = ARRAY['units'::regclass], extcondition = '{WHERE id > 1}' WHERE extname = 'citext'",
+        );
+    }
+    old.as_user("postgres").run("INSERT INTO units VALUES (2)");
+    pipeline.set(r#"source.exclude = ["public.units"]"#);
     pipeline.catch_up();
     new.run("CREATE FUNCTION f() RETURNS text RETURN ''; CREATE UNIQUE INDEX stray ON kept (id); CREATE VIEW gone AS TABLE t");
     let listed = run(&pipeline, "schema apply");
@@ -158,6 +173,7 @@ fn what_no_step_mends_is_listed_with_a_way_out() {
         &format!("role {reader}"),
         "view public.gone is only in the target",
         "large objects",
+        "public.units, of the extension citext, are not captured",
         "public.cache is unlogged",
     ];
     assert!(expected.iter().all(|it| listed.contains(it)), "{listed}");

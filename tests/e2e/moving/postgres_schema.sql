@@ -3,9 +3,9 @@ CREATE EXTENSION citext;
 CREATE EXTENSION btree_gist;
 CREATE SCHEMA "Odd; ""Schema";
 CREATE TYPE mood AS ENUM ('sad', 'glad');
-CREATE TYPE pair AS (one int, other text);
 CREATE TYPE span AS RANGE (subtype = float8);
 CREATE DOMAIN code AS varchar(8) CHECK (VALUE IN ('a', 'b', 'c'));
+CREATE TYPE pair AS (one int, other code);
 CREATE COLLATION bytes FROM "C";
 CREATE TEXT SEARCH CONFIGURATION words (COPY = simple);
 CREATE SEQUENCE countdown INCREMENT -2 MAXVALUE 100;
@@ -45,7 +45,8 @@ CREATE TABLE animals (id serial PRIMARY KEY, legs int NOT NULL CHECK (legs >= 0)
 CREATE TABLE birds (wings int DEFAULT 2, PRIMARY KEY (id)) INHERITS (animals);
 CREATE UNLOGGED TABLE scratch (id int);
 
-INSERT INTO customers (email, mood, pair, code) VALUES ('A@x', 'sad', (1, 'x'), 'a'), ('b@x', NULL, NULL, 'c');
+INSERT INTO customers (email, mood, pair, code, codes)
+    VALUES ('A@x', 'sad', NULL, 'a', NULL), ('b@x', NULL, (1, 'c'), 'c', '{c}');
 INSERT INTO orders (customer, total) VALUES (1, -5), (2, 5);
 INSERT INTO "Odd; ""Schema"."a b" VALUES (1, nextval('countdown'));
 INSERT INTO birds (legs) VALUES (2);

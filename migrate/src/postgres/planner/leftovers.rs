@@ -4,7 +4,7 @@ use txtrail_runtime::Finding;
 use txtrail_runtime::db::postgres::identifier;
 
 use super::super::archive::Entry;
-use super::super::catalog::{Constraint, Relation};
+use super::super::catalog::{Constraint, ExtensionTable, Relation};
 use super::super::text;
 use super::{Planner, Rank, is_sinks_comment, is_txtrails};
 use crate::Phase;
@@ -150,6 +150,9 @@ impl<'a> Planner<'a> {
     /// Lists data that no pipeline copies. It is out of the cutover's way once someone has copied it by hand.
     fn uncopied_data(&mut self) {
         let (source, target) = (self.source.schema, self.target.schema);
+        let is_captured = |it: &ExtensionTable| it.is_ours && !self.settings.excludes(&it.name);
+        let of_extensions =
+            Vec::from_iter(source.extension_tables.iter().filter(|it| it.has_rows != Some(false) && !is_captured(it)));
         let mut list = |message: String, fix: String, has_copy: bool| match has_copy {
             true => self.untranslated(message, "make sure that the target's copy is current".into()),
             false => self.plan.uncopied.push(Finding { message, fix: Some(fix) }),
@@ -160,6 +163,15 @@ impl<'a> Planner<'a> {
                 "once the application has stopped, copy them with `pg_dump --data-only --blobs --exclude-schema='*'`"
                     .into(),
                 source.server.large_objects == target.server.large_objects,
+            );
+        }
+        for ExtensionTable { extension, name, has_rows, .. } in of_extensions {
+            // An extension that cannot be carried has its own finding.
+            let is_empty = target.extension_tables.iter().any(|it| it.name == *name && it.has_rows == Some(false));
+            list(
+                format!("the rows that were added to {name}, of the extension {extension}, are not captured"),
+                "copy them with `pg_dump --data-only --table`, once the target has the extension".into(),
+                has_rows.is_none() || !is_empty,
             );
         }
         for Relation { sql_name, .. } in source.relations.values().filter(|it| it.has_unlogged_rows) {

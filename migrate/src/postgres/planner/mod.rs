@@ -196,7 +196,7 @@ impl<'a> Planner<'a> {
     fn side_step(&mut self, rank: Rank, phase: Phase, object: String, sql: impl AsRef<str>) -> &mut Job {
         let (phase, sql) = (phase.max(self.current.1), sql.as_ref().trim().into());
         let place = self.jobs.len();
-        self.jobs.push((rank, Job { phase, object, sql, concurrently: None, scans: None }));
+        self.jobs.push((rank, Job { phase, object, sql, concurrently: None, scans: None, if_it_fails: None }));
         &mut self.jobs[place].1
     }
 

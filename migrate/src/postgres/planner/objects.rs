@@ -1,11 +1,13 @@
 //! Plans whatever is no table or index.
 
+use txtrail_runtime::Finding;
 use txtrail_runtime::db::postgres::{identifier, literal};
 
 use super::super::archive::Entry;
 use super::super::catalog::{Object, Relation, Server};
 use super::{Planner, Rank, State, run_in_target};
 use crate::Phase;
+use crate::plan::VIEW_ROWS;
 
 /// The kinds of entry that do nothing to rows that are written.
 const PASSIVE: [&str; 26] = [
@@ -50,6 +52,8 @@ const FOR_SUPERUSERS: [&str; 10] = [
     "TEXT SEARCH TEMPLATE",
     "TRANSFORM",
 ];
+/// How long a refresh may keep a view's readers waiting. Without a unique index it cannot be concurrent.
+const READERS_WAIT: &str = "1s";
 const NEEDS_SUPERUSER: &str = "it takes a superuser";
 /// A function's body may name what comes later.
 const UNCHECKED: &str = "SET check_function_bodies = off;\n";
@@ -235,11 +239,30 @@ impl<'a> Planner<'a> {
             let sql = self.placed(entry, &entry.sql);
             self.step(Phase::BeforeLoad, entry.label(), sql);
         }
-        if view.kind == 'm' && view.is_populated && !present.is_some_and(|it| it.is_populated) {
-            // The functions that it calls may count on the usual path.
-            let sql = format!("RESET search_path;\nREFRESH MATERIALIZED VIEW {name};\nSET search_path = '';");
-            self.side_step(Rank::Last, Phase::AfterLoad, format!("rows of materialized view {name}"), sql);
+        if view.kind == 'm' && view.is_populated {
+            self.view_rows(view, present.is_some_and(|it| it.is_populated));
         }
+    }
+
+    /// Has a materialised view filled after the load, and refreshed once the target has the source's last rows.
+    fn view_rows(&mut self, view: &Relation, is_filled: bool) {
+        let (name, label) = (&view.sql_name, format!("{VIEW_ROWS}{}", view.sql_name));
+        // The functions that it calls may count on the usual path.
+        let with_path = |sql: &str| format!("RESET search_path;\n{sql}\nSET search_path = '';");
+        let mut refresh = format!("REFRESH MATERIALIZED VIEW {name};");
+        if !is_filled {
+            self.side_step(Rank::Last, Phase::AfterLoad, label.clone(), with_path(&refresh));
+        }
+        let sql = if view.indexes.iter().any(|it| it.unique_columns.is_some()) {
+            refresh = format!("REFRESH MATERIALIZED VIEW CONCURRENTLY {name};");
+            refresh.clone()
+        } else {
+            format!("SET statement_timeout = '{READERS_WAIT}';\n{refresh}\nSET statement_timeout = 0;")
+        };
+        self.side_step(Rank::Last, Phase::AfterCutover, label, with_path(&sql)).if_it_fails = Some(Finding {
+            message: format!("the materialized view {name} was not refreshed, and has older rows than its tables"),
+            fix: Some(format!("run this in the target, and then refresh the views that read it: {refresh}")),
+        });
     }
 
     pub(super) fn sequence(&mut self, entry: &'a Entry) {
