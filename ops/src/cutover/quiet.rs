@@ -24,17 +24,19 @@ pub(super) fn not_quiet(why: impl Into<String>) -> Error {
     Error::stop(why).context("the source is not quiet").help(help)
 }
 
-/// Fails if a transaction that has written stays open.
+/// Fails if a transaction that has written by now stays open. Later ones do not count, or a busy neighbour would.
 pub(super) async fn refuse_writers(source: &mut Server) -> Result<()> {
-    let mut writers = Vec::new();
-    for look in 0..MOST_LOOKS {
-        if look > 0 {
-            tokio::time::sleep(LOOK_AGAIN).await;
-        }
-        writers = source.writers().await?.unwrap_or_default();
+    let mut writers = source.writers().await?.unwrap_or_default();
+    for _ in 1..MOST_LOOKS {
         if writers.is_empty() {
-            return Ok(());
+            break;
         }
+        tokio::time::sleep(LOOK_AGAIN).await;
+        let now = source.writers().await?.unwrap_or_default();
+        writers.retain(|writer| now.iter().any(|it| it.who == writer.who));
+    }
+    if writers.is_empty() {
+        return Ok(());
     }
     Err(not_quiet(format!("a transaction that has written is open: {}", some(writers.iter().map(|it| &it.who)))))
 }
@@ -42,8 +44,12 @@ pub(super) async fn refuse_writers(source: &mut Server) -> Result<()> {
 /// Fails if the catalog shows a write that no pipeline would. The statistics count only for tables without a replica.
 pub(super) fn refuse_changes(before: &Objects, now: &Objects, replicas: &BTreeMap<TableName, TableName>) -> Result<()> {
     type Values = BTreeMap<TableName, Option<String>>;
+    // A schema whose tables are all left behind is a neighbour's, who goes on working.
+    let moved = BTreeSet::from_iter(replicas.keys().map(|it| &it.schema));
+    let staying = BTreeSet::from_iter(before.tables.keys().map(|it| &it.schema).filter(|it| !moved.contains(it)));
     let changed = |before: &Values, now: &Values| {
-        BTreeSet::from_iter(before.keys().chain(now.keys()).filter(|it| before.get(it) != now.get(it)).cloned())
+        let names = before.keys().chain(now.keys()).filter(|it| !staying.contains(&it.schema));
+        BTreeSet::from_iter(names.filter(|it| before.get(it) != now.get(it)).cloned())
     };
     let mut written = changed(&before.writes, &now.writes);
     written.retain(|table| !replicas.contains_key(table));

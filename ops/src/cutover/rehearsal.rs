@@ -43,7 +43,7 @@ impl Cutover<'_> {
             obstacles::in_tables(config, sink, &target, &tables, &mut findings);
             let mut copy = Server::target(sink.target_url()?).await?;
             if let Some(way_back) = self.plan_way_back(&mut copy, &replicas).await? {
-                let checked = way_back.check(&mut findings).await;
+                let checked = way_back.check(&mut copy, &mut findings).await;
                 findings.passes(checked);
             }
             // Parked changes and suspended tables would be listed twice.
@@ -76,10 +76,7 @@ impl Cutover<'_> {
         replicas: &BTreeMap<TableName, TableName>,
     ) -> Result<Option<WayBack>> {
         let Some(file) = self.options.way_back else { return Ok(None) };
-        let in_full = |name: &TableName| {
-            TableName::new(if name.schema.is_empty() { copy.default_schema() } else { &name.schema }, &name.name)
-        };
-        let tables = Vec::from_iter(replicas.iter().map(|(old, new)| (old.clone(), in_full(new))));
+        let tables = Vec::from_iter(replicas.iter().map(|(old, new)| (old.clone(), copy.in_full(new))));
         let taken = BTreeSet::from_iter(tables.iter().map(|(_, new)| new));
         let others = copy.objects().await?.tables.into_keys().filter(|table| !taken.contains(table)).collect();
         self.way_back(Some(&Outline { file: absolute(file)?, tables, others }))

@@ -13,7 +13,7 @@ use super::obstacles::{self, Tables};
 use super::quiet::{self, Replay, not_quiet};
 use super::record::Record;
 use super::rehearsal::examine_schema;
-use super::server::{Objects, Server};
+use super::server::{Objects, Server, Undo};
 use super::way_back::{Outline, WayBack};
 use super::{Cutover, CutoverReport, State, pipeline};
 use crate::units::count;
@@ -30,8 +30,7 @@ struct Ready {
     change: u64,
     replicas: BTreeMap<TableName, TableName>,
     plan: Plan,
-    /// See `Record::had`.
-    had: BTreeSet<String>,
+    record: Record,
     way_back: Option<WayBack>,
 }
 
@@ -49,8 +48,13 @@ impl Cutover<'_> {
             }
         }
         failpoint("cutover.after_verify");
-        let way_back = ready.way_back.as_ref().map(|it| it.outline.clone());
-        let record = Record { had: ready.had.clone(), way_back, ..Record::default() };
+        // A server or a proxy may have ended the lock's idle session during a long comparison.
+        if !self.options.skip_verify && self.target.fence().await?.is_some() {
+            return Err(
+                Error::stop("another cutover has begun meanwhile").help("`txtrail cutover` shows how far it is")
+            );
+        }
+        let record = ready.record.clone();
         self.target.set_fence(Some(&record.fence(FenceStage::Switching)?)).await?;
         failpoint("cutover.after_fence");
         if let Err(error) = Box::pin(self.behind_fence(&mut ready)).await {
@@ -86,8 +90,9 @@ impl Cutover<'_> {
         let (objects, way_back) = tokio::try_join!(source.objects(), self.plan_way_back(&mut copy, &replicas))?;
 
         let [mut findings, mut of_way_back] = <[Findings; 2]>::default();
-        let check_way_back =
-            async { if let Some(way_back) = &way_back { way_back.check(&mut of_way_back).await } else { Ok(()) } };
+        let check_way_back = async {
+            if let Some(way_back) = &way_back { way_back.check(&mut copy, &mut of_way_back).await } else { Ok(()) }
+        };
         let catch_up = async {
             pipeline::catch_up(config, sink, grace).await?;
             tokio::try_join!(self.target.status(), self.target.replicas())
@@ -103,7 +108,10 @@ impl Cutover<'_> {
         }
         let way_back =
             if now_replicas == replicas { way_back } else { self.plan_way_back(&mut copy, &now_replicas).await? };
-        let had = copy.undoing().await?.iter().map(|it| short_hash(it)).collect();
+        let (had, brings) = tokio::try_join!(copy.undoing(now_replicas.values()), source.undoing([].into_iter()))?;
+        let [had, brings] = [had, brings].map(|all| all.iter().map(|it| short_hash(&it.statement)).collect());
+        let record =
+            Record { had, brings, way_back: way_back.as_ref().map(|it| it.outline.clone()), ..Record::default() };
         obstacles::in_target(sink, &target, &mut findings)?;
         obstacles::in_plan(&plan, &mut findings);
         let tables = Tables { source: &objects, replicas: &now_replicas, leave_behind: self.options.leave_behind };
@@ -114,7 +122,7 @@ impl Cutover<'_> {
             change: target.head.change,
             replicas: now_replicas,
             plan,
-            had,
+            record,
             way_back,
         }))
     }
@@ -172,8 +180,8 @@ impl Cutover<'_> {
             let reverse = WayBack::new(self.file, self.config, self.sink, Outline::default())?.config;
             txtrail_migrate::open(&reverse, reverse.sink(None)?).await?.set_aside_source_triggers().await?;
         }
-        let mut copy = Server::target(self.sink.target_url()?).await?;
-        for statement in copy.undoing().await?.iter().filter(|it| !record.had.contains(&short_hash(it))) {
+        let (mut copy, replicas) = tokio::try_join!(Server::target(self.sink.target_url()?), self.target.replicas())?;
+        for Undo { statement, .. } in copy.undoing(replicas.values()).await?.iter().filter(|it| record.has_added(it)) {
             copy.run(statement).await.map_err(|error| error.context(format!("cannot run {statement}")))?;
             failpoint("cutover.after_undo");
         }
@@ -214,11 +222,12 @@ impl Cutover<'_> {
             record.is_final = true;
             self.target.set_fence(Some(&record.fence(stage)?)).await?;
         }
-        let has_ended = stage == FenceStage::Ended || self.end_pipeline(&record, way_back).await.map_err(unfinished)?;
+        let has_ended =
+            stage == FenceStage::Ended || self.end_pipeline(&mut record, way_back).await.map_err(unfinished)?;
         self.validate().await.map_err(unfinished)?;
         failpoint("cutover.after_validation");
         if has_ended {
-            let record = Record { is_complete: true, had: BTreeSet::new(), ..record };
+            let record = Record { is_complete: true, had: BTreeSet::new(), brings: BTreeSet::new(), ..record };
             self.target.set_fence(Some(&record.fence(FenceStage::Ended)?)).await.map_err(unfinished)?;
             self.report.state = State::Done;
         }
@@ -226,16 +235,23 @@ impl Cutover<'_> {
     }
 
     /// Returns false if the capture is for a DBA to remove.
-    async fn end_pipeline(&mut self, record: &Record, way_back: Option<WayBack>) -> Result<bool> {
+    async fn end_pipeline(&mut self, record: &mut Record, way_back: Option<WayBack>) -> Result<bool> {
         pipeline::end(self.config, self.sink).await?;
         failpoint("cutover.after_exit");
         let is_released = match &way_back {
             Some(way_back) => !way_back.is_held().await?,
             None => false,
         };
-        // This is the last look. It fails if an earlier run has begun to remove the capture.
-        if !is_released && let Ok(written) = self.late_writes().await {
-            refuse_lacking(written)?;
+        // This is the last look. It may fail if an earlier run has begun to remove the capture.
+        if !is_released {
+            match self.late_writes().await {
+                Ok(written) => refuse_lacking(written)?,
+                Err(_) if record.is_removing => {}
+                Err(error) => return Err(error.help("to go on without that look, add --leave-behind '*'")),
+            }
+        }
+        if !std::mem::replace(&mut record.is_removing, true) {
+            self.target.set_fence(Some(&record.fence(FenceStage::Switched)?)).await?;
         }
         if self.report.removal.insert(pipeline::remove_capture(self.config).await?).sql.is_some() {
             return Ok(false);

@@ -19,6 +19,7 @@ use txtrail_schemas::TableName;
 use txtrail_sink::{Fence, FenceStage, Target};
 
 use super::pipeline::remove_capture;
+use super::server::Server;
 use crate::check::check;
 use crate::reconfigure::Roles;
 use crate::roles::Team;
@@ -65,7 +66,13 @@ impl WayBack {
     }
 
     /// Finds what would keep it from starting. It changes nothing.
-    pub(super) async fn check(&self, findings: &mut Findings) -> Result<()> {
+    pub(super) async fn check(&self, new: &mut Server, findings: &mut Findings) -> Result<()> {
+        if !self.config.source.uses_triggers() {
+            for blocker in new.slot_blockers().await? {
+                let message = format!("the way back's slot would wait for {blocker} of the new server");
+                findings.problem(Error::stop(message).help("commit it, or roll it back"));
+            }
+        }
         let file = &self.outline.file;
         match fs::read(file) {
             Ok(text) if text.is_empty() || text == self.text.as_bytes() => {}

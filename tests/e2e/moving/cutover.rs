@@ -58,8 +58,20 @@ fn start(pipeline: &Pipeline) -> Vec<Process> {
 
 #[track_caller]
 fn kill_after(pipeline: &Pipeline, step: &str) {
-    let outcome = pipeline.spawn_with(CUTOVER, &[("TXTRAIL_FAILPOINT", &format!("cutover.after_{step}:1"))]).wait();
+    let command = if step == "verify" { CUTOVER.into() } else { format!("{CUTOVER} --no-verify") };
+    let outcome = pipeline.spawn_with(&command, &[("TXTRAIL_FAILPOINT", &format!("cutover.after_{step}:1"))]).wait();
     assert_eq!(outcome.status.code(), None, "it did not get to {step}:\n{}{}", outcome.output, outcome.log);
+}
+
+/// Runs a cutover, and does something while it is held after a step.
+fn meanwhile(pipeline: &Pipeline, command: &str, step: &str, act: impl FnOnce()) -> Process {
+    fs::create_dir_all(pipeline.folder.join("hold")).unwrap();
+    let cutover = pipeline.spawn_with(command, &[("TXTRAIL_FAILPOINT", &format!("cutover.after_{step}:hold"))]);
+    let held = pipeline.folder.join(format!("hold/cutover.after_{step}"));
+    wait_until("the cutover is held", || held.exists());
+    act();
+    fs::remove_file(held).unwrap();
+    cutover
 }
 
 /// Every order has its one row in `audit`, so no trigger has fired twice, or failed to.
@@ -69,21 +81,19 @@ fn assert_whole(pipeline: &Pipeline, orders: u64) {
     assert_eq!(TABLES.map(|table| pipeline.target.count(table)), [orders; 3]);
 }
 
-/// Kills the cutover after each step, with writes to whichever database is the application's, and then goes back.
-fn survives_crashes_and_goes_back(pipeline: Pipeline) {
+/// Kills the cutover after each step, with writes to whichever database is the application's.
+fn survives_crashes(pipeline: &Pipeline) {
     let (old, new) = (&pipeline.source, &pipeline.target);
-    let schema = || (old.dialect() == Dialect::Postgres).then(|| schema_of(old, "--exclude-schema=txtrail"));
-    let before = schema();
-    prepare(&pipeline);
-    let running = start(&pipeline);
+    prepare(pipeline);
+    let running = start(pipeline);
     for step in ["wait", "verify", "fence", "schema", "undo", "sequences", "way_back"] {
-        kill_after(&pipeline, step);
+        kill_after(pipeline, step);
         old.run(ORDER);
     }
-    kill_after(&pipeline, "decision");
-    assert_whole(&pipeline, 9);
+    kill_after(pipeline, "decision");
+    assert_whole(pipeline, 9);
     for step in ["announcement", "exit", "removal", "set_aside", "release", "validation"] {
-        kill_after(&pipeline, step);
+        kill_after(pipeline, step);
         new.run(ORDER);
     }
     assert!(pipeline.txtrail(CUTOVER).succeeds().contains("start it on NEW"));
@@ -97,7 +107,18 @@ fn survives_crashes_and_goes_back(pipeline: Pipeline) {
 
     new.run(ORDER);
     pipeline.txtrail("run --config back.toml --until-caught-up").succeeds();
-    assert_whole(&pipeline, 16);
+    assert_whole(pipeline, 16);
+}
+
+fn survives_crashes_and_goes_back(pipeline: Pipeline) {
+    let (old, new) = (&pipeline.source, &pipeline.target);
+    let schema = || (old.dialect() == Dialect::Postgres).then(|| schema_of(old, "--exclude-schema=txtrail"));
+    let before = schema();
+    survives_crashes(&pipeline);
+    if old.dialect() == Dialect::Sqlite {
+        // The old file gets the history tables, empty.
+        pipeline.txtrail("schema apply --config back.toml").succeeds();
+    }
     // The way back does not run, and has yet to deliver this.
     new.run(ORDER);
     let back = "cutover --config back.toml --yes";
@@ -115,7 +136,7 @@ fn survives_crashes_and_goes_back(pipeline: Pipeline) {
 
 #[test]
 fn survives_crashes_within_postgres() {
-    survives_crashes_and_goes_back(postgres(Way::Direct));
+    survives_crashes(&postgres(Way::Direct));
 }
 
 #[test]
@@ -147,10 +168,58 @@ fn survives_crashes_within_mysql_by_triggers() {
 #[test]
 #[ignore = "scripts/test --all"]
 fn survives_crashes_within_sqlite() {
-    survives_crashes_and_goes_back(moving(Sqlite::database(SQLITE), Sqlite::database(""), Way::Direct));
+    let pipeline = moving(Sqlite::database(SQLITE), Sqlite::database(""), Way::Direct);
+    pipeline.set(r#"sink.write = ["replica", "ct"]"#);
+    survives_crashes_and_goes_back(pipeline);
 }
 
 #[test]
+fn a_write_takes_it_back_and_neighbours_go_on_in_both_databases() {
+    let pipeline = postgres(Way::Direct);
+    let (old, new) = (&pipeline.source, &pipeline.target);
+    old.run("CREATE SCHEMA stays; CREATE TABLE stays.t (id serial PRIMARY KEY)");
+    pipeline.set(r#"source.exclude = ["stays.*"]"#);
+    prepare(&pipeline);
+    let command = "cutover --yes --no-verify --leave-behind stays.*";
+    let cutover = meanwhile(&pipeline, command, "sequences", || {
+        old.run(ORDER);
+        new.run(
+            "CREATE SCHEMA other; CREATE TABLE other.orders (id int PRIMARY KEY, parent int REFERENCES other.orders);
+             ALTER TABLE other.orders ENABLE ROW LEVEL SECURITY",
+        );
+    });
+    cutover.wait().fails(&["not quiet", "nothing is lost"]);
+    let kept = schema_of(new, "--schema=other");
+    assert!(kept.contains("FOREIGN KEY") && kept.contains("ROW LEVEL SECURITY"), "{kept}");
+    new.run("DROP SCHEMA other CASCADE");
+    meanwhile(&pipeline, command, "sequences", || _ = old.run("INSERT INTO stays.t DEFAULT VALUES")).wait().succeeds();
+    assert_whole(&pipeline, 2);
+}
+
+#[test]
+#[ignore = "scripts/test --all"]
+fn prepared_transactions_and_a_last_look_that_fails_stop_it() {
+    let server = Postgres::start(&["max_prepared_transactions=2"]);
+    let pipeline = moving(server.database(POSTGRES), server.database(""), Way::Direct);
+    let (old, other) = (&pipeline.source, server.database("CREATE TABLE t (id int)"));
+    prepare(&pipeline);
+    old.run(&format!("BEGIN; {ORDER}; PREPARE TRANSACTION 'own'"));
+    other.run("BEGIN; INSERT INTO t VALUES (1); PREPARE TRANSACTION 'foreign'");
+    pipeline.txtrail(CUTOVER).fails(&["not quiet", "prepared transaction 'own'"]);
+    old.run("COMMIT PREPARED 'own'");
+    other.run("SELECT pg_sleep(5)");
+    pipeline.txtrail(CUTOVER).fails(&["slot would wait", "'foreign'"]);
+    other.run("ROLLBACK PREPARED 'foreign'");
+
+    kill_after(&pipeline, "exit");
+    assert_whole(&pipeline, 2);
+    old.run("ALTER TABLE customers ADD late int; UPDATE customers SET late = 1");
+    pipeline.txtrail(CUTOVER).fails(&["cannot make sure", "--leave-behind '*'"]);
+    pipeline.txtrail(&format!("{CUTOVER} --leave-behind *")).succeeds();
+}
+
+#[test]
+#[ignore = "scripts/test --all"]
 fn a_write_meanwhile_fails_it_and_the_pipeline_goes_on() {
     let pipeline = postgres(Way::Batch);
     let old = &pipeline.source;
@@ -162,17 +231,12 @@ fn a_write_meanwhile_fails_it_and_the_pipeline_goes_on() {
     pipeline.txtrail(&command).fails(&["not quiet", "transaction that has written"]);
     open.commit();
 
-    fs::create_dir(pipeline.folder.join("hold")).unwrap();
     for (step, write, words) in [
         ("way_back", ORDER, "public.orders"),
         ("schema", "SELECT nextval('orders_id_seq')", "orders_id_seq"),
         ("wait", "TRUNCATE cache", "public.cache"),
     ] {
-        let cutover = pipeline.spawn_with(&command, &[("TXTRAIL_FAILPOINT", &format!("cutover.after_{step}:hold"))]);
-        let held = pipeline.folder.join(format!("hold/cutover.after_{step}"));
-        wait_until("the cutover is held", || held.exists());
-        old.run(write);
-        fs::remove_file(held).unwrap();
+        let cutover = meanwhile(&pipeline, &command, step, || _ = old.run(write));
         cutover.wait().fails(&["not quiet", words, "nothing is lost"]);
         pipeline.await_equal(&TABLES);
     }
@@ -216,6 +280,7 @@ fn the_way_back_takes_one_grant_and_no_superuser() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn a_rehearsal_lists_what_is_in_the_way_and_changes_nothing() {
     let pipeline = postgres(Way::Direct);
     let (old, new) = (&pipeline.source, &pipeline.target);

@@ -22,6 +22,13 @@ pub(super) struct Writer {
     pub who: String,
 }
 
+/// The statement that takes a trigger, a foreign key or the like away.
+pub(super) struct Undo {
+    pub statement: String,
+    /// Is false for an object of the whole database, such as an event.
+    pub has_table: bool,
+}
+
 /// What the catalog shows of a database's tables and sequences at one moment. Each value changes when its object does.
 #[derive(Default)]
 pub(super) struct Objects {
@@ -133,23 +140,51 @@ impl Server {
         Ok(Some(rows.into_iter().map(writer).collect()))
     }
 
-    /// Returns, for each object that would act on a replicated row, the statement that takes it away.
-    pub(super) async fn undoing(&mut self) -> Result<Vec<String>> {
+    /// Names the prepared transactions of the whole server that a new replication slot would wait for without end.
+    pub(super) async fn slot_blockers(&mut self) -> Result<Vec<String>> {
+        let Self::Postgres(session) = self else { return Ok(Vec::new()) };
+        Ok(session.rows(include_str!("postgres/forgotten.sql")).await?.into_iter().flatten().flatten().collect())
+    }
+
+    /// Lists the objects that would act on a row of these tables. Those of other tables are not a cutover's business.
+    pub(super) async fn undoing(&mut self, tables: impl Iterator<Item = &TableName>) -> Result<Vec<Undo>> {
+        let tables = Vec::from_iter(tables.map(|table| self.in_full(table)));
         let query = match self {
-            Self::Postgres(_) => include_str!("postgres/undo.sql"),
-            Self::MySql(_) => include_str!("mysql/undo.sql"),
-            Self::Sqlite(_) => include_str!("sqlite/undo.sql"),
+            Self::Postgres(_) => include_str!("postgres/undo.sql").into(),
+            Self::MySql(session) => {
+                let schemas = tables.iter().map(|it| &it.schema).chain([&session.backend.address.database]);
+                let of_schema = |it: &String| include_str!("mysql/undo.sql").replace("{schema}", &mysql::literal(it));
+                Vec::from_iter(BTreeSet::from_iter(schemas).into_iter().map(of_schema)).join(";")
+            }
+            Self::Sqlite(_) => include_str!("sqlite/undo.sql").into(),
         };
-        let mut seen = BTreeSet::new();
-        Ok(self.rows(query).await?.into_iter().flatten().flatten().filter(|it| seen.insert(it.clone())).collect())
+        // The other catalogs may spell a table's name in another case than its statements do.
+        let is_exact = matches!(self, Self::Postgres(_));
+        let key =
+            |schema: &str, name: &str| [schema, name].map(|it| if is_exact { it.into() } else { it.to_lowercase() });
+        let tables = BTreeSet::from_iter(tables.iter().map(|it| key(&it.schema, &it.name)));
+        let (mut seen, mut found) = (BTreeSet::new(), Vec::new());
+        for row in self.rows(&query).await? {
+            let Ok([schema, name, Some(statement)]) = <[_; 3]>::try_from(row) else { continue };
+            let table = schema.zip(name).map(|(schema, name)| key(&schema, &name));
+            if table.as_ref().is_none_or(|it| tables.contains(it)) && seen.insert(statement.clone()) {
+                found.push(Undo { statement, has_table: table.is_some() });
+            }
+        }
+        Ok(found)
     }
 
     pub(super) async fn run(&mut self, statement: &str) -> Result<()> {
         self.rows(statement).await.map(drop)
     }
 
-    /// Returns the schema of a table whose name has none.
-    pub(super) fn default_schema(&self) -> &str {
-        if let Self::MySql(session) = self { &session.backend.address.database } else { "" }
+    /// Adds the schema to a table's name that has none.
+    pub(super) fn in_full(&self, table: &TableName) -> TableName {
+        match self {
+            Self::MySql(session) if table.schema.is_empty() => {
+                TableName::new(&session.backend.address.database, &table.name)
+            }
+            _ => table.clone(),
+        }
     }
 }

@@ -10,8 +10,9 @@ SELECT 'table', nspname, relname, (
     FROM pg_attribute WHERE attrelid = tables.oid AND attnum > 0)
 FROM tables
 UNION ALL
-SELECT 'rows', nspname, relname, concat_ws(' ',
-    pg_relation_filenode(oid), pg_stat_get_tuples_inserted(oid), pg_stat_get_tuples_updated(oid), pg_stat_get_tuples_deleted(oid))
-FROM tables
+SELECT 'rows', nspname, tables.relname, md5(string_agg(concat_ws(' ', pg_relation_filenode(part.oid),
+    pg_stat_get_tuples_inserted(part.oid), pg_stat_get_tuples_updated(part.oid), pg_stat_get_tuples_deleted(part.oid)), ',' ORDER BY part.oid))
+FROM tables JOIN pg_class part ON tables.oid = coalesce(pg_partition_root(part.oid)::oid, part.oid)
+GROUP BY nspname, tables.relname
 UNION ALL
 SELECT 'sequence', schemaname, sequencename, last_value::text FROM pg_sequences WHERE schemaname !~ '^(pg_|txtrail$)'
