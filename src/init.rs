@@ -136,6 +136,7 @@ impl Arguments {
         };
         let outputs = if self.migrate {
             "write = [\"replica\"]          # the copy, and no history\n\
+             on_drop = \"drop\"             # a table that the application drops goes from the copy too\n\
              migrate = true               # it is to replace the source, so `check` also tests what a move needs"
         } else {
             "write = [\"replica\", \"ct\"]    # the copy, and each change in <table>__ct; there are also \"acd\" and \"versions\""

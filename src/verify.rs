@@ -84,7 +84,8 @@ pub(crate) fn print(verdicts: &[Verdict]) {
         for it in &verdict.not_compared {
             let replica = if it.in_replica { "the replica has its own values" } else { "the replica lacks it" };
             let column = report::harmless(&it.column);
-            report::line(format!("  not compared: the generated column {column}, which is not published; {replica}"));
+            let why = if it.is_plain_in_source { "is a plain one in the source" } else { "is not published" };
+            report::line(format!("  not compared: the generated column {column}, which {why}; {replica}"));
         }
         verdict.reason.iter().for_each(|reason| report::line(format!("  {}", report::harmless(reason))));
         verdict.help.iter().for_each(|help| report::line(format!("  help: {}", report::harmless(help))));

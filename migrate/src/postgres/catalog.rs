@@ -232,7 +232,7 @@ impl Server {
 }
 
 impl Schema {
-    /// `role` is "source" or "target". The dump lacks the tables in `left_out`.
+    /// `role` is "source" or "target". The dump lacks the tables in `left_out`, and their sequences.
     pub(super) async fn read(session: &mut Session, pg_dump: &PgDump, role: &str, left_out: &[String]) -> Result<Self> {
         let read = async || {
             let schema = Self::read_in_transaction(session, pg_dump, left_out).await;
@@ -251,7 +251,13 @@ impl Schema {
         let (snapshot, server): (String, Server) = session.json(begin).await?;
         // It would fail to lock a table that the user may not read.
         let unreadable = server.unreadable.iter().filter(|(_, is_sequence)| !**is_sequence).map(|(name, _)| name);
-        let excluded_tables: Vec<_> = unreadable.chain(&server.shadows).chain(left_out).cloned().collect();
+        let mut excluded_tables: Vec<_> = unreadable.chain(&server.shadows).chain(left_out).cloned().collect();
+        if !left_out.is_empty() {
+            for row in session.rows(include_str!("owned_sequences.sql")).await? {
+                let [Some(sequence), Some(table)] = &row[..] else { continue };
+                excluded_tables.extend(left_out.contains(table).then(|| sequence.clone()));
+            }
+        }
         let (address, host) = (session.backend.address.clone(), session.backend.host.clone());
         let dump = pg_dump.dump(Request {
             address: &address,

@@ -28,7 +28,7 @@ use self::probe::Probes;
 use self::program::PgDump;
 use self::runner::Job;
 use self::settings::Settings;
-use crate::{Plan, SchemaCopy, Step};
+use crate::{Phase, Plan, SchemaCopy, Step};
 
 /// With an empty path, the server prints and reads every name with its schema, as `pg_dump` does.
 const SESSION_SETTINGS: &str = "SET search_path = ''; SET check_function_bodies = off; SET quote_all_identifiers = off;
@@ -84,10 +84,16 @@ impl SchemaCopy for PostgresCopy {
         let (source, target, mut probes) = (source?, target?, Probes::default());
         self.settings.admit_keys(&source)?;
         loop {
-            let (plan, jobs) = Planner::new(&source, &target, &self.settings, &mut probes).plan();
+            let (mut plan, jobs) = Planner::new(&source, &target, &self.settings, &mut probes).plan();
             if !probes.ask(&mut self.target).await? {
                 let key = |step: &Step| (step.object.clone(), step.sql.clone());
                 self.jobs = plan.steps.iter().map(key).zip(jobs).collect();
+                let sequences = sequences::survey(&mut self.source, &mut self.target, &self.settings).await?;
+                // Otherwise a step or a finding may be about the same sequence.
+                if plan.drift.is_empty() && plan.steps.iter().all(|step| step.phase >= Phase::Cutover) {
+                    plan.drift = sequences.lacking;
+                }
+                plan.drift.extend(sequences.forbidden);
                 return Ok(plan);
             }
         }
@@ -102,6 +108,6 @@ impl SchemaCopy for PostgresCopy {
     }
 
     async fn copy_sequences(&mut self) -> Result<usize> {
-        sequences::copy(&mut self.source, &mut self.target).await
+        sequences::copy(&mut self.source, &mut self.target, &self.settings).await
     }
 }

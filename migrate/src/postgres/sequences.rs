@@ -7,10 +7,11 @@ use std::collections::HashMap;
 
 use futures_util::try_join;
 use serde::Deserialize;
-use txtrail_runtime::db::postgres::{Session, literal};
-use txtrail_runtime::{Error, Result};
+use txtrail_runtime::db::postgres::{Session, identifier, literal};
+use txtrail_runtime::{Error, Finding, Result};
 
 use super::runner::patiently;
+use super::settings::Settings;
 
 #[derive(Deserialize)]
 struct Sequence {
@@ -19,6 +20,8 @@ struct Sequence {
     ascends: bool,
     is_extensions: bool,
     is_readable: bool,
+    is_writable: bool,
+    owning_table: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -27,17 +30,51 @@ struct Position {
     is_called: bool,
 }
 
-pub(super) async fn copy(source: &mut Session, target: &mut Session) -> Result<usize> {
+/// The source's sequences that a cutover has to set, and what keeps it from that.
+#[derive(Default)]
+pub(super) struct Survey {
+    sequences: Vec<Sequence>,
+    /// Those that the target lacks, or whose value the source's user may not read.
+    pub lacking: Vec<Finding>,
+    /// Those that the target's user may not set.
+    pub forbidden: Vec<Finding>,
+}
+
+pub(super) async fn survey(source: &mut Session, target: &mut Session, settings: &Settings) -> Result<Survey> {
     let list = include_str!("sequences.sql");
-    let (mut sequences, theirs) = try_join!(source.records::<Sequence>(list), target.records::<Sequence>(list))?;
-    let is_readable: HashMap<_, _> = theirs.iter().map(|it| (&it.name, it.is_readable)).collect();
-    sequences.retain(|it| !it.is_extensions || it.is_readable && is_readable.get(&it.name) == Some(&true));
-    // The plan has listed those that the user may not read.
-    sequences.retain(|it| it.is_readable || is_readable.contains_key(&it.name));
-    if let Some(lacking) = sequences.iter().find(|it| !is_readable.contains_key(&it.name)) {
-        return Err(
-            Error::stop(format!("the target lacks the sequence {}", lacking.name)).help("run `txtrail schema apply`")
-        );
+    let (ours, theirs) = try_join!(source.records::<Sequence>(list), target.records::<Sequence>(list))?;
+    let (theirs, mut survey) = (HashMap::<_, _>::from_iter(theirs.iter().map(|it| (&it.name, it))), Survey::default());
+    let finding = |message, fix| Finding { message, fix: Some(fix) };
+    let grant = |what: String, to: &Session| {
+        format!("GRANT {what} TO {}, with USAGE on its schema", identifier(&to.backend.address.user))
+    };
+    for sequence in ours {
+        let name = &sequence.name;
+        let is_left_out = [name].into_iter().chain(&sequence.owning_table).any(|it| settings.excludes(it));
+        match theirs.get(name) {
+            Some(it) if sequence.is_readable && it.is_readable && it.is_writable => survey.sequences.push(sequence),
+            _ if is_left_out || sequence.is_extensions => {}
+            None => survey.lacking.push(finding(
+                format!("the target lacks the sequence {name}"),
+                "if `txtrail schema apply` does not add it, create it there, or add it to source.exclude".into(),
+            )),
+            Some(_) if !sequence.is_readable => survey.lacking.push(finding(
+                format!("the source's user may not read the sequence {name}"),
+                grant(format!("SELECT ON {name}"), source),
+            )),
+            Some(_) => survey.forbidden.push(finding(
+                format!("the target's user may not set the sequence {name}"),
+                grant(format!("SELECT, UPDATE ON {name}"), target),
+            )),
+        }
+    }
+    Ok(survey)
+}
+
+pub(super) async fn copy(source: &mut Session, target: &mut Session, settings: &Settings) -> Result<usize> {
+    let Survey { sequences, lacking, forbidden } = survey(source, target, settings).await?;
+    if let Some(Finding { message, fix }) = lacking.into_iter().chain(forbidden).next() {
+        return Err(Error::stop(message).help(fix.unwrap_or_default()));
     }
     if sequences.is_empty() {
         return Ok(0);

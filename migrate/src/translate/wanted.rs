@@ -55,7 +55,8 @@ impl Mapping<'_> {
     fn table(&mut self, source: &Table, replica: &Replica) -> Wanted {
         for column in source.columns.iter().filter(|it| it.is_generated) {
             let is_copied = replica.columns.iter().any(|it| it.source == column.name);
-            let outcome = if is_copied { "it becomes a plain column" } else { "it is not copied" };
+            let outcome =
+                if is_copied { "it becomes a plain column, which nothing computes" } else { "it is not copied" };
             self.leave(format!("generated column {} of {}: {outcome}", column.name, source.name), BY_HAND);
         }
         let key_kind = if replica.key_deferrable { IndexKind::Plain } else { IndexKind::Primary };

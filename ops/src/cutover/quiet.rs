@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use txtrail_producer::SourceSnapshots;
 use txtrail_runtime::config::{Config, Pattern, SinkConfig, any_matches};
@@ -17,9 +17,10 @@ use super::server::{Objects, Server};
 /// A writer may be txtrail's own, or the application's last. InnoDB renews its list only after 100 ms without a reader.
 const LOOK_AGAIN: Duration = Duration::from_millis(150);
 const MOST_LOOKS: usize = 8;
+const STATISTICS_LAG: Duration = Duration::from_secs(2);
 const MOST_NAMES: usize = 5;
 
-pub(super) fn not_quiet(why: impl Into<String>) -> Error {
+fn not_quiet(why: impl Into<String>) -> Error {
     let help = "stop everything that writes to the source, and run the command again";
     Error::stop(why).context("the source is not quiet").help(help)
 }
@@ -62,6 +63,36 @@ pub(super) fn refuse_changes(before: &Objects, now: &Objects, replicas: &BTreeMa
         Some((names, what)) => Err(not_quiet(format!("{what}: {}", some(names)))),
         None => Ok(()),
     }
+}
+
+pub(super) fn refuse_written(tables: BTreeSet<TableName>) -> Result<()> {
+    if tables.is_empty() { Ok(()) } else { Err(not_quiet(format!("there was a write meanwhile to {}", some(tables)))) }
+}
+
+/// Names the tables whose changes are on their way to the sink. Beside a sink that runs this may fail, and then names none.
+pub(super) async fn glance(config: &Arc<Config>, sink: &SinkConfig) -> BTreeSet<TableName> {
+    Box::pin(async { Replay::open(config, sink, &[]).await?.unapplied().await }).await.unwrap_or_default()
+}
+
+/// Words the refusal for a write that the sink has applied. The server's statistics may need a moment to show its table.
+pub(super) async fn name_write(
+    config: &Arc<Config>,
+    sink: &SinkConfig,
+    source: &mut Server,
+    before: &Objects,
+) -> Error {
+    let started = Instant::now();
+    while started.elapsed() < STATISTICS_LAG {
+        let Ok(now) = source.objects().await else { break };
+        let changed = now.writes.into_iter().filter(|(table, writes)| before.writes.get(table) != Some(writes));
+        let mut tables = glance(config, sink).await;
+        tables.extend(changed.map(|(table, _)| table).filter(|it| config.source.captures(it)));
+        if let Err(error) = refuse_written(tables) {
+            return error;
+        }
+        tokio::time::sleep(LOOK_AGAIN).await;
+    }
+    not_quiet("there was a write meanwhile")
 }
 
 /// Reads the source from a fenced sink's checkpoint on, as `verify` does.

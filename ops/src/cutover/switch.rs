@@ -10,7 +10,7 @@ use txtrail_schemas::TableName;
 use txtrail_sink::FenceStage;
 
 use super::obstacles::{self, Tables};
-use super::quiet::{self, Replay, not_quiet};
+use super::quiet::{self, Replay};
 use super::record::Record;
 use super::rehearsal::examine_schema;
 use super::server::{Objects, Server, Undo};
@@ -20,6 +20,7 @@ use crate::units::count;
 use crate::verify::{VerifyOptions, verify};
 
 const COPY_BY_HAND: &str = "copy those changes yourself, and name their tables with --leave-behind";
+const NOTHING_LOST: &str = "there was no cutover: nothing is lost, and the pipeline can go on";
 const KEYS_TO_LIST: usize = 10;
 
 /// A target that has everything, and what the source looked like before that was made sure.
@@ -40,6 +41,7 @@ impl Cutover<'_> {
         let Some(mut ready) = Box::pin(self.prepare(grace)).await? else { return Ok(None) };
         failpoint("cutover.after_wait");
         if !self.options.skip_verify {
+            Box::pin(self.refuse_busy_source(&mut ready)).await?;
             tracing::info!("verifying the replicas");
             let options =
                 VerifyOptions { sink: Some(&self.sink.name), tables: &[], repair: false, limit: KEYS_TO_LIST };
@@ -48,6 +50,7 @@ impl Cutover<'_> {
             }
         }
         failpoint("cutover.after_verify");
+        Box::pin(self.refuse_busy_source(&mut ready)).await?;
         // A server or a proxy may have ended the lock's idle session during a long comparison.
         if !self.options.skip_verify && self.target.fence().await?.is_some() {
             return Err(
@@ -59,7 +62,7 @@ impl Cutover<'_> {
         failpoint("cutover.after_fence");
         if let Err(error) = Box::pin(self.behind_fence(&mut ready)).await {
             return Err(match self.take_back(&record).await {
-                Ok(()) => error.detail("there was no cutover: nothing is lost, and the pipeline can go on"),
+                Ok(()) => error.detail(NOTHING_LOST),
                 Err(also) => error
                     .detail(format!("there was no cutover, and the pipeline stays paused: {}", also.summary()))
                     .help("run the command again, or let the pipeline go on with `txtrail cutover --cancel`"),
@@ -127,19 +130,33 @@ impl Cutover<'_> {
         }))
     }
 
+    /// Fails if a write since the target had everything shows already. It never waits for one, and may miss one: only the
+    /// look behind the fence is sure.
+    async fn refuse_busy_source(&self, ready: &mut Ready) -> Result<()> {
+        let look = async {
+            // A sink that does not run would not show it.
+            if !self.options.skip_verify {
+                quiet::refuse_written(quiet::glance(self.config, self.sink).await)?;
+            }
+            let (target, objects) = tokio::try_join!(self.target.status(), ready.source.objects())?;
+            if target.head.change != ready.change {
+                return Err(quiet::name_write(self.config, self.sink, &mut ready.source, &ready.objects).await);
+            }
+            quiet::refuse_changes(&ready.objects, &objects, &ready.replicas)
+        };
+        look.await.map_err(|error| error.detail(NOTHING_LOST))
+    }
+
     async fn behind_fence(&mut self, ready: &mut Ready) -> Result<()> {
         let replay = Replay::open(self.config, self.sink, &[]);
         let (replay, changed) = tokio::join!(replay, self.make_ready(ready));
         let replay = changed.and(replay)?;
         if replay.status.head.change != ready.change {
-            return Err(not_quiet("there was a write meanwhile"));
+            return Err(quiet::name_write(self.config, self.sink, &mut ready.source, &ready.objects).await);
         }
         // In this order, a transaction that ends between two looks is seen by the second.
         quiet::refuse_writers(&mut ready.source).await?;
-        let written = replay.unapplied().await?;
-        if !written.is_empty() {
-            return Err(not_quiet(format!("there was a write meanwhile to {}", quiet::some(written))));
-        }
+        quiet::refuse_written(replay.unapplied().await?)?;
         quiet::refuse_changes(&ready.objects, &ready.source.objects().await?, &ready.replicas)
     }
 

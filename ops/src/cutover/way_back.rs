@@ -225,7 +225,7 @@ fn configuration(
     add(true, format!("\n[[sink]]\nurl = {}\nwrite = [\"replica\"]\nmigrate = true", quoted(old_url)));
     add(true, format!("ended_pipelines = {}", list(ended)));
     add(forward.source.alter_shared_publications, "alter_shared_publications = true".into());
-    add(true, SKIP_CONSTRAINTS.into());
+    add(true, format!("on_drop = \"drop\"\n{SKIP_CONSTRAINTS}"));
 
     // Where the tables go unless they are renamed. None keeps each in the schema that it has.
     let schema = match &old {

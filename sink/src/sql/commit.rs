@@ -7,6 +7,7 @@ use txtrail_schemas::Note;
 
 use super::rows::Rows;
 use super::transaction::SmallTransaction;
+use super::unfit::with_schema_advice;
 use super::versions;
 use super::writer::Writer;
 use crate::destination::{Batch, Flow, Interrupt, Replay, TransactionEnd};
@@ -123,7 +124,8 @@ async fn commit_span(writer: &mut Writer, span: Span<'_>) -> Flow {
         return Err(Interrupt::Again(Replay::FailedAtCommit { first_change: transaction.first_change }));
     }
     let error = error.context(format!("the target refused to commit {}", transaction.describe()));
-    Err(error.help("mend the target's tables and start again, or set on_error = \"park\"").into())
+    let error = error.help("mend the target's tables and start again, or set on_error = \"park\"");
+    Err(with_schema_advice(error, writer.tables.settings()).into())
 }
 
 async fn commit_halves(writer: &mut Writer, span: Span<'_>) -> Flow {

@@ -9,7 +9,7 @@ use txtrail_schemas::TableId;
 use super::driver::{Dialect, SqlWrite, list};
 use super::tables::{Tables, columns, replica};
 use super::transaction::Transaction;
-use super::unfit::with_advice;
+use super::unfit::{with_advice, with_schema_advice};
 use super::writer::Writer;
 use super::{loosen, unchanged, versions};
 use crate::destination::Flow;
@@ -262,6 +262,7 @@ impl<'a> Loads<'a> {
             let error = error.with_kind(ErrorKind::Stop).context(format!("cannot put the loaded rows into {names}"));
             let remedy = error.advice().unwrap_or("mend the table in the target and start again");
             let error = error.clone().help(format!("{remedy}, or set on_error = \"suspend\""));
+            let error = with_schema_advice(error, &self.settings);
             return Err(with_advice(error, self.advice(&group, &replacements).await.ok().flatten()).into());
         }
         for mut record in group {

@@ -10,7 +10,7 @@ use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{ChangeKind, cells};
 
 use super::repairs::Repairs;
-use super::unfit::{advice, advise, with_advice};
+use super::unfit::{advice, advise, with_advice, with_schema_advice};
 use super::writer::Writer;
 use super::{cascade, loosen};
 use crate::destination::{Flow, Interrupt};
@@ -215,6 +215,8 @@ impl<'a> Rows<'a> {
                     }
                     _ => "mend the target's table and start again, or set on_error = \"park\"",
                 });
+                let is_missing = error.kind() == ErrorKind::Missing;
+                let refusal = if is_missing { refusal } else { with_schema_advice(refusal, tables.settings()) };
                 Err(Interrupt::Failed(with_advice(refusal, advice(tables, change))))
             }
         }

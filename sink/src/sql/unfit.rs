@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use txtrail_runtime::config::OnError;
+use txtrail_runtime::config::{OnError, SinkConfig};
 use txtrail_runtime::metrics::METRICS;
 use txtrail_runtime::{Error, now_micros};
 use txtrail_schemas::{Change, ChangeKind, TableId};
@@ -81,6 +81,17 @@ pub(super) fn advise(Writer { tables, parking, .. }: &Writer, Entry { change, ..
     if let Some(advice) = is_first.then(|| advice(tables, change)).flatten() {
         tracing::warn!(help = advice, "the target refuses a value: {}", refusal.summary());
     }
+}
+
+/// Begins a refusal's help with what is likeliest during a move: the target has constraints that a migration has outdated.
+pub(super) fn with_schema_advice(refusal: Error, settings: &SinkConfig) -> Error {
+    let Some(help) = refusal.advice().filter(|_| settings.migrate) else { return refusal };
+    let help = format!(
+        "after a migration, run `txtrail schema apply` with this configuration to add what is new, such as a partition; \
+         drop or loosen in the target a constraint that the source no longer has, as `txtrail schema diff` shows; \
+         and start again. Otherwise {help}"
+    );
+    refusal.help(help)
 }
 
 /// Adds those rules to a refusal's help.

@@ -8,10 +8,11 @@ use std::cell::RefCell;
 use foldhash::HashMap;
 use serde::Serialize;
 use txtrail_runtime::config::SinkConfig;
+use txtrail_runtime::db::{TargetUrl, mysql, postgres, sqlite};
 use txtrail_runtime::logging::Progress;
 use txtrail_runtime::snapshot::SnapshotReader;
 use txtrail_runtime::{Error, Result};
-use txtrail_schemas::{Change, ChangeKind, Row};
+use txtrail_schemas::{Change, ChangeKind, Definition, Row};
 
 use super::digest::{Differences, Digest};
 use super::hasher::Hasher;
@@ -32,13 +33,15 @@ const CHANGES_BYTES: usize = 24 << 20;
 const ROWS_BYTES: usize = 8 << 20;
 const PROGRESS_ROWS: u64 = 1 << 12;
 
-/// A generated column whose values the source does not publish.
+/// A generated column whose values the source does not publish, or that only the replica computes.
 #[derive(Clone, Serialize)]
 #[non_exhaustive]
 pub struct NotCompared {
     pub column: String,
     /// The replica has the column, and so computes it or has values of its own there.
     pub in_replica: bool,
+    /// The source has it as a plain column, since a move could not carry its expression to that engine.
+    pub is_plain_in_source: bool,
 }
 
 pub(super) struct Comparison {
@@ -48,6 +51,8 @@ pub(super) struct Comparison {
     pub differences: Differences,
     pub hasher: Hasher,
     pub not_compared: Vec<NotCompared>,
+    /// The compared columns that the replica computes, and that no repair can write.
+    pub generated: Vec<String>,
 }
 
 /// What a first look at a table has shown.
@@ -151,7 +156,11 @@ impl Comparer<'_> {
         let query =
             Query { tests, limit, estimated_rows: Some(estimated_rows), ..Query::new(&replica.name, &replica.fields) };
 
-        let hasher = Hasher::new(table, replica.losses).adapting(&replica.fields);
+        let (goes_back, key) = (goes_back_to_another_engine(self.sink, table)?, table.key_places());
+        let (ignored, generated): (Vec<_>, Vec<_>) = (0..replica.fields.len())
+            .filter(|&place| replica.fields[place].column.generated)
+            .partition(|place| goes_back && !key.contains(place));
+        let hasher = Hasher::new(table, replica.losses).adapting(&replica.fields).ignoring(&ignored);
         let (digest, mut rows) = (RefCell::new(Digest::new(hasher.clone(), share.of(SPOOL_BYTES))), 0);
         let add = |row: &[u8], present| {
             share.admit(row.len(), ROWS_BYTES)?;
@@ -187,12 +196,31 @@ impl Comparer<'_> {
         };
         tokio::try_join!(scan_source, scan_replica)?;
 
-        let left_out =
-            |name: &String| NotCompared { column: name.clone(), in_replica: replica.structure.column(name).is_some() };
-        let not_compared = table.computed.iter().map(|column| left_out(&column.name)).collect();
-        let comparison = Comparison { rows, in_flight, differences: Differences::default(), hasher, not_compared };
-        Ok((comparison, digest.into_inner()))
+        let left_out = |name: &String, is_plain_in_source| NotCompared {
+            column: name.clone(),
+            in_replica: replica.structure.column(name).is_some(),
+            is_plain_in_source,
+        };
+        let unpublished = table.computed.iter().map(|column| left_out(&column.name, false));
+        let not_compared =
+            unpublished.chain(ignored.iter().map(|&it| left_out(&table.columns[it].name, true))).collect();
+        let generated = generated.iter().map(|&place| table.columns[place].name.clone()).collect();
+        let differences = Differences::default();
+        Ok((Comparison { rows, in_flight, differences, hasher, not_compared, generated }, digest.into_inner()))
     }
+}
+
+/// Tells whether the replica is the old table of a move between engines, which made its generated columns plain.
+fn goes_back_to_another_engine(sink: &SinkConfig, table: &Definition) -> Result<bool> {
+    if sink.ended_pipelines.is_empty() {
+        return Ok(false);
+    }
+    let engine = match sink.target_url()? {
+        TargetUrl::Postgres(_) => postgres::ENGINE,
+        TargetUrl::MySql(_) => mysql::ENGINE,
+        TargetUrl::Sqlite(_) => sqlite::ENGINE,
+    };
+    Ok(table.engine != engine)
 }
 
 /// Works out what the changes will do to the replica, from its open snapshot.

@@ -40,6 +40,8 @@ struct Loss {
     classes: Option<Kind>,
     /// SQLite's text goes into a column of moments, which prints it in its own way.
     is_moment: bool,
+    /// The column is not compared.
+    is_whole: bool,
 }
 
 /// Takes UTC's offset and the last zeros of a fraction off a moment.
@@ -55,11 +57,12 @@ fn bare_moment(text: &[u8]) -> &[u8] {
 
 impl Loss {
     fn is_none(&self) -> bool {
-        self.adapter.is_none() && !self.sign_of_zero && self.classes.is_none()
+        self.adapter.is_none() && !self.sign_of_zero && self.classes.is_none() && !self.is_whole
     }
 
     fn put(&self, value: Value, out: &mut Vec<u8>) {
         match (self.classes, value) {
+            _ if self.is_whole => Value::Null.put(out),
             _ if self.adapter.as_ref().is_some_and(|adapter| adapter.put(value, out)) => {}
             (_, Value::Text(text)) if self.is_moment => Value::Text(bare_moment(text)).put(out),
             (Some(Kind::Float64) | None, Value::Float(number)) if self.sign_of_zero => {
@@ -86,6 +89,7 @@ impl Hasher {
             sign_of_zero: losses.sign_of_zero && matches!(kind, Kind::Float32 | Kind::Float64),
             classes: (losses.classes && (kind == Kind::Any || table.engine == sqlite::ENGINE)).then_some(kind),
             is_moment: false,
+            is_whole: false,
         };
         let losses: Vec<_> = table.columns.iter().map(|column| loss(column.data_type.kind)).collect();
         Self {
@@ -105,6 +109,12 @@ impl Hasher {
                 loss.classes.is_some() && ["timestamp", "datetime"].iter().any(|it| column.native.starts_with(it));
         }
         Self { is_lossy: !self.losses.iter().all(Loss::is_none), ..self }
+    }
+
+    /// Leaves the columns at these places out of every hash.
+    pub(crate) fn ignoring(mut self, places: &[usize]) -> Self {
+        places.iter().for_each(|&place| self.losses[place].is_whole = true);
+        Self { is_lossy: self.is_lossy || !places.is_empty(), ..self }
     }
 
     pub(crate) fn read<'a>(&'a mut self, mut row: &'a [u8]) -> Hashed<'a> {

@@ -288,7 +288,9 @@ impl<'a> Verifier<'a> {
             (compared.1.differences.counts.iter().sum::<u64>() <= MAX_ROWS).then_some(compared).ok_or_else(too_many)
         });
         verdict.explain(compared.as_ref().err());
-        let Ok((subject, Comparison { mut differences, hasher, .. })) = compared else { return Ok(Round::default()) };
+        let Ok((subject, Comparison { mut differences, hasher, generated, .. })) = compared else {
+            return Ok(Round::default());
+        };
         let (left, mut spreads) = (differences.counts.iter().sum(), false);
         let mut why = differences.listed.iter().find_map(|it| self.reason_to_spare(&subject, it.fault));
         differences.listed.retain(|it| self.reason_to_spare(&subject, it.fault).is_none());
@@ -304,6 +306,11 @@ impl<'a> Verifier<'a> {
                     return Ok(Round { left: None, spreads });
                 }
             }
+        }
+        if !generated.is_empty() && differences.listed.iter().any(|it| it.fault == Fault::Different) {
+            let columns = generated.join(", ");
+            let error = Error::stop(format!("some rows cannot be mended, and the replica computes {columns} itself"));
+            why.get_or_insert(error.help("compute that alike on both sides, or leave it out with exclude_columns"));
         }
         match left {
             0 => verdict.outcome = Outcome::Repaired,

@@ -16,3 +16,6 @@ mod between_engines;
 
 // The cutover.
 mod cutover;
+
+// What the application does meanwhile.
+mod meanwhile;

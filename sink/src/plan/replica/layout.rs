@@ -114,6 +114,32 @@ impl Cascade {
 
 impl Layout {
     pub(crate) fn new(table: &TableName, definition: &Definition, structure: &Structure, usage: Usage) -> Result<Self> {
+        Self::with_identity(table, definition, structure, usage, definition.identity())
+    }
+
+    /// Finds the rows of a table with no key without the columns that it computes, which the source may have left empty.
+    pub(crate) fn ignoring_generated(
+        table: &TableName,
+        definition: &Definition,
+        structure: &Structure,
+        usage: Usage,
+    ) -> Result<Self> {
+        let is_plain =
+            |&place: &usize| structure.column(&definition.columns[place].name).is_none_or(|it| !it.generated);
+        let mut identity = definition.identity();
+        if !definition.has_usable_key() && identity.iter().any(is_plain) {
+            identity.retain(is_plain);
+        }
+        Self::with_identity(table, definition, structure, usage, identity)
+    }
+
+    fn with_identity(
+        table: &TableName,
+        definition: &Definition,
+        structure: &Structure,
+        usage: Usage,
+        identity: Vec<usize>,
+    ) -> Result<Self> {
         let field = |column: &Column| {
             let existing = structure.column(&column.name).ok_or_else(|| {
                 Error::stop(format!("the replica {table} has no column {}", column.name))
@@ -146,7 +172,6 @@ impl Layout {
         };
         let in_order = matches!(order, Order::Own | Order::Shared) || order == Order::Dependent && !keyed;
 
-        let identity = definition.identity();
         let pick = |places: &[usize]| places.iter().map(|&place| fields[place].clone()).collect::<Vec<_>>();
         let place_in_identity =
             |name: &String| identity.iter().position(|&place| structure.same_name(&fields[place].column.name, name));

@@ -9,7 +9,7 @@ pub(super) mod versions;
 
 use std::rc::Rc;
 
-use txtrail_runtime::config::{Mode, OutputKind, SinkConfig};
+use txtrail_runtime::config::{Mode, OnError, OutputKind, SinkConfig};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Change, ChangeKind, Definition, TableId, TableName};
 
@@ -339,7 +339,10 @@ impl Tables {
                 let usage = if settings.mode == Mode::Transactional { Usage::OrderedReplica } else { Usage::Replica };
                 let structure =
                     columns::with_adapters(transaction.target(), settings, definition, &definition.columns, structure);
-                let layout = Layout::new(&name, definition, &structure, usage)?;
+                // A parked change is known by all of its row's values.
+                let goes_back = !settings.ended_pipelines.is_empty() && settings.on_error == OnError::Stop;
+                let lay_out = if goes_back { Layout::ignoring_generated } else { Layout::new };
+                let layout = lay_out(&name, definition, &structure, usage)?;
                 return Ok(Some(if settings.updates_all_columns(&definition.table_name()) {
                     layout
                 } else {

@@ -30,6 +30,8 @@ const SETTINGS: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
 pub(super) const IMPATIENT: &str = "SET SESSION wait_timeout = 20";
 pub(super) const PATIENT: &str = "SET SESSION wait_timeout = 2147483";
 const ALTERED: &str = "the server would alter a value";
+/// These warnings only say that a statement names a character set or a collation that is deprecated.
+const DEPRECATIONS: [&str; 4] = ["1287", "3719", "3778", "4079"];
 
 #[derive(Default)]
 struct Script {
@@ -251,8 +253,7 @@ impl Connection {
         let (mut outcome, mut counts) = (Ok(()), Vec::new());
         for statement in statements {
             if outcome.is_ok() {
-                outcome = self.run_exactly(statement).await;
-                counts.push(self.session.connection.affected_rows());
+                outcome = self.count_exactly(statement).await.map(|rows| counts.push(rows));
             }
         }
         outcome.and(self.run(format!("SET SESSION {}", self.foreign_key_checks())).await)?;
@@ -283,8 +284,23 @@ impl Connection {
 
     /// Runs one statement, and takes a warning for a refusal.
     pub(super) async fn run_exactly(&mut self, statement: &str) -> Result<()> {
+        self.count_exactly(statement).await.map(drop)
+    }
+
+    /// Does the same, and returns how many rows it has changed.
+    async fn count_exactly(&mut self, statement: &str) -> Result<u64> {
         self.emptied = None;
-        self.send(Script::of(&[statement])).await
+        let (rows, warnings) = (self.session.run(statement).await?, self.session.connection.get_warnings());
+        if warnings == 0 {
+            return Ok(rows);
+        }
+        let listed = self.session.rows("SHOW WARNINGS").await?;
+        let error = Error::new(ErrorKind::Refused, ALTERED);
+        match listed.iter().find(|row| !DEPRECATIONS.contains(&text(row, 1))) {
+            Some(row) => Err(error.detail(text(row, 2))),
+            None if listed.len() < warnings.into() => Err(error.detail("it has more warnings than max_error_count")),
+            None => Ok(rows),
+        }
     }
 
     /// Runs some statements and then the writes, in as few round trips as their size allows.
