@@ -27,6 +27,9 @@ struct Capture {
     database: String,
     /// What the pipeline keeps there for as long as it exists.
     trace: Trace,
+    /// The pipeline whose cutover made this one. A cutover never lets both write, so the two are no loop.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    way_back_of: Option<String>,
 }
 
 impl Capture {
@@ -108,6 +111,12 @@ async fn open_target(sink: &SinkConfig) -> Result<Option<Box<dyn Catalog>>> {
     if url.file().is_some_and(|path| !path.exists()) { Ok(None) } else { url.open_catalog("target").await.map(Some) }
 }
 
+/// Names the forward pipeline, if the configuration is one that `cutover --way-back` writes.
+fn way_back_of(config: &Config) -> Option<String> {
+    let sink = config.sinks.first().filter(|sink| sink.migrate && config.pipeline().ends_with("_back"))?;
+    sink.ended_pipelines.last().map(|name| name.to_string())
+}
+
 fn key_of(table: &TableName) -> String {
     format!("{TABLE_KEY}{}", short_hash(&table.to_string()))
 }
@@ -140,7 +149,8 @@ pub async fn read(config: &Config) -> Result<Result<ProducerState>> {
         Some(ChangeLog::Slot) => Trace::Slot(config.slot()),
         _ => Trace::Nothing,
     };
-    let own = Capture { pipeline: config.pipeline().into(), database: source.identity().await?, trace };
+    let (pipeline, way_back_of) = (config.pipeline().into(), way_back_of(config));
+    let own = Capture { pipeline, database: source.identity().await?, trace, way_back_of };
     let captures = |table: &TableName| match url.default_schema() {
         Some(schema) => config.source.captures_in(table, schema),
         None => config.source.captures(table),
@@ -157,7 +167,8 @@ pub async fn read(config: &Config) -> Result<Result<ProducerState>> {
     for sink in sinks {
         let capture = sink.notes.get(CAPTURE_KEY).and_then(|json| serde_json::from_str::<Capture>(json).ok());
         // A pipeline does not capture what its own sinks make in its source.
-        let Some(capture) = capture.filter(|it| *it != own) else { continue };
+        let is_foreign = |it: &Capture| *it != own && it.way_back_of.as_ref() != Some(&own.pipeline);
+        let Some(capture) = capture.filter(is_foreign) else { continue };
         let records = sink.records.iter().filter_map(|json| serde_json::from_str::<Record>(json).ok());
         for Record { definition, replica, ct, acd, versions, .. } in records.filter(|it| it.state != "retired") {
             let key = key_of(&definition);
