@@ -120,8 +120,8 @@ async fn examine_move(config: &Config, sink: &SinkConfig, findings: &mut Finding
     let has_history = [OutputKind::Ct, OutputKind::Acd, OutputKind::Versions].into_iter().any(|it| sink.writes(it));
     let is_plain = sink.writes(OutputKind::Replica) && !has_history && !sink.shapes() && !sink.has_constants();
     let is_one_engine = matches!(
-        (config.source.url()?, sink.target_url()?),
-        (SourceUrl::Postgres(_), TargetUrl::Postgres(_)) | (SourceUrl::MySql(_), TargetUrl::MySql(_))
+        (config.source.url()?, sink.target_url()),
+        (SourceUrl::Postgres(_), Ok(TargetUrl::Postgres(_))) | (SourceUrl::MySql(_), Ok(TargetUrl::MySql(_)))
     );
     if !is_plain || !is_one_engine || !findings.problems.is_empty() {
         return Ok(());

@@ -52,7 +52,7 @@ impl Team {
         if log.is_some() {
             config.source.url()?;
         }
-        inputs.iter().try_for_each(|(sink, _)| sink.target_url().map(drop))?;
+        inputs.iter().try_for_each(|(sink, _)| txtrail_sink::Target::new(config.pipeline(), sink).map(drop))?;
 
         let shutdown = Shutdown::default();
         let producer = log.map(|log| {

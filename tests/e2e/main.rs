@@ -8,6 +8,7 @@ mod engines;
 mod failures;
 mod harness;
 mod history;
+mod iceberg;
 mod loading;
 mod monitoring;
 mod moving;

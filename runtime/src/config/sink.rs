@@ -9,9 +9,9 @@ use txtrail_schemas::TableName;
 use super::rule::{Rule, rules_for};
 use super::scalar::{OneOrMany, Workers, choice};
 use super::{ColumnRule, Constant, Deferred, Pattern, Period, SinkTableConfig, Text, any_matches};
-use crate::Result;
-use crate::db::TargetUrl;
+use crate::db::{TargetUrl, iceberg};
 use crate::shaping::MaskKey;
+use crate::{Error, Result};
 
 // The first value of each is its default.
 choice!(OutputKind { Replica = "replica", Ct = "ct", Acd = "acd", Versions = "versions" });
@@ -71,6 +71,13 @@ pub struct SinkConfig {
     pub alter_shared_publications: bool,
     #[serde(default)]
     pub ended_pipelines: OneOrMany<Text>,
+    /// How often a lake gets a commit, while not much is waiting.
+    pub commit_interval: Option<Period>,
+    /// For how long a lake's tables keep their earlier snapshots.
+    #[serde(default, deserialize_with = "Period::of_keep")]
+    pub keep_snapshots: Option<Period>,
+    /// The folder for a lake's key maps, and for rows that wait for a commit.
+    pub cache_dir: Option<Text>,
     /// The source's rules.
     #[serde(skip)]
     pub(super) rules: Vec<Rule>,
@@ -102,7 +109,20 @@ fn replica_and_ct() -> OneOrMany<OutputKind> {
 }
 
 impl SinkConfig {
+    /// Returns the address of its target, if that is an Iceberg lake.
+    pub fn lake_address(&self) -> Result<Option<iceberg::Address>> {
+        iceberg::Address::parse(&self.url.get_ref().resolve()?).map_err(|error| error.context("sink.url"))
+    }
+
+    /// Returns the address of a target that is a SQL database, and refuses any other.
     pub fn target_url(&self) -> Result<TargetUrl> {
+        if self.lake_address()?.is_some() {
+            return Err(Error::config(format!(
+                "this needs a SQL database, and the sink {} writes a lake",
+                &*self.name
+            ))
+            .help("name a sink that writes to PostgreSQL, MySQL or SQLite"));
+        }
         TargetUrl::parse(&self.url.get_ref().resolve()?).map_err(|error| error.context("sink.url"))
     }
 

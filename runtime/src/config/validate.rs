@@ -107,7 +107,11 @@ impl Config {
 
     fn validate_sink(&self, sink: &SinkConfig, earlier: &[SinkConfig]) -> Checked {
         let at = &sink.url;
-        check_url(at)?;
+        match at.get_ref().is_literal().then(|| sink.lake_address()) {
+            Some(Ok(None)) => check_url(at)?,
+            Some(Err(error)) => return Err((at.span(), error)),
+            Some(Ok(Some(_))) | None => {}
+        }
         require(is_name(&sink.name, 48), at, "this sink's name takes 1 to 48 letters, digits, _ - or .")?;
         require(earlier.iter().all(|other| other.name != sink.name), at, "give each sink a name of its own")?;
         require(!sink.write.is_empty(), at, "this sink's write names none of replica, ct, acd and versions")?;

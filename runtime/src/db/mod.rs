@@ -2,6 +2,7 @@
 
 mod activity;
 mod catalog;
+pub mod iceberg;
 pub mod mysql;
 pub mod postgres;
 pub mod sqlite;

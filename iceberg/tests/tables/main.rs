@@ -1,0 +1,1 @@
+//! Tables in a real catalog in a folder.
