@@ -16,6 +16,12 @@ pub(crate) struct Misfit {
 }
 
 impl Misfit {
+    /// Takes the ways out from a destination that has judged the value itself.
+    pub(crate) fn new(source: &Definition, column: &Column, roomier_type: &str, unfit: &'static str) -> Self {
+        let unfit = (!identifies_rows(source, column)).then_some(unfit);
+        Self { column: column.clone(), roomier_type: Some(roomier_type.into()), unfit }
+    }
+
     /// Judges a value of the source's `column` that goes into `field`. Gives None if it fits, or is adapted.
     pub(crate) fn of(
         source: &Definition,
