@@ -12,6 +12,8 @@ debezium_mysql_version=3.2.0.Final
 connect_mysql_jars=$cache/connect-mysql-$debezium_mysql_version
 apicurio_version=2.3.1.Final
 apicurio=$cache/apicurio-$apicurio_version
+iceberg_version=1.12.0
+iceberg_jars=$cache/iceberg-$iceberg_version
 prometheus=$cache/prometheus
 
 # PostgreSQL refuses to run as root, and the user `postgres` cannot enter root's home.

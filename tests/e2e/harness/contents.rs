@@ -18,7 +18,8 @@ pub fn contents(database: &Database, table: &str, [source, target]: [&Database; 
     let mut rows: Vec<Row> = lines.iter().map(|line| line.split('|').map(str::to_owned).collect()).collect();
     for (place, (_, data_type)) in typed_columns(source, table)?.iter().enumerate() {
         // MariaDB and MySQL share a dialect, but not the spelling of these.
-        let differs = source.dialect() != target.dialect() || ["float", "double"].contains(&data_type.as_str());
+        let is_foreign = source.dialect() != target.dialect() || target.is_lake();
+        let differs = is_foreign || ["float", "double"].contains(&data_type.as_str());
         let Some(spelling) = spelling(data_type).filter(|_| differs) else { continue };
         for value in rows.iter_mut().filter_map(|row| row.get_mut(place)) {
             if let Some(text) = text_of(value).and_then(|text| spelling(&text)) {

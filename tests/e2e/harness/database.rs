@@ -25,6 +25,10 @@ pub trait Engine: Send + Sync {
     fn url(&self, user: Option<&str>) -> String;
     /// Runs standard input up to the first error, and prints a row a line: `1|text|NULL`.
     fn client(&self, user: Option<&str>) -> Command;
+    /// Answers a query, if the engine does so without a client.
+    fn answer(&self, _sql: &str) -> Option<Result<Vec<String>, String>> {
+        None
+    }
     /// What the client prints in place of `|`.
     fn separator(&self) -> char {
         '|'
@@ -58,6 +62,10 @@ impl Database {
         self.engine.dialect()
     }
 
+    pub fn is_lake(&self) -> bool {
+        self.url().starts_with("iceberg")
+    }
+
     /// The name that one of txtrail's own tables has here, such as `events`.
     pub fn own_table(&self, name: &str) -> String {
         format!("txtrail{}{name}", if self.dialect() == Dialect::Postgres { '.' } else { '_' })
@@ -85,6 +93,9 @@ impl Database {
     }
 
     pub fn try_rows(&self, sql: &str) -> Result<Vec<String>, String> {
+        if let Some(answer) = self.engine.answer(sql) {
+            return answer;
+        }
         let mut client = self.connect();
         let mut input = client.stdin.take().unwrap();
         let output = thread::scope(|scope| {

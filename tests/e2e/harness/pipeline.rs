@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::process::{Outcome, Process};
 use super::servers::{scratch_path, unique_name};
 use super::settings::Settings;
-use super::{Database, Dialect, Kafka, Postgres};
+use super::{Database, Dialect, Kafka, Lake, Postgres};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Way {
@@ -46,8 +46,14 @@ impl Pipeline {
         Self::between(postgres.database(sql), postgres.database(""), way)
     }
 
+    /// From PostgreSQL into a lake in a folder, without Kafka.
+    #[track_caller]
+    pub fn lake(sql: &str) -> Self {
+        Self::between(Postgres::shared().database(sql), Lake::folder(), Way::Direct)
+    }
+
     pub fn between(source: Database, target: Database, way: Way) -> Self {
-        if (source.dialect(), target.dialect()) == (Dialect::MySql, Dialect::Postgres) {
+        if (source.dialect(), target.dialect()) == (Dialect::MySql, Dialect::Postgres) && !target.is_lake() {
             // The tables arrive in a schema named for the source's database.
             target.run(&format!("ALTER DATABASE {} SET search_path = {}, public", target.name(), source.name()));
         }
@@ -58,6 +64,9 @@ impl Pipeline {
         pipeline.set_text("source.url", &pipeline.source.url());
         pipeline.set_text("sink.url", &pipeline.target.url());
         pipeline.set(r#"sink.write = ["replica", "ct", "acd"]"#);
+        if pipeline.target.is_lake() {
+            pipeline.set_text("sink.commit_interval", "200ms");
+        }
         if way != Way::Direct {
             pipeline.set_text("kafka.brokers", &Kafka::shared().addresses);
         }
@@ -85,7 +94,7 @@ impl Pipeline {
     pub fn add_full_sink(&self, name: &str, target: Database) -> Database {
         self.set_text(&format!("{name}.url"), &target.url());
         self.set(&format!(r#"{name}.write = ["replica", "ct", "acd"]"#));
-        if (self.source.dialect(), target.dialect()) == (Dialect::MySql, Dialect::Postgres) {
+        if (self.source.dialect(), target.dialect()) == (Dialect::MySql, Dialect::Postgres) && !target.is_lake() {
             target.run(&format!("ALTER DATABASE {} SET search_path = {}, public", target.name(), self.source.name()));
         }
         target

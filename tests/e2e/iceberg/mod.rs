@@ -1,1 +1,3 @@
 //! Apache Iceberg as a destination.
+
+mod catalogs;
