@@ -13,8 +13,9 @@ mod table;
 mod upkeep;
 
 pub use catalog::{Catalog, Loaded, Outcome, TableChange, connect};
-pub use commit::*;
+pub use commit::{Lake, LakeOptions, Move, State};
 pub use files::*;
-pub use snapshot::*;
+pub use snapshot::{Delta, LOAD, LiveFile, MAIN, live_files};
 pub use store::{Store, StoredFile, failure};
 pub use table::*;
+pub use upkeep::kept_refs;
