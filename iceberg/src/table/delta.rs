@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::DataFile;
 use txtrail_runtime::Result;
 
-use super::file_set::{DeleteFile, FileSet, Member, REQUESTS_AT_ONCE, expect_present};
+use super::file_set::{DeleteFile, FileSet, Member, REQUESTS_AT_ONCE};
 use super::{Start, Table, Uncommitted};
 use crate::catalog::Loaded;
 use crate::files::write_deletes;
@@ -68,14 +68,9 @@ impl Table {
         let is_touched = |member: &&Member| files.get(member.path()).is_none_or(|now| !now.unwritten_deletes.is_empty());
         let has_shared = |member: &Member| member.deletes.iter().any(|deletes| deletes.is_shared);
         let splits = start.iter().filter(is_touched).any(has_shared);
-        let store = &self.loaded.store;
-        // `redo` could not read a file that is gone already, and it is called only once the commit is decided.
-        let checks = stream::iter(start.iter().filter(is_touched)).map(|member| expect_present(store, &member.file));
-        checks.buffer_unordered(REQUESTS_AT_ONCE).try_collect::<()>().await?;
-
         let due: Vec<_> = files.iter().filter(|member| is_touched(member) || splits && has_shared(member)).collect();
         if !due.is_empty() {
-            files.read_deletes(store).await?;
+            files.read_deletes(&self.loaded.store).await?;
         }
         let writes = stream::iter(&due).map(|member| with_delete_file(&self.loaded, member));
         let written: Vec<_> = writes.buffered(REQUESTS_AT_ONCE).try_collect().await?;
@@ -101,8 +96,9 @@ impl Table {
             }
             return Ok(());
         }
-        let is_ours = |path: &str| path.rsplit('/').next().is_some_and(|name| name.starts_with("txtrail-"));
-        let is_next = head.is_some_and(|head| head.parent_snapshot_id() == before && is_ours(head.manifest_list()));
+        // The manifests need not be read if the delta was applied as it is. A compaction may have been given up.
+        let is_next = self.now.uncommitted.changes_rows
+            && head.is_some_and(|head| head.parent_snapshot_id() == before && now.owns(head.manifest_list()));
         let is_known = matches!(self.now.uncommitted.start, Start::Committed)
             && if prepared == Some(true) { is_next } else { is_unmoved };
 

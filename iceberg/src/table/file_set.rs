@@ -149,7 +149,7 @@ impl FileSet {
         let read = |deletes: Rc<DeleteFile>| async move {
             match read_deletes(store, &deletes.file).await {
                 Ok(positions) => _ = deletes.positions.set(positions),
-                Err(error) => return Err(expect_present(store, &deletes.file).await.err().unwrap_or(error)),
+                Err(error) => return Err(explain(store, &deletes.file, error).await),
             }
             Ok(())
         };
@@ -157,12 +157,12 @@ impl FileSet {
     }
 }
 
-/// Fails if a file is gone. Another engine has then compacted the table and expired the snapshot that this process knows,
-/// and a new session will find the files that it wrote.
-pub(super) async fn expect_present(store: &Store, file: &DataFile) -> Result<()> {
-    match store.file_io().exists(file.file_path()).await.map_err(crate::store::failure)? {
-        true => Ok(()),
-        false => Err(Error::transient(format!("the file {} is gone", file.file_path()))
-            .help("if another engine has not just compacted the table, run `txtrail reload` for it")),
+/// Explains the failure to read a file that is gone. Another engine has then compacted the table and expired the snapshot
+/// that this process knows, and a new session will find the files that it wrote.
+pub(super) async fn explain(store: &Store, file: &DataFile, error: Error) -> Error {
+    match store.file_io().exists(file.file_path()).await {
+        Ok(false) => Error::transient(format!("the file {} is gone", file.file_path()))
+            .help("if another engine has not just compacted the table, run `txtrail reload` for it"),
+        _ => error,
     }
 }

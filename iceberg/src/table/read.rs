@@ -7,7 +7,7 @@ use txtrail_runtime::Result;
 use txtrail_schemas::{Value, cells};
 
 use super::Table;
-use super::file_set::{Member, expect_present};
+use super::file_set::{Member, explain};
 use super::net::{Change, net};
 use crate::files::read_rows;
 use crate::keymap::{RowHash, Wanted};
@@ -22,7 +22,7 @@ impl Table {
     ) -> Result<()> {
         match read_rows(&self.loaded.store, file, fields, only, each).await {
             Ok(()) => Ok(()),
-            Err(error) => Err(expect_present(&self.loaded.store, file).await.err().unwrap_or(error)),
+            Err(error) => Err(explain(&self.loaded.store, file, error).await),
         }
     }
 
