@@ -31,8 +31,7 @@ pub use self::rewrite::Edit;
 use self::write::Upload;
 use crate::catalog::Loaded;
 use crate::keymap::{Identity, KeyMap};
-use crate::snapshot::MAIN;
-use crate::store::failure;
+use crate::snapshot::branch_schema;
 
 /// Counts the changes that did not find the table as they expected it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -112,17 +111,10 @@ fn new_identity(table: &Loaded, schema: &SchemaRef, field_ids: &[i32]) -> Result
     identity.map(Rc::new).map_err(|error| error.context(format!("cannot write to {}", table.name)))
 }
 
-fn branch_schema(table: &Loaded, branch: &str) -> Result<SchemaRef> {
-    match table.metadata.snapshot_for_ref(branch).filter(|_| branch != MAIN) {
-        Some(snapshot) => snapshot.schema(&table.metadata).map_err(failure),
-        None => Ok(table.metadata.current_schema().clone()),
-    }
-}
-
 impl Table {
     /// The identity is the field ids of the key, all of them if there is none, or none if rows are only added.
     pub async fn open(loaded: Loaded, branch: &str, identity: Vec<i32>, is_unique: bool, cache: &Cache) -> Result<Self> {
-        let schema = branch_schema(&loaded, branch)?;
+        let schema = branch_schema(&loaded.metadata, branch).clone();
         let committed = FileSet::read(&loaded, branch, &FileSet::default()).await?;
         let now = Version {
             identity: new_identity(&loaded, &schema, &identity)?,

@@ -1,1 +1,5 @@
 //! Tables in a real catalog in a folder.
+
+mod growth;
+mod lake;
+mod model;
