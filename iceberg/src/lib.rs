@@ -15,7 +15,7 @@ mod upkeep;
 pub use catalog::{Catalog, Loaded, Outcome, TableChange, connect};
 pub use commit::{Lake, LakeOptions, Move, State};
 pub use files::*;
-pub use snapshot::{Delta, LOAD, LiveFile, MAIN, live_files};
+pub use snapshot::{Delta, LOAD, LiveFile, MAIN, branch_schema, live_files};
 pub use store::{Store, StoredFile, failure};
 pub use table::*;
 pub use upkeep::kept_refs;

@@ -53,6 +53,12 @@ pub(crate) trait Destination {
     /// Stores the notes, and makes every commit durable. Only the checkpoint that it returns may be acknowledged.
     async fn flush(&mut self, notes: &[Note]) -> Result<Checkpoint>;
 
+    /// Does as `flush`, unless a commit is dear and can wait, and returns the checkpoint that is durable. With
+    /// `is_awaited`, the producer may have published its last message, and ends only once that is acknowledged.
+    async fn flush_if_due(&mut self, _is_awaited: bool) -> Result<Checkpoint> {
+        self.flush(&[]).await
+    }
+
     /// Does whatever is due by the clock, such as showing that a silent transaction is alive. It is called often.
     async fn maintain(&mut self) -> Result<Commit>;
 

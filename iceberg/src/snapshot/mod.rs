@@ -57,7 +57,7 @@ impl Delta {
 }
 
 /// Returns the table's current schema for `MAIN`, and for another branch that of its last snapshot.
-pub(crate) fn branch_schema<'a>(table: &'a TableMetadata, branch: &str) -> &'a SchemaRef {
+pub fn branch_schema<'a>(table: &'a TableMetadata, branch: &str) -> &'a SchemaRef {
     let last = table.snapshot_for_ref(branch).filter(|_| branch != MAIN);
     last.and_then(|last| table.schema_by_id(last.schema_id()?)).unwrap_or(table.current_schema())
 }

@@ -191,6 +191,7 @@ impl Table {
         self.now.journal = Journal::new(&self.cache);
         self.now.uncommitted.start = Start::Cleared;
         self.now.uncommitted.changes_rows = true;
+        self.now.uncommitted.ends_load &= self.branch != crate::LOAD;
     }
 
     /// Gives up the load that this branch holds. The next commit removes the branch, unless rows are added before it.

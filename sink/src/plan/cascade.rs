@@ -73,3 +73,21 @@ pub(crate) fn cascade_outcome(cascade: &Change, folded: bool, row: &Row) -> Opti
     });
     reaches.then(|| (cascade.new.width() > 0).then(|| cascade.new.over(row)))
 }
+
+/// Lists the tables that these foreign keys could change, however far down. One may come twice.
+pub(crate) fn tables_below(catalog: &Catalog, mut links: Vec<Link>) -> Vec<TableId> {
+    let mut seen = Vec::new();
+    while let Some(Link { child, reference, .. }) = links.pop() {
+        if seen.contains(&(child.id, reference.clone())) {
+            continue;
+        }
+        if reference.on_delete == Effect::Cascade {
+            links.extend(links_below(catalog, child.id, None));
+        }
+        let set: Vec<_> =
+            (0..child.columns.len()).filter(|&at| reference.columns.contains(&child.columns[at].id)).collect();
+        links.extend(links_below(catalog, child.id, Some(&set)));
+        seen.push((child.id, reference));
+    }
+    seen.into_iter().map(|(table, _)| table).collect()
+}

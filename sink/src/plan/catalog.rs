@@ -10,8 +10,9 @@ use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Column, Definition, Reference, TableId, TableName};
 
 use super::columns::{ChosenType, TargetDefinition, UnfitNotes};
+use super::entry::ChangeSeq;
 use super::names::Naming;
-use super::provenance::{Provenance, RulePeriods};
+use super::provenance::{Provenance, RulePeriods, Withheld};
 use super::scope::{self, Constants};
 use super::versions::{Versioning, VersionsState};
 
@@ -175,6 +176,11 @@ impl SourceKey {
         let column_ids = definition.key_columns().map(|column| column.id).collect();
         (!definition.key.is_empty()).then_some(Self { column_ids, deferrable: definition.key_deferrable })
     }
+
+    /// Tells whether no two rows ever share it.
+    pub(crate) fn is_usable(&self) -> bool {
+        !self.deferrable
+    }
 }
 
 pub(crate) fn key_names(definition: &Definition) -> Vec<String> {
@@ -249,6 +255,25 @@ impl TableRecord {
             why: RenamedOut::reason(former),
             is_named: settings.tables.iter().any(|it| it.is_exact() && it.matches(former)),
         })
+    }
+
+    /// Returns its `taken_as` under its next definition, and whether that is the one to take it out of the settings.
+    pub(crate) fn taken_as_after(&self, settings: &SinkConfig, next: &Definition) -> (Option<TableName>, bool) {
+        match self.definition.table_name() {
+            _ if settings.takes(&next.table_name()) => (None, false),
+            former if settings.takes(&former) => (Some(former), true),
+            _ => (self.taken_as.clone(), false),
+        }
+    }
+
+    /// Notes what its definition is shaped from, as of this change.
+    pub(crate) fn shape_from(&mut self, provenance: Option<Provenance>, from: ChangeSeq) {
+        let withheld = provenance.as_ref().map_or_else(Withheld::default, |it| Withheld {
+            masked: it.masks.keys().copied().collect(),
+            is_filtered: it.filter.is_some(),
+        });
+        self.sink_rules.begin(from, withheld);
+        self.provenance = provenance;
     }
 
     /// Tells whether its replica has missed changes, and the sink itself asks for its load.

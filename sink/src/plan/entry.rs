@@ -7,8 +7,10 @@ use std::sync::Arc;
 
 use chrono::NaiveDateTime;
 use txtrail_runtime::metrics::Published;
-use txtrail_runtime::{Error, Result};
-use txtrail_schemas::{Change, Header, Row, Stamps, Statement, put_change_seq};
+use txtrail_runtime::{Error, ErrorKind, Result};
+use txtrail_schemas::{Change, ChangeKind, Header, Row, Stamps, Statement, put_change_seq};
+
+use super::catalog::Catalog;
 
 const TICK_MICROS: i64 = 10_000;
 /// A row of this size is worth some round trips to keep it from being copied.
@@ -167,4 +169,34 @@ impl Entry {
 /// Returns the row by which a message names the change.
 pub(crate) fn named_row(change: &Change) -> &Row {
     if change.old.width() > 0 { &change.old } else { &change.new }
+}
+
+/// Says what was refused, where and why. Its kind tells the caller that earlier transactions can still be committed.
+pub(crate) fn refusal(catalog: &Catalog, entry: &Entry, verb: &str, cause: &Error) -> Error {
+    let (name, key) = catalog.find(entry.change.table).map_or_else(Default::default, |record| {
+        (record.definition.table_name().to_string(), record.definition.describe_key(named_row(&entry.change)))
+    });
+    let what = match entry.change.kind {
+        ChangeKind::Insert => format!("an insert into {name} ({key})"),
+        ChangeKind::Update => format!("an update to {name} ({key})"),
+        ChangeKind::Delete => format!("a delete from {name} ({key})"),
+        ChangeKind::Load => format!("a loaded row of {name} ({key})"),
+        ChangeKind::Cascade => format!("a foreign key's cascade into {name}"),
+        ChangeKind::Truncate => format!("a truncate of {name}"),
+    };
+    let error = Error::new(ErrorKind::Refused, format!("cannot {verb} {what}"))
+        .detail(format!("the target refused it: {}", cause.summary()));
+    if entry.transaction.id.is_empty() { error } else { error.detail(entry.transaction.describe()) }
+}
+
+/// Tells whether a change has the rows of its kind, each with this many values.
+pub(crate) fn fits_width(change: &Change, width: usize) -> bool {
+    let (has_old, has_new) = match change.kind {
+        ChangeKind::Insert | ChangeKind::Load => (false, true),
+        ChangeKind::Update => (true, true),
+        ChangeKind::Delete => (true, false),
+        ChangeKind::Truncate => (false, false),
+        ChangeKind::Cascade => (true, change.new.width() > 0),
+    };
+    [change.old.width(), change.new.width()] == [has_old, has_new].map(|has| width * usize::from(has))
 }

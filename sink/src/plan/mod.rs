@@ -22,13 +22,13 @@ mod structure;
 pub(crate) mod versions;
 
 pub(crate) use backlog::{Backlog, BacklogStore, held_bytes, read_piece};
-pub(crate) use cascade::{Link, cascade_outcome, links_among, links_below, set_places};
+pub(crate) use cascade::{Link, cascade_outcome, links_among, links_below, set_places, tables_below};
 pub(crate) use catalog::{
     Catalog, Hold, HoldId, OUTPUTS, Reload, RenamedOut, ReplicaState, SourceKey, TableRecord, TargetTable, Until,
     key_names, reload_advice,
 };
 pub(crate) use columns::TargetDefinition;
-pub(crate) use entry::{ChangeSeq, Checks, Entry, Moment, SourceTransaction, named_row};
+pub(crate) use entry::{ChangeSeq, Checks, Entry, Moment, SourceTransaction, fits_width, named_row, refusal};
 pub(crate) use history::{AcdTable, ChangeTable, HistoryLayout};
 pub(crate) use keys::{ForeignKey, Keys, Reaction, UniqueIndex};
 pub(crate) use names::{Naming, SHADOW_PREFIX, Schemas, TableCase, fit, is_shadow, shadow_name};

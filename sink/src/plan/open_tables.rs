@@ -7,7 +7,7 @@ use txtrail_schemas::{Change, ChangeKind, TableId};
 
 use super::backlog::{Backlog, plan_backlogs};
 use super::columns::{Adapter, CapacityOf, adapt_writes};
-use super::entry::Entry;
+use super::entry::{Entry, fits_width};
 use super::history::{AcdTable, ChangeTable, Images};
 use super::replica::{LEAST_COUNTED, Layout, Planner, Unsent, count_run};
 use super::statement::{Field, Write};
@@ -97,17 +97,8 @@ impl OpenTable {
 
     /// Tells whether the change's rows fit the table's definition.
     pub(crate) fn fits(&self, change: &Change) -> bool {
-        let (has_old, has_new) = match change.kind {
-            ChangeKind::Insert | ChangeKind::Load => (false, true),
-            ChangeKind::Update => (true, true),
-            ChangeKind::Delete => (true, false),
-            ChangeKind::Truncate => (false, false),
-            ChangeKind::Cascade if self.rows.as_ref().is_some_and(|rows| rows.cascade(change).is_none()) => {
-                return false;
-            }
-            ChangeKind::Cascade => (true, change.new.width() > 0),
-        };
-        [change.old.width(), change.new.width()] == [has_old, has_new].map(|has| self.width * usize::from(has))
+        let is_unknown = |rows: &Layout| change.kind == ChangeKind::Cascade && rows.cascade(change).is_none();
+        fits_width(change, self.width) && !self.rows.as_ref().is_some_and(is_unknown)
     }
 }
 

@@ -228,7 +228,8 @@ impl Session {
             let interval = self.policy.flush_interval / if self.batcher.has_read_chunks { 4 } else { 1 };
             let is_quiet = heard.elapsed() >= self.policy.flush_after_quiet;
             if !self.batcher.may_have_written_ahead() && (is_quiet || self.flushed_at.elapsed() >= interval) {
-                self.flush().await?;
+                // An outage ends only with a commit that is durable.
+                if health.failed().is_some() { self.flush().await? } else { self.flush_if_due(is_quiet).await? }
                 self.review(health).await?;
                 if !self.batcher.has_whole_transactions() && !self.batcher.is_in_transaction() {
                     self.added_tables.settle();
@@ -316,12 +317,33 @@ impl Session {
 
     async fn flush(&mut self) -> Result<()> {
         if !self.is_flushed() {
-            let Checkpoint { head, offset } = self.destination.flush(&[]).await?;
-            self.feed.acknowledge(&head, offset);
-            self.flushed = Some(head);
+            let durable = self.destination.flush(&[]).await?;
+            self.acknowledge(durable);
         }
         (self.flushed_at, self.batcher.has_read_chunks) = (Instant::now(), false);
         Ok(())
+    }
+
+    async fn flush_if_due(&mut self, is_quiet: bool) -> Result<()> {
+        if !self.is_flushed() {
+            let is_awaited = is_quiet && self.until_caught_up && !self.feed.is_from_kafka();
+            let durable = self.destination.flush_if_due(is_awaited).await?;
+            self.acknowledge(durable);
+        }
+        // No sink resumes from its offset in Kafka, and a load must not wait for commits that are far apart.
+        if !self.is_flushed() && self.batcher.has_read_chunks && self.feed.is_from_kafka() {
+            let Checkpoint { head, offset } = self.destination.checkpoint();
+            self.feed.acknowledge(head, *offset);
+        }
+        (self.flushed_at, self.batcher.has_read_chunks) = (Instant::now(), false);
+        Ok(())
+    }
+
+    fn acknowledge(&mut self, Checkpoint { head, offset }: Checkpoint) {
+        if self.flushed.as_ref() != Some(&head) {
+            self.feed.acknowledge(&head, offset);
+            self.flushed = Some(head);
+        }
     }
 
     /// Adds to a stop that a log which does not go on from the checkpoint may be that of another source.

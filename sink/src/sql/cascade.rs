@@ -1,13 +1,13 @@
 //! Finds where a foreign key's cascade goes next, and suspends the replicas to which it cannot be followed.
 
 use txtrail_runtime::Result;
-use txtrail_schemas::{Change, Effect, TableId, cells};
+use txtrail_schemas::{Change, cells};
 
 use super::driver::SqlRead;
 use super::parking::Reached;
 use super::writer::Writer;
 use crate::destination::Flow;
-use crate::plan::{Catalog, Layout, Link, Query, ReplicaState, links_below};
+use crate::plan::{Layout, Link, Query, ReplicaState, tables_below};
 
 /// The limit on the referenced values of the rows that one cascade reaches.
 const MAX_REACHED_BYTES: usize = 32 << 20;
@@ -53,22 +53,4 @@ pub(super) async fn suspend_below(writer: &mut Writer, links: Vec<Link>, why: &s
         }
     }
     Ok(())
-}
-
-/// Lists the tables that these foreign keys could change, however far down. One may come twice.
-pub(super) fn tables_below(catalog: &Catalog, mut links: Vec<Link>) -> Vec<TableId> {
-    let mut seen = Vec::new();
-    while let Some(Link { child, reference, .. }) = links.pop() {
-        if seen.contains(&(child.id, reference.clone())) {
-            continue;
-        }
-        if reference.on_delete == Effect::Cascade {
-            links.extend(links_below(catalog, child.id, None));
-        }
-        let set: Vec<_> =
-            (0..child.columns.len()).filter(|&at| reference.columns.contains(&child.columns[at].id)).collect();
-        links.extend(links_below(catalog, child.id, Some(&set)));
-        seen.push((child.id, reference));
-    }
-    seen.into_iter().map(|(table, _)| table).collect()
 }

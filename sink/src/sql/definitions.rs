@@ -91,16 +91,13 @@ pub(super) async fn take(writer: &mut Writer, Define { definition, load }: Defin
 
 /// Reports a rename that takes a table out of the settings. Returns the name under which the sink last took such a table.
 fn follow_rename(writer: &mut Writer, known: &TableRecord, definition: &Definition) -> Option<TableName> {
-    let (settings, former, name) = (writer.tables.settings(), known.definition.table_name(), definition.table_name());
-    if settings.takes(&name) {
-        return None;
-    } else if !settings.takes(&former) {
-        return known.taken_as.clone();
+    let (taken_as, has_left) = known.taken_as_after(writer.tables.settings(), definition);
+    if let Some(former) = taken_as.as_ref().filter(|_| has_left) {
+        let why = RenamedOut::reason(former);
+        tracing::warn!(help = RenamedOut::HELP, "this sink has stopped writing {}: {why}", definition.table_name());
+        writer.transaction.event("suspend", definition, &why);
     }
-    let why = RenamedOut::reason(&former);
-    tracing::warn!(help = RenamedOut::HELP, "this sink has stopped writing {name}: {why}");
-    writer.transaction.event("suspend", definition, &why);
-    Some(former)
+    taken_as
 }
 
 /// Brings the replica or the shadow to the record's definition, or plans its load, or else does what `on_error` says.

@@ -14,7 +14,7 @@ use super::unfit::{advice, advise, with_advice, with_schema_advice};
 use super::writer::Writer;
 use super::{cascade, loosen};
 use crate::destination::{Flow, Interrupt};
-use crate::plan::{Catalog, Entry, Write, links_below, named_row, repairs, set_places};
+use crate::plan::{Entry, Write, links_below, refusal, repairs, set_places};
 
 const CASCADES_AT_ONCE: usize = 2000;
 
@@ -281,22 +281,4 @@ impl<'a> Rows<'a> {
         }
         Ok(())
     }
-}
-
-/// Says what was refused, where and why. Its kind tells the caller that earlier transactions can still be committed.
-pub(super) fn refusal(catalog: &Catalog, entry: &Entry, verb: &str, cause: &Error) -> Error {
-    let (name, key) = catalog.find(entry.change.table).map_or_else(Default::default, |record| {
-        (record.definition.table_name().to_string(), record.definition.describe_key(named_row(&entry.change)))
-    });
-    let what = match entry.change.kind {
-        ChangeKind::Insert => format!("an insert into {name} ({key})"),
-        ChangeKind::Update => format!("an update to {name} ({key})"),
-        ChangeKind::Delete => format!("a delete from {name} ({key})"),
-        ChangeKind::Load => format!("a loaded row of {name} ({key})"),
-        ChangeKind::Cascade => format!("a foreign key's cascade into {name}"),
-        ChangeKind::Truncate => format!("a truncate of {name}"),
-    };
-    let error = Error::new(ErrorKind::Refused, format!("cannot {verb} {what}"))
-        .detail(format!("the target refused it: {}", cause.summary()));
-    if entry.transaction.id.is_empty() { error } else { error.detail(entry.transaction.describe()) }
 }

@@ -16,12 +16,8 @@ pub(super) async fn follow(writer: &mut Writer, event: RuleEvent) -> Flow {
     let name = record.definition.table_name();
     match event {
         RuleEvent::Defined { provenance, .. } => {
-            let withheld = provenance.as_ref().map_or_else(Withheld::default, |it| Withheld {
-                masked: it.masks.keys().copied().collect(),
-                is_filtered: it.filter.is_some(),
-            });
-            record.sink_rules.begin(transaction.position(), withheld);
-            Ok(tables.save(transaction, TableRecord { provenance: provenance.map(|it| *it), ..record }).await?)
+            record.shape_from(provenance.map(|it| *it), transaction.position());
+            Ok(tables.save(transaction, record).await?)
         }
         RuleEvent::Changed { table } => {
             parking.discard_with_history(transaction, &record.definition, "a change of the rules").await?;

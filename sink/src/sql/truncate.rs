@@ -5,11 +5,10 @@ use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{Definition, cells};
 
 use super::driver::SqlWrite;
-use super::rows::refusal;
 use super::writer::Writer;
 use crate::destination::Flow;
 use crate::plan::history::acd;
-use crate::plan::{AcdTable, Entry, Layout, RowCopy};
+use crate::plan::{AcdTable, Entry, Layout, RowCopy, refusal};
 
 /// Applies the tables of one TRUNCATE together.
 pub(super) async fn truncate(writer: &mut Writer, entries: &[Entry]) -> Flow {

@@ -8,7 +8,7 @@ mod scalar;
 mod tests;
 
 use iceberg::spec::{PrimitiveType, Type};
-use txtrail_runtime::config::{ColumnRule, SinkConfig, Unfit};
+use txtrail_runtime::config::{SinkConfig, Unfit};
 use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{Column, DataType, Definition, Kind, Value, cells};
 
@@ -42,8 +42,8 @@ enum Form {
 }
 
 impl Converter {
-    /// `rule` is the one that says what becomes of unfit values. A column that identifies rows must get none.
-    pub(crate) fn new(engine: &str, data_type: &DataType, stored: &Type, rule: Option<&ColumnRule>) -> Self {
+    /// `unfit` is what the rules say of values that do not fit. A column that identifies rows must get none.
+    pub(crate) fn new(engine: &str, data_type: &DataType, stored: &Type, unfit: Option<Unfit>) -> Self {
         let form = match stored {
             Type::Primitive(stored) => Some(Form::Single(Scalar::new(data_type, stored))),
             Type::List(list) => element_type(engine, data_type)
@@ -51,7 +51,7 @@ impl Converter {
                 .map(|(element, stored)| Form::List(Scalar::new(&element, stored))),
             _ => None,
         };
-        let unfit = rule.and_then(|rule| rule.unfit).unwrap_or(Unfit::Error);
+        let unfit = unfit.unwrap_or(Unfit::Error);
         Self { form: form.unwrap_or_else(|| Form::Foreign(stored.clone())), unfit }
     }
 

@@ -19,7 +19,7 @@ use super::driver::{SqlCheck, list};
 use super::loops::Loops;
 use super::store::{Owner, Store};
 use super::tables::columns::{admit_key_types, admit_retyping, admit_types, inherit, with_adapters};
-use super::tables::history::admit_names;
+use crate::plan::history::admit_names;
 use super::tenants::{self, Claims};
 use crate::plan::columns::Role;
 use crate::plan::history::{acd, headers};

@@ -1,16 +1,15 @@
 //! Creates and alters history tables.
 
-use txtrail_runtime::config::{self, ColumnRule, OutputKind};
-use txtrail_runtime::{Error, Result};
+use txtrail_runtime::config::{self, OutputKind};
 use txtrail_schemas::{Column, TableName};
 
 use super::columns;
 use crate::destination::Flow;
 use crate::plan::columns::Role;
-use crate::plan::history::headers;
+use crate::plan::history::{admit_names, headers};
 use crate::plan::schema::history::{self, Follows};
 use crate::plan::{
-    Catalog, Ddl, HistoryLayout, Naming, NewColumn, SourceKey, Structure, TableRecord, TargetDefinition, TargetTable,
+    Catalog, Ddl, HistoryLayout, SourceKey, TableRecord, TargetTable,
     admit_inserts,
 };
 use crate::sql::tenants;
@@ -107,16 +106,4 @@ pub(super) async fn open(
     }
     let structure = columns::with_adapters(transaction.target(), settings, definition, &table.columns, structure);
     Ok(Some(HistoryLayout::new(&headers, definition, table, &structure)?))
-}
-
-/// Fails if a column has the name of a header.
-pub(crate) fn admit_names(naming: &Naming, headers: &[NewColumn], definition: &TargetDefinition) -> Result<()> {
-    let names = Structure { cased_names: naming.cased_columns, ..Structure::default() };
-    let is_header = |column: &Column| headers.iter().any(|it| names.same_name(&it.name, &column.name));
-    let Some(place) = definition.columns.iter().position(is_header) else { return Ok(()) };
-    let (table, name) = (definition.table_name(), &definition.source().columns[place].name);
-    let rule = ColumnRule::text(&table, name, &format!("rename = \"source_{name}\""));
-    Err(Error::stop(format!("{table} has a column {name}, which is also a header of its history")).help(format!(
-        "set another header_prefix, leave the column out with exclude_columns, or add this after the sink's settings:\n{rule}"
-    )))
 }

@@ -10,7 +10,7 @@ use super::pending::Pending;
 use crate::destination::Flow;
 use crate::plan::versions::{Step, StepKind};
 use crate::plan::{Entry, Link, Query, links_below, set_places};
-use crate::sql::cascade::tables_below;
+use crate::plan::tables_below;
 use crate::sql::rows::Rows;
 use crate::sql::writer::Writer;
 
