@@ -163,12 +163,13 @@ impl IcebergDestination {
             let whole = if self.writer.is_open() { 0 } else { rest.partition_point(|end| end.entries <= reach) };
             let (taken, later) = rest.split_at(whole.max(1));
             let end = taken.last().unwrap_or(first).entries;
+            self.writer.begin();
             if whole == 0 {
-                self.writer.begin();
                 rows::write(&mut self.writer, &entries[start..end]).await?;
                 refused = usize::MAX;
-            } else if let Some(place) = self.try_whole(&entries[start..end]).await? {
-                refused = start + place;
+            } else if let Err(refusal) = rows::try_write(&mut self.writer, &entries[start..end]).await? {
+                self.writer.roll_back()?;
+                refused = start + refusal.place;
                 continue;
             }
             self.close(taken).await?;
@@ -177,22 +178,10 @@ impl IcebergDestination {
         Ok(())
     }
 
-    /// Writes a slice with no savepoint, or else returns the place of the change that is refused.
-    async fn try_whole(&mut self, entries: &[Entry]) -> Result<Option<usize>> {
-        self.is_spoilt = true;
-        let refusal = rows::try_write(&mut self.writer, entries).await?.err();
-        self.is_spoilt = false;
-        Ok(refusal.map(|it| it.place))
-    }
-
     async fn take_run(&mut self, run: Vec<Vec<LoadStep>>, ends: &[TransactionEnd]) -> Result<()> {
         for (steps, end) in run.into_iter().zip(ends) {
             let is_heartbeat = steps.is_empty();
-            let is_written = match &steps[..] {
-                [LoadStep::Rows(rows)] => self.try_whole(rows).await?.is_none(),
-                _ => false,
-            };
-            for step in steps.into_iter().filter(|_| !is_written) {
+            for step in steps {
                 self.writer.begin();
                 match step {
                     LoadStep::Rows(rows) => rows::write(&mut self.writer, &rows).await?,
@@ -333,6 +322,7 @@ impl IcebergDestination {
 
     async fn do_chores(&mut self) -> Result<()> {
         for table in std::mem::take(&mut self.with_new_rules) {
+            self.writer.begin();
             routes::open(&mut self.writer, table).await?;
             self.writer.backlog.is_awaited = true;
         }

@@ -58,20 +58,14 @@ impl Route {
     }
 }
 
-/// Returns a table's route, after bringing its outputs in step with its definition and the settings.
+/// Returns a table's route, after bringing its outputs in step with its definition and the settings. Work is open.
 pub(super) async fn open(writer: &mut Writer, table: TableId) -> Result<Rc<Route>> {
     if let Some(route) = writer.routes.get(&table) {
         return Ok(route.clone());
     }
-    let was_open = writer.is_open();
-    writer.begin();
-    let outcome = Box::pin(lay_out(writer, table)).await.map(Rc::new);
-    match &outcome {
-        _ if was_open => {}
-        Ok(_) => writer.release(),
-        Err(_) => writer.roll_back()?,
-    }
-    outcome.inspect(|route| _ = writer.routes.insert(table, route.clone()))
+    let route = Rc::new(Box::pin(lay_out(writer, table)).await?);
+    writer.routes.insert(table, route.clone());
+    Ok(route)
 }
 
 async fn lay_out(writer: &mut Writer, table: TableId) -> Result<Route> {

@@ -1,7 +1,7 @@
 //! Writes changes to replicas and history tables, a slice at a time.
 //!
 //! A slice is first staged: every row that it needs is read, and every value is converted. Only that step can refuse a
-//! change, and it alters no table. So whole transactions need no savepoint.
+//! change, and it alters no table. So a refusal leaves no part of a change behind.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -23,7 +23,7 @@ use crate::plan::{Entry, PARTIAL_ROWS, Write, refusal};
 
 /// How many of a replica's rows are read for one slice.
 const MAX_LOOKUPS: usize = 2048;
-/// A slice ends once its changes have this many bytes, unless it is one transaction's.
+/// A slice ends once its changes have this many bytes.
 const MAX_SLICE_BYTES: usize = 4 << 20;
 const DAY_MICROS: i64 = 86_400_000_000;
 
