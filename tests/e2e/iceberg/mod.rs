@@ -1,3 +1,6 @@
 //! Apache Iceberg as a destination.
 
 mod catalogs;
+mod changes;
+mod loads;
+mod schema;
