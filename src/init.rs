@@ -6,7 +6,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use txtrail_runtime::config::{Deferred, is_name};
-use txtrail_runtime::db::SourceUrl;
+use txtrail_runtime::db::{SourceUrl, iceberg};
 use txtrail_runtime::{Error, Result};
 
 use crate::report;
@@ -18,6 +18,7 @@ pub(crate) const FIRST_STEPS: &str = "Example:
 const EXAMPLES: &str = "Examples:
   txtrail init --source postgres://app@localhost/shop --target sqlite:copy.db
   txtrail init --source 'mysql://app:${PASSWORD}@db/shop' --target '${WAREHOUSE}' --kafka localhost:9092
+  txtrail init --source postgres://app@localhost/shop --target iceberg:/var/lake
   txtrail init --migrate --source postgres://app@old/shop --target postgres://app@new/shop";
 /// The commands that come next, each with its purpose.
 const STEPS: &[(&str, &str)] = &[
@@ -33,6 +34,7 @@ const STEPS_OF_MOVE: &[(&str, &str)] = &[
     ("schema apply", "adds indexes and unique constraints"),
     ("cutover --way-back back.toml", "rehearses; stop the application, then add --yes"),
 ];
+const SECRET_PARAMETERS: [&str; 5] = ["password", "token", "s3.secret-access-key", "s3.session-token", "s3.sse.key"];
 const NAME_BYTES: usize = 48;
 const PRIVATE: u32 = 0o600;
 
@@ -43,7 +45,7 @@ pub(crate) struct Arguments {
     /// The database to capture: postgres://…, mysql://…, mariadb://… or sqlite:PATH
     #[arg(long, value_name = "URL")]
     source: String,
-    /// The database to write
+    /// The database to write, or an Iceberg lake: iceberg:FOLDER or iceberg+https://…
     #[arg(long, value_name = "URL")]
     target: String,
     /// Move the source to the target: write a replica, and no history
@@ -101,7 +103,11 @@ impl Arguments {
                 .help("put a URL in quotes if it has spaces, and commas between brokers"));
         }
         let source = read_url("--source", &self.source)?;
-        let target = read_url("--target", &self.target)?;
+        let is_lake = self.is_lake()?;
+        let target = if is_lake { None } else { read_url("--target", &self.target)? };
+        if is_lake && self.migrate {
+            return Err(Error::config("--migrate does not apply to an Iceberg lake").help("leave it out"));
+        }
         let file = |url: &Option<SourceUrl>| Some(std::path::absolute(url.as_ref()?.file()?).ok());
         let same_file = file(&source).is_some() && file(&source) == file(&target);
         if same_file || self.source.trim() == self.target.trim() {
@@ -119,7 +125,16 @@ impl Arguments {
         }
     }
 
+    fn is_lake(&self) -> Result<bool> {
+        let Ok(url) = Deferred::from(&*self.target).resolve() else {
+            return Ok(self.target.trim().to_ascii_lowercase().starts_with("iceberg"));
+        };
+        let address = iceberg::Address::parse(url.trim()).map_err(|error| error.context("cannot use --target"))?;
+        Ok(address.is_some())
+    }
+
     fn render(&self, pipeline: &str, private: bool) -> String {
+        let is_lake = self.is_lake().unwrap_or_default();
         let advice = if private {
             "# This file holds a password. To keep it out, write ${NAME} in its place, and set NAME in the environment.\n"
         } else {
@@ -138,8 +153,15 @@ impl Arguments {
             "write = [\"replica\"]          # the copy, and no history\n\
              on_drop = \"drop\"             # a table that the application drops goes from the copy too\n\
              migrate = true               # it is to replace the source, so `check` also tests what a move needs"
+        } else if is_lake {
+            "write = [\"replica\", \"ct\"]    # the copy, and each change in <table>__ct; there is also \"acd\""
         } else {
             "write = [\"replica\", \"ct\"]    # the copy, and each change in <table>__ct; there are also \"acd\" and \"versions\""
+        };
+        let option = if is_lake {
+            "# commit_interval = \"60s\"    # how long a change may wait for its snapshot"
+        } else {
+            "# on_error = \"park\"          # set a change that the target refuses aside, rather than stop"
         };
         format!(
             r#"{advice}
@@ -155,7 +177,7 @@ tables = ["*"]               # or such as ["orders", "order_*"]; new tables that
 [[sink]]
 url = {}
 {outputs}
-# on_error = "park"          # set a change that the target refuses aside, rather than stop
+{option}
 "#,
             quoted(&self.source),
             quoted(&self.target)
@@ -189,7 +211,10 @@ fn is_broker(text: &str) -> bool {
 fn has_password(url: &str) -> bool {
     let Some((_, rest)) = url.split_once("://") else { return false };
     let in_login = rest.rsplit_once('@').and_then(|(login, _)| Some(login.split_once(':')?.1));
-    let parameters = rest.split(['?', '&']).filter_map(|pair| pair.strip_prefix("password="));
+    let parameters = rest.split(['?', '&']).filter_map(|pair| match pair.split_once('=')? {
+        ("credential", pair) => Some(pair.split_once(':').map_or(pair, |(_, secret)| secret)),
+        (name, value) => (SECRET_PARAMETERS.contains(&name) || name.starts_with("header.")).then_some(value),
+    });
     let is_variable = |text: &str| {
         let name = text.strip_prefix("${").and_then(|it| it.strip_suffix('}'));
         name.is_some_and(|name| name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_'))

@@ -27,6 +27,9 @@ pub struct VerifyReport {
     /// How the repair ended, if one was asked for.
     #[serde(skip)]
     repair: Option<Result<()>>,
+    /// What mends the tables that differ.
+    #[serde(skip)]
+    remedy: String,
 }
 
 impl VerifyReport {
@@ -41,16 +44,21 @@ impl VerifyReport {
                 Err(Error::stop(format!("differences remain in {}", of_all(different))))
             }
             (different, _) => Err(Error::stop(format!("found differences in {}", of_all(different)))
-                .help("`txtrail verify --repair` mends them")),
+                .help(&self.remedy)),
         }
     }
 }
 
 pub async fn verify(config: &Arc<Config>, options: VerifyOptions<'_>) -> Result<VerifyReport> {
     let sink = config.sink(options.sink)?;
+    let target = Target::new(config.pipeline(), sink)?;
+    let remedy = match target.admit_repair() {
+        Ok(()) => "`txtrail verify --repair` mends them".into(),
+        Err(refusal) if options.repair => return Err(refusal),
+        Err(refusal) => refusal.advice().unwrap_or_default().into(),
+    };
     let mut source = SourceSnapshots::new(config.clone(), Cluster::configured(config)?);
     let (workers, new_source) = (source.most_workers()?.min(config.sink_load_workers(sink)), source.maker());
-    let target = Target::new(config.pipeline(), sink)?;
     let (verifier, captured) = tokio::join!(target.verifier(&mut source), source_tables(config));
     let mut verifier = verifier?;
     let tables = verifier.tables(captured?, options.tables)?;
@@ -58,5 +66,5 @@ pub async fn verify(config: &Arc<Config>, options: VerifyOptions<'_>) -> Result<
     // What was found is reported even if a server goes away in the middle of the repair.
     let repair = if options.repair { Some(verifier.repair(&tables, &mut verdicts, options.limit).await) } else { None };
     let ok = verdicts.iter().all(|verdict| matches!(verdict.outcome, Outcome::Equal | Outcome::Repaired));
-    Ok(VerifyReport { ok, sink: sink.name.to_string(), tables: verdicts, repair })
+    Ok(VerifyReport { ok, sink: sink.name.to_string(), tables: verdicts, repair, remedy })
 }

@@ -6,16 +6,20 @@
 //! A `session` reads the log, applies the rules in `shaping`, and hands batches to a `destination`, which `target` chooses. `plan` decides what to write,
 //! and `sql` writes it to a database. Commands ask their questions through [`Target`].
 
+mod check;
 mod compat;
 mod destination;
+mod erasure;
 mod failed_work;
 mod fence;
 #[cfg(test)]
 mod fixtures;
+mod iceberg;
 mod plan;
 pub mod query;
 mod retention;
 mod session;
+mod settings;
 mod shaping;
 mod spool;
 mod sql;
@@ -34,8 +38,9 @@ use txtrail_runtime::{OnStop, Outage, Result, Shutdown};
 
 #[doc(hidden)]
 pub use compat::*;
+pub use erasure::ErasureListing;
 pub use fence::{Fence, FenceStage};
-pub use sql::{ErasureListing, ParkedChange, ParkedChanges, ParkedDetail, Replica, ReplicaColumn, Selection};
+pub use sql::{ParkedChange, ParkedChanges, ParkedDetail, Replica, ReplicaColumn, Selection};
 pub use status::{TableState, TableStatus, TargetStatus};
 pub use target::Target;
 pub use txtrail_log::feed::Input;

@@ -24,7 +24,7 @@ impl Drop for Schedule {
 }
 
 /// Returns the time between two purges, if the sink has any `keep`.
-fn interval(settings: &SinkConfig) -> Option<Duration> {
+pub(crate) fn interval(settings: &SinkConfig) -> Option<Duration> {
     let periods = settings
         .table
         .iter()

@@ -68,6 +68,19 @@ impl Table {
         Ok(count)
     }
 
+    /// Deletes all rows of the files that `which` chooses by their partitions, and returns how many. It reads no row, and
+    /// leaves those that are in no file yet.
+    pub async fn remove_files(&mut self, which: &dyn Fn(&DataFile) -> bool) -> Result<u64> {
+        let chosen: Vec<_> = self.now.files.iter().filter(|member| which(&member.file)).cloned().collect();
+        if chosen.is_empty() {
+            return Ok(0);
+        }
+        self.now.files.read_deletes(&self.loaded.store).await?;
+        self.now.uncommitted.changes_rows = true;
+        chosen.iter().for_each(|member| self.now.files.remove(member.path()));
+        Ok(chosen.iter().map(|member| member.file.record_count().saturating_sub(member.deleted().len())).sum())
+    }
+
     /// Moves the live rows of these files to new ones. Their delete files must have been read.
     pub(super) async fn relocate(&mut self, members: &[Member]) -> Result<()> {
         let (schema, mut rows) = (self.now.schema.clone(), Journal::new(&self.cache));

@@ -31,13 +31,15 @@ pub(super) fn advise(
     }
     // Rows may wait for their rule's interval.
     let interval = config.intervals().iter().map(|(_, length)| length.as_secs_f64()).fold(0.0, f64::max);
-    let high_lag = HIGH_LAG_SECONDS + interval;
+    // Without Kafka, the pipeline's position is that of a sink's last commit.
+    let delays = Vec::from_iter(config.sinks.iter().map(|sink| sink.commit_delay().as_secs_f64()));
+    let high_lag = HIGH_LAG_SECONDS + interval + delays.first().filter(|_| log.is_none()).unwrap_or(&0.0);
     let is_running = processes.first().is_some_and(|producer| producer.running == Some(true));
     on_producer(probes, log, sinks, high_lag, is_running, &mut findings);
-    for (sink, probe) in sinks.iter().zip(&probes.sinks) {
+    for ((sink, probe), delay) in sinks.iter().zip(&probes.sinks).zip(delays) {
         on_sink(sink, probe, &mut findings);
         if log.is_some() {
-            on_reading(sink, probe, probes.micros, &mut findings);
+            on_reading(sink, probe, probes.micros, SILENCE_SECONDS + delay, &mut findings);
         }
     }
     processes.iter().for_each(|process| on_lock(process, &mut findings));
@@ -139,12 +141,12 @@ fn on_sink(sink: &Sink, probe: &SinkProbe, findings: &mut Findings) {
 }
 
 /// Warns of a sink that is not reading Kafka.
-fn on_reading(sink: &Sink, probe: &SinkProbe, now: i64, findings: &mut Findings) {
+fn on_reading(sink: &Sink, probe: &SinkProbe, now: i64, patience_seconds: f64, findings: &mut Findings) {
     let (name, start) = (&sink.name, format!("start `txtrail sink {}` or `txtrail run`; {IF_IT_RUNS}", sink.name));
     let waited = probe.unread.as_ref().ok().and_then(|it| it.written_micros).map(|since| seconds_between(since, now));
     match (sink.stage.state, waited) {
         (StageState::NotStarted, Some(_)) => findings.warn(format!("sink {name} has not started yet"), start),
-        (state, Some(waited)) if state != StageState::Stopped && waited > SILENCE_SECONDS => {
+        (state, Some(waited)) if state != StageState::Stopped && waited > patience_seconds => {
             findings.warn(format!("sink {name} has yet to read what the log got {} ago", duration(waited)), start)
         }
         _ => {}

@@ -1,6 +1,7 @@
 //! The settings of one `[[sink]]`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Deserializer};
 use toml::Spanned;
@@ -12,6 +13,8 @@ use super::{ColumnRule, Constant, Deferred, Pattern, Period, SinkTableConfig, Te
 use crate::db::{TargetUrl, iceberg};
 use crate::shaping::MaskKey;
 use crate::{Error, Result};
+
+const COMMIT_INTERVAL: Duration = Duration::from_secs(60);
 
 // The first value of each is its default.
 choice!(OutputKind { Replica = "replica", Ct = "ct", Acd = "acd", Versions = "versions" });
@@ -112,6 +115,12 @@ impl SinkConfig {
     /// Returns the address of its target, if that is an Iceberg lake.
     pub fn lake_address(&self) -> Result<Option<iceberg::Address>> {
         iceberg::Address::parse(&self.url.get_ref().resolve()?).map_err(|error| error.context("sink.url"))
+    }
+
+    /// Returns for how long it may hold changes back on purpose. Only a lake's sink does.
+    pub fn commit_delay(&self) -> Duration {
+        let usual = if matches!(self.lake_address(), Ok(Some(_))) { COMMIT_INTERVAL } else { Duration::ZERO };
+        self.commit_interval.map_or(usual, |it| it.0)
     }
 
     /// Returns the address of a target that is a SQL database, and refuses any other.

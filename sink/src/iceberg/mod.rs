@@ -9,9 +9,11 @@ mod definitions;
 mod destination;
 mod encoder;
 mod erasure;
+mod events;
 mod evolution;
 mod loads;
 mod own_tables;
+mod retention;
 mod routes;
 mod rows;
 mod state;
@@ -28,18 +30,20 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use txtrail_iceberg::{Cache, Catalog, Lake, LakeOptions, Loaded};
-use txtrail_runtime::config::SinkConfig;
+use txtrail_runtime::config::{OnExistingRows, SinkConfig};
 use txtrail_runtime::db::iceberg::Address;
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::Definition;
 
+pub(crate) use check::check;
 pub(crate) use destination::IcebergDestination;
+pub(crate) use erasure::list_erasure;
+pub(crate) use verify::IcebergReplicas;
 
 use crate::plan::columns::NameLimits;
 use crate::plan::{Naming, Schemas, TableCase};
 
 const KEEP_SNAPSHOTS: Duration = Duration::from_secs(7 * 86_400);
-const COMMIT_INTERVAL: Duration = Duration::from_secs(60);
 /// The properties by which a sink knows its own tables.
 const OWNER_KEYS: [&str; 2] = ["txtrail.pipeline", "txtrail.sink"];
 
@@ -49,11 +53,13 @@ pub(crate) struct IcebergTarget {
     pub pipeline: String,
     pub settings: Rc<SinkConfig>,
     pub address: Address,
+    commit_interval: Duration,
 }
 
 impl IcebergTarget {
     pub(crate) fn new(pipeline: &str, settings: &SinkConfig, address: Address) -> Self {
-        Self { pipeline: pipeline.into(), settings: Rc::new(settings.clone()), address }
+        let commit_interval = settings.commit_delay();
+        Self { pipeline: pipeline.into(), settings: Rc::new(settings.clone()), address, commit_interval }
     }
 
     /// Connects to the catalog. Unless it `creates`, it makes no file.
@@ -80,7 +86,7 @@ impl IcebergTarget {
     }
 
     fn commit_interval(&self) -> Duration {
-        self.settings.commit_interval.map_or(COMMIT_INTERVAL, |it| it.0)
+        self.commit_interval
     }
 
     /// Returns the properties that each of this sink's tables is created with.
@@ -90,6 +96,15 @@ impl IcebergTarget {
 
     fn owns(&self, table: &Loaded) -> bool {
         self.owner_properties().iter().all(|(key, value)| table.metadata.properties().get(key) == Some(value))
+    }
+
+    /// Fails if a table of this sink's, which no record has, is about to lose its rows to a first load.
+    fn admit_as_replica(&self, table: &Loaded) -> Result<()> {
+        if table.metadata.current_snapshot().is_none() || self.settings.on_existing_rows == OnExistingRows::Replace {
+            return Ok(());
+        }
+        Err(Error::stop(format!("{} in the lake has been written before, and its first load is to come", table.name))
+            .help("drop it there, or set on_existing_rows = \"replace\""))
     }
 
     /// Fails unless this sink has created the table.

@@ -214,10 +214,7 @@ pub(super) async fn create_replica(writer: &mut Writer, record: &mut TableRecord
     let (definition, settings) = (&record.definition, writer.settings());
     let schema = evolution::first_schema(definition, &settings, OutputKind::Replica)?;
     let created = writer.tables.create(name, schema, None).await?;
-    if created.metadata.current_snapshot().is_some() && settings.on_existing_rows != OnExistingRows::Replace {
-        return Err(Error::stop(format!("{name} in the lake has been written before, and its first load is about to begin"))
-            .help("drop it there, or set on_existing_rows = \"replace\""));
-    }
+    writer.target.admit_as_replica(&created)?;
     let table = evolution::found(name, definition, Some(created.metadata.current_schema()));
     let identity = |schema: &Schema| Placement { table: &table, schema }.identity();
     let slot = writer.tables.open_found(name, created, MAIN, identity).await?;

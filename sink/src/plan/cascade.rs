@@ -63,9 +63,13 @@ pub(crate) fn links_below(catalog: &Catalog, table: TableId, set: Option<&[usize
     catalog.find(table).map_or(Vec::new(), |parent| links_among(children, parent.definition.source(), set))
 }
 
+/// Spells a text so that two are equal if they differ only in case or trailing spaces.
+pub(crate) fn fold(text: &[u8]) -> String {
+    String::from_utf8_lossy(text).trim_end_matches(' ').to_lowercase()
+}
+
 /// Works out what a cascade makes of a row, which is nothing if it deletes. Gives None if it does not reach the row.
 pub(crate) fn cascade_outcome(cascade: &Change, folded: bool, row: &Row) -> Option<Option<Row>> {
-    let fold = |text: &[u8]| String::from_utf8_lossy(text).trim_end_matches(' ').to_lowercase();
     let reaches = cascade.old.values().zip(row.values()).all(|pair| match pair {
         (Value::Unchanged, _) => true,
         (Value::Text(wanted), Value::Text(found)) if folded => fold(wanted) == fold(found),

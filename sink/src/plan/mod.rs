@@ -22,7 +22,7 @@ mod structure;
 pub(crate) mod versions;
 
 pub(crate) use backlog::{Backlog, BacklogStore, held_bytes, read_piece};
-pub(crate) use cascade::{Link, cascade_outcome, links_among, links_below, set_places, tables_below};
+pub(crate) use cascade::{Link, cascade_outcome, fold, links_among, links_below, set_places, tables_below};
 pub(crate) use catalog::{
     Catalog, Hold, HoldId, OUTPUTS, Reload, RenamedOut, ReplicaState, SourceKey, TableRecord, TargetTable, Until,
     key_names, reload_advice,

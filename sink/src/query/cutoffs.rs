@@ -7,7 +7,7 @@ use txtrail_runtime::config::{OutputKind, Period, SinkConfig};
 use txtrail_runtime::{Error, Result};
 use txtrail_schemas::TableName;
 
-use super::events::Renames;
+use super::events::{Events, Renames};
 use super::snapshot::Snapshot;
 use crate::plan::TableRecord;
 
@@ -24,7 +24,7 @@ pub(super) enum Cutoffs {
 impl Cutoffs {
     /// Gives None for a table that keeps everything.
     pub(super) fn of(self, snapshot: &Snapshot, record: &TableRecord, output: OutputKind) -> Option<i64> {
-        self.after(own_keep(snapshot, record).or(snapshot.settings().keep(output)))
+        self.after(keep_of(snapshot.settings(), snapshot.events(), record, output))
     }
 
     /// Does the same for `transactions`, where there is no ACD table to go by.
@@ -32,15 +32,9 @@ impl Cutoffs {
         self.after(settings.keep(OutputKind::Acd))
     }
 
-    /// Fails if a `keep` names no table, since the one that it is meant for may be about to lose what it should keep.
     pub(super) fn admit(self, snapshot: &Snapshot) -> Result<()> {
         let Self::Keep { .. } = self else { return Ok(()) };
-        let names = LazyCell::new(|| Vec::from_iter(snapshot.records().iter().flat_map(|it| names_of(snapshot, it))));
-        let mut exact = snapshot.settings().table.iter().filter(|it| it.keep.is_some() && it.name().is_exact());
-        let Some(rule) = exact.find(|rule| !names.iter().any(|name| rule.name().matches(name))) else { return Ok(()) };
-        Err(Error::config(format!("[[sink.table]] names {}, which is no table that the sink has seen", rule.name()))
-            .context(rule.line())
-            .help("correct the name; nothing is purged until then"))
+        admit_keeps(snapshot.settings(), snapshot.events(), snapshot.records().iter())
     }
 
     /// Has a scheduled purge leave the target to the sink for as long as its last step took.
@@ -58,18 +52,37 @@ impl Cutoffs {
     }
 }
 
+/// Fails if a `keep` names no table, since the one that it is meant for may be about to lose what it should keep.
+pub(crate) fn admit_keeps<'a>(
+    settings: &SinkConfig,
+    events: &Events,
+    records: impl Iterator<Item = &'a TableRecord>,
+) -> Result<()> {
+    let names = LazyCell::new(|| Vec::from_iter(records.flat_map(|it| names_of(events, it))));
+    let mut exact = settings.table.iter().filter(|it| it.keep.is_some() && it.name().is_exact());
+    let Some(rule) = exact.find(|rule| !names.iter().any(|name| rule.name().matches(name))) else { return Ok(()) };
+    Err(Error::config(format!("[[sink.table]] names {}, which is no table that the sink has seen", rule.name()))
+        .context(rule.line())
+        .help("correct the name; nothing is purged until then"))
+}
+
+/// Returns for how long one of a table's histories is kept, or None if for ever.
+pub(crate) fn keep_of(settings: &SinkConfig, events: &Events, record: &TableRecord, output: OutputKind) -> Option<Period> {
+    own_keep(settings, events, record).or(settings.keep(output))
+}
+
 /// Lists every name that a table has had.
-fn names_of(snapshot: &Snapshot, record: &TableRecord) -> Vec<TableName> {
-    let mut names = Renames::new(snapshot.events(), &record.definition.table_name()).table_names();
+fn names_of(events: &Events, record: &TableRecord) -> Vec<TableName> {
+    let mut names = Renames::new(events, &record.definition.table_name()).table_names();
     names.extend(record.provenance.iter().flat_map(|it| it.former_names.clone()));
     names
 }
 
 /// Finds the first `keep` among a table's `[[sink.table]]`s. One that only a former name brings gives way to one that names
 /// the table outright.
-fn own_keep(snapshot: &Snapshot, record: &TableRecord) -> Option<Period> {
-    let rules = || snapshot.settings().table.iter().filter(|it| it.keep.is_some());
-    let (present, names) = (record.definition.table_name(), LazyCell::new(|| names_of(snapshot, record)));
+fn own_keep(settings: &SinkConfig, events: &Events, record: &TableRecord) -> Option<Period> {
+    let rules = || settings.table.iter().filter(|it| it.keep.is_some());
+    let (present, names) = (record.definition.table_name(), LazyCell::new(|| names_of(events, record)));
     let first = rules().find(|it| names.iter().any(|name| it.name().matches(name)))?;
     let outright = rules().find(|it| it.name().is_exact() && it.name().matches(&present));
     outright.filter(|_| !first.name().matches(&present)).unwrap_or(first).keep

@@ -44,9 +44,16 @@ pub(super) struct Event {
 }
 
 /// The events in the history's order. Of parks and repairs, only a table's first after each load is kept.
-pub(super) struct Events(Vec<Event>);
+pub(crate) struct Events(Vec<Event>);
 
 impl Events {
+    /// Takes rows of `at`, `kind`, `table_name`, `change_seq` and `detail`, in any order, and keeps them all.
+    pub(crate) fn from_rows(rows: &[Row]) -> Result<Self> {
+        let mut events: Vec<_> = rows.iter().filter_map(|row| Event::parse(row).transpose()).collect::<Result<_>>()?;
+        events.sort_by_key(|event| (event.seq, event.at_micros));
+        Ok(Self(events))
+    }
+
     pub(super) async fn read(reader: &mut Reader) -> Result<Self> {
         let (store, target) = reader.parts();
         Self::read_some(store, target, None).await
@@ -206,15 +213,19 @@ pub(crate) struct Discontinuities {
 
 impl Discontinuities {
     pub(crate) async fn read(store: &Store, target: &mut dyn SqlRead, table: &TableName) -> Result<Self> {
-        let events = Events::read_some(store, target, None).await?.of(table);
+        Ok(Self::new(&Events::read_some(store, target, None).await?, table))
+    }
+
+    pub(crate) fn new(events: &Events, table: &TableName) -> Self {
+        let events = events.of(table);
         let of_kind = |kind| events.iter().filter(move |it| it.kind == kind);
-        Ok(Self {
+        Self {
             is_purged: of_kind(EventKind::Purge).next().is_some(),
             has_changed_key: of_kind(EventKind::Schema).any(|it| it.detail.ends_with("key changed")),
             may_have_changed_rules: events.iter().any(Event::is_own_gap)
                 || of_kind(EventKind::Load).count() > 1
                 || of_kind(EventKind::Schema).any(|it| it.detail.contains(" changed from ")),
-        })
+        }
     }
 }
 
@@ -230,7 +241,7 @@ impl Renames {
         Ok(Self::new(&Events::read_some(store, target, Some(test)).await?, table))
     }
 
-    pub(super) fn new(events: &Events, table: &TableName) -> Self {
+    pub(crate) fn new(events: &Events, table: &TableName) -> Self {
         Self { table: table.clone(), events: events.of(table) }
     }
 

@@ -32,8 +32,9 @@ use txtrail_runtime::{Error, Result};
 
 pub use change_list::{ChangeList, ListedChange};
 pub use changes::{Cell, Operation};
+pub(crate) use cutoffs::{admit_keeps, keep_of};
 pub(crate) use erased::Erased;
-pub(crate) use events::{Discontinuities, Renames};
+pub(crate) use events::{Discontinuities, Events, Renames};
 pub(crate) use position::stored_time;
 pub use position::{Position, utc};
 pub use purge::{Purge, Purged};

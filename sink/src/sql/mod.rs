@@ -44,7 +44,6 @@ mod writer;
 pub(crate) use check::check;
 pub(crate) use database::Database;
 pub(crate) use destination::SqlDestination;
-pub use erasure::ErasureListing;
 pub(crate) use erasure::list_erasure;
 pub use parked::{ParkedChanges, ParkedDetail, Selection};
 pub use parking::ParkedChange;

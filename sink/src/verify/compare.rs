@@ -17,6 +17,7 @@ use txtrail_schemas::{Change, ChangeKind, Definition, Row};
 use super::digest::{Differences, Digest};
 use super::hasher::Hasher;
 use super::in_flight::{RowLookup, Shift, shift};
+use super::prefetch::Prefetched;
 use super::replicas::{Replica, Replicas, Subject};
 use super::share::Share;
 use super::span::Span;
@@ -160,7 +161,8 @@ impl Comparer<'_> {
         let (ignored, generated): (Vec<_>, Vec<_>) = (0..replica.fields.len())
             .filter(|&place| replica.fields[place].column.generated)
             .partition(|place| goes_back && !key.contains(place));
-        let hasher = Hasher::new(table, replica.losses).adapting(&replica.fields).ignoring(&ignored);
+        let hasher = Hasher::new(table, replica.losses).adapting(&replica.fields);
+        let hasher = hasher.with_round_trips(&replica.round_trips).ignoring(&ignored);
         let (digest, mut rows) = (RefCell::new(Digest::new(hasher.clone(), share.of(SPOOL_BYTES))), 0);
         let add = |row: &[u8], present| {
             share.admit(row.len(), ROWS_BYTES)?;
@@ -225,23 +227,36 @@ fn goes_back_to_another_engine(sink: &SinkConfig, table: &Definition) -> Result<
 
 /// Works out what the changes will do to the replica, from its open snapshot.
 async fn follow(target: &mut dyn Replicas, share: &Share, subject: &Subject, changes: Vec<Change>) -> Result<Shift> {
-    let (mut opened, mut bytes) = (HashMap::<_, Replica>::default(), 0);
+    let (mut opened, mut bytes) = (HashMap::<_, (Replica, Prefetched)>::default(), 0);
+    let mut admit = |row: &[u8]| {
+        bytes += row.len() + 4 * size_of::<Row>();
+        share.admit(bytes, MAX_REACHED_BYTES)?;
+        if bytes <= MAX_REACHED_BYTES {
+            return Ok(Row::from_encoded(row.into()));
+        }
+        Err(Error::transient("the changes in flight reach too many rows").help("let the sink catch up"))
+    };
+    let mut expected = HashMap::default();
+    for table in subject.records.iter().map(|it| it.definition.source()) {
+        expected.insert(table.id, Prefetched::expecting(table, &changes));
+    }
     let read = async |lookup: &RowLookup| {
         let id = lookup.table.id;
         if let Some(record) = subject.records.iter().find(|it| it.definition.id == id && !opened.contains_key(&id)) {
-            opened.insert(id, target.open(record).await?);
-        }
-        let mut rows = Vec::new();
-        let mut keep = |row: &[u8]| {
-            bytes += row.len() + 4 * size_of::<Row>();
-            share.admit(bytes, MAX_REACHED_BYTES)?;
-            rows.push(Row::from_encoded(row.into()));
-            if bytes <= MAX_REACHED_BYTES {
-                return Ok(());
+            let replica = target.open(record).await?;
+            let mut prefetched = expected.remove(&id).filter(|_| replica.lacks_indexes).unwrap_or_default();
+            if !prefetched.is_empty() {
+                let all = Query::new(&replica.name, &replica.fields);
+                target.scan(&all, &mut |row| prefetched.offer(row, &mut admit)).await?;
             }
-            Err(Error::transient("the changes in flight reach too many rows").help("let the sink catch up"))
-        };
-        target.scan(&opened[&id].query_like(lookup.like, lookup.folded), &mut keep).await?;
+            opened.insert(id, (replica, prefetched));
+        }
+        let ((replica, prefetched), mut rows) = (&opened[&id], Vec::new());
+        if let Some(rows) = prefetched.find(lookup) {
+            return Ok(rows.to_vec());
+        }
+        let mut keep = |row: &[u8]| admit(row).map(|row| rows.push(row));
+        target.scan(&replica.query_like(lookup.like, lookup.folded), &mut keep).await?;
         Ok(rows)
     };
     shift(&subject.tables(), changes, read).await

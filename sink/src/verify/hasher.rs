@@ -7,6 +7,7 @@ use foldhash::quality::RandomState;
 use txtrail_runtime::db::sqlite;
 use txtrail_schemas::{Definition, Kind, Value, cells};
 
+use super::replicas::RoundTrip;
 use crate::plan::columns::Adapter;
 use crate::plan::{Field, Losses};
 
@@ -35,6 +36,7 @@ pub(crate) struct Hashed<'a> {
 #[derive(Clone, Default)]
 struct Loss {
     adapter: Option<Rc<Adapter>>,
+    round_trip: Option<RoundTrip>,
     sign_of_zero: bool,
     /// The kind of a column whose values may be of any class, and are kept as their text or bytes.
     classes: Option<Kind>,
@@ -57,13 +59,14 @@ fn bare_moment(text: &[u8]) -> &[u8] {
 
 impl Loss {
     fn is_none(&self) -> bool {
-        self.adapter.is_none() && !self.sign_of_zero && self.classes.is_none() && !self.is_whole
+        self.adapter.is_none() && self.round_trip.is_none() && !self.sign_of_zero && self.classes.is_none() && !self.is_whole
     }
 
     fn put(&self, value: Value, out: &mut Vec<u8>) {
         match (self.classes, value) {
             _ if self.is_whole => Value::Null.put(out),
             _ if self.adapter.as_ref().is_some_and(|adapter| adapter.put(value, out)) => {}
+            _ if self.round_trip.as_ref().is_some_and(|round_trip| round_trip(value, out)) => {}
             (_, Value::Text(text)) if self.is_moment => Value::Text(bare_moment(text)).put(out),
             (Some(Kind::Float64) | None, Value::Float(number)) if self.sign_of_zero => {
                 Value::Float(number + 0.0).put(out)
@@ -86,6 +89,7 @@ impl Hasher {
     pub(crate) fn new(table: &Definition, losses: Losses) -> Self {
         let loss = |kind| Loss {
             adapter: None,
+            round_trip: None,
             sign_of_zero: losses.sign_of_zero && matches!(kind, Kind::Float32 | Kind::Float64),
             classes: (losses.classes && (kind == Kind::Any || table.engine == sqlite::ENGINE)).then_some(kind),
             is_moment: false,
@@ -108,6 +112,12 @@ impl Hasher {
             loss.is_moment =
                 loss.classes.is_some() && ["timestamp", "datetime"].iter().any(|it| column.native.starts_with(it));
         }
+        Self { is_lossy: !self.losses.iter().all(Loss::is_none), ..self }
+    }
+
+    /// Gives values the form in which the replica returns them.
+    pub(crate) fn with_round_trips(mut self, round_trips: &[Option<RoundTrip>]) -> Self {
+        self.losses.iter_mut().zip(round_trips).for_each(|(loss, round_trip)| loss.round_trip.clone_from(round_trip));
         Self { is_lossy: !self.losses.iter().all(Loss::is_none), ..self }
     }
 

@@ -125,13 +125,17 @@ async fn whole(
     if let Some((row, _)) = versions.iter().find(|(_, copies)| *copies > 0) {
         return Ok(Some(change.old.over(row)));
     }
-    let places = table.identity();
-    let key = change.old.values().enumerate().map(|(at, it)| if places.contains(&at) { it } else { Value::Unchanged });
-    let lookup = RowLookup { table, like: &Row::new(key), folded: false };
+    let lookup = RowLookup { table, like: &key_of(table, &change.old), folded: false };
     Ok(shift.find(&lookup, read(&lookup).await?, versions).pop().map(|(row, _)| change.old.over(&row)))
 }
 
-fn is_folded(table: &Definition, cascade: &Change) -> bool {
+/// Leaves only the values that tell the row apart.
+pub(super) fn key_of(table: &Definition, row: &Row) -> Row {
+    let places = table.identity();
+    Row::new(row.values().enumerate().map(|(at, it)| if places.contains(&at) { it } else { Value::Unchanged }))
+}
+
+pub(super) fn is_folded(table: &Definition, cascade: &Change) -> bool {
     let named = table.columns.iter().zip(cascade.old.values()).filter(|(_, value)| *value != Value::Unchanged);
     let named: Vec<_> = named.map(|(column, _)| column.id).collect();
     table

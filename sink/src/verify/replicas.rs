@@ -1,5 +1,7 @@
 //! What `verify` needs of a destination.
 
+use std::rc::Rc;
+
 use async_trait::async_trait;
 use txtrail_runtime::config::{OnTruncate, SinkConfig};
 use txtrail_runtime::link::ProducerState;
@@ -53,7 +55,14 @@ pub(crate) struct Replica {
     pub fields: Vec<Field>,
     pub structure: Structure,
     pub losses: Losses,
+    /// For each column whose values may come back in another form than the log has, what becomes of one.
+    pub round_trips: Vec<Option<RoundTrip>>,
+    /// Each query reads the whole table, however few rows it finds.
+    pub lacks_indexes: bool,
 }
+
+/// Appends a value as it would be read back, and tells whether it could.
+pub(crate) type RoundTrip = Rc<dyn Fn(Value, &mut Vec<u8>) -> bool>;
 
 impl Replica {
     /// Makes the query for the rows that have the values of `like`, where it has any.

@@ -183,16 +183,17 @@ impl<'a> Verifier<'a> {
 
     /// Tries again for as long as that may help. The outer error is a server that cannot be reached.
     async fn patiently<T>(&mut self, mut attempt: impl AsyncFnMut(&mut Self) -> Result<T>) -> Result<Result<T>> {
+        let delay = self.config.commit_delay();
         for tries in 1u32.. {
             self.reconnect().await?;
-            let (stood_still, outcome) = (self.moved.elapsed() > STANDSTILL, attempt(self).await);
+            let (stood_still, outcome) = (self.moved.elapsed() > STANDSTILL + delay, attempt(self).await);
             let Err(error) = &outcome else {
                 self.succeeded = Instant::now();
                 return Ok(outcome);
             };
             self.disconnect();
             // The first try may have gone by what was read long before.
-            let waits = error.kind() == ErrorKind::Transient && !stood_still && self.succeeded.elapsed() < PATIENCE;
+            let waits = error.kind() == ErrorKind::Transient && !stood_still && self.succeeded.elapsed() < PATIENCE + delay;
             if tries > 1 && !waits {
                 return Ok(outcome);
             } else if tries == 10 {

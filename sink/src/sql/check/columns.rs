@@ -1,36 +1,13 @@
 //! Finds what the catalogs show of names, defaults and column rules that do not fit the target.
 
-use txtrail_runtime::config::{OutputKind, SinkConfig, Unfit};
+use txtrail_runtime::config::{SinkConfig, Unfit};
 use txtrail_runtime::{Error, Findings, Result};
-use txtrail_schemas::{Column, Definition, Value};
+use txtrail_schemas::{Column, Value};
 
+use crate::check::warn_of_names;
 use crate::plan::columns::{Adapter, Misfit, Role, identifies_rows, rule_advice};
 use crate::plan::{Field, NewColumn, Structure, TargetDefinition};
 use crate::sql::driver::{SqlRead, list};
-
-/// Warns of each rule that does nothing, among the sink's `tables`.
-pub(super) fn warn_of_rules(settings: &SinkConfig, tables: &[&Definition], findings: &mut Findings) {
-    for rule in settings.column_rules.iter().filter(|_| !tables.is_empty()) {
-        let columns =
-            tables.iter().flat_map(|table| table.columns.iter().chain(&table.computed).map(move |it| (table, it)));
-        let matched: Vec<_> = columns.filter(|(table, column)| rule.matches(&table.table_name(), column)).collect();
-        if matched.is_empty() {
-            let fix = "write the names as the source has them, in the same case, or take the rule out";
-            findings.warn(format!("the column rule for {rule} matches no column"), fix);
-        }
-        let adapts = rule.is_particular() && rule.unfit.is_some_and(|it| it != Unfit::Error);
-        for (table, column) in matched.into_iter().filter(|(table, column)| adapts && identifies_rows(table, column)) {
-            findings.warn(
-                format!(
-                    "unfit does not apply to {}.{}: rows are found by it, and two could become one",
-                    table.table_name(),
-                    column.name
-                ),
-                "give it a type that holds every value instead",
-            );
-        }
-    }
-}
 
 /// Checks one table's columns. `replica` is its replica with its adapters, if that exists; `is_to_load` says that its
 /// rows have yet to come.
@@ -41,7 +18,7 @@ pub(super) async fn check(
     (replica, is_to_load): (Option<&Structure>, bool),
     findings: &mut Findings,
 ) -> Result<()> {
-    list_names(target, settings, table, findings);
+    warn_of_names(&target.dialect().naming, settings, table, findings);
     for column in table.columns.iter().filter(|it| table.unfit(settings, it.id) == Some(Unfit::Null)) {
         let stored = replica.and_then(|it| it.column(&column.name)).filter(|it| it.not_null);
         if stored.is_some() && !identifies_rows(table, column) && is_named(settings, table, column.id) {
@@ -78,21 +55,6 @@ fn is_named(settings: &SinkConfig, table: &TargetDefinition, id: i32) -> bool {
         settings.column_rules.iter().any(|rule| rule.is_particular() && rule.matches(&table.table_name(), column))
     };
     table.source().column(id).is_some_and(matches)
-}
-
-fn list_names(target: &dyn SqlRead, settings: &SinkConfig, table: &TargetDefinition, findings: &mut Findings) {
-    let (source, name) =
-        (table.table_name(), table.output_name(&target.dialect().naming, settings, OutputKind::Replica));
-    let is_renamed = settings.rename.keys().any(|pattern| pattern.matches(&source));
-    if !is_renamed && name.name.to_lowercase() != source.name.to_lowercase() {
-        let message = format!("the target cannot take the name of {source}, which is \"{}\" there", name.name);
-        findings.warn(message, "to choose another, use the sink's rename");
-    }
-    let names = list(table.mapped_names(), |(from, to)| format!("\"{from}\" is \"{to}\""));
-    if !names.is_empty() {
-        let message = format!("the target cannot take the names of some columns of {source}, so {names} there");
-        findings.warn(message, "to choose others, add column rules with rename");
-    }
 }
 
 /// Judges a column's default, which `check` has as its fill.

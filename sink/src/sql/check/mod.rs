@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::OnceLock;
 
 use txtrail_runtime::config::{
-    Config, Constraints, OnError, OnExistingRows, OutputKind, Pattern, SinkConfig, TableConfig, suggest,
+    Config, Constraints, OnError, OnExistingRows, OutputKind, SinkConfig, TableConfig,
 };
 use txtrail_runtime::{Error, ErrorKind, Findings, Result, lineage};
 use txtrail_schemas::{Column, Definition, Kind, TableName};
@@ -21,6 +21,7 @@ use super::store::{Owner, Store};
 use super::tables::columns::{admit_key_types, admit_retyping, admit_types, inherit, with_adapters};
 use crate::plan::history::admit_names;
 use super::tenants::{self, Claims};
+use crate::check::shape_tables;
 use crate::plan::columns::Role;
 use crate::plan::history::{acd, headers};
 use crate::plan::schema::{history, replica};
@@ -66,11 +67,8 @@ pub(crate) async fn check(
     };
     let mut written = vec![preflight.own_tables().await?];
     let has_types = preflight.findings.passes(admit_types(&mut *preflight.target, settings).await).is_some();
-    let shaped = rules::shape(settings, tables.wait(), records.as_deref().unwrap_or_default(), preflight.findings);
+    let shaped = shape_tables(settings, tables.wait(), records.as_deref().unwrap_or_default(), preflight.findings);
     let taken: Vec<_> = shaped.iter().map(|table| &**table).collect();
-    warn_of_unknown_tables(settings, tables.wait(), preflight.findings);
-    warn_of_endless_history(settings, &taken, preflight.findings);
-    columns::warn_of_rules(settings, &taken, preflight.findings);
     let mut catalog = Catalog::new(database.settings().clone(), records.clone().unwrap_or_default());
     for ((place, &table), unused_id) in taken.iter().enumerate().zip((i64::MIN..).take_while(|_| has_types)) {
         if place % TABLES_AT_ONCE == 0 {
@@ -101,36 +99,6 @@ pub(crate) async fn check(
     let mut seen = HashSet::new();
     findings.setup.retain(|statement| seen.insert(statement.clone()));
     target.check_privileges(&written, findings).await
-}
-
-/// Warns of each name in the sink's `tables` that the source does not capture.
-fn warn_of_unknown_tables(settings: &SinkConfig, tables: &[Definition], findings: &mut Findings) {
-    let names: Vec<_> = tables.iter().map(Definition::table_name).collect();
-    let is_unknown = |pattern: &&Pattern| pattern.is_exact() && !names.iter().any(|name| pattern.matches(name));
-    for pattern in settings.tables.iter().filter(|_| !names.is_empty()).filter(is_unknown) {
-        let known: Vec<_> = names.iter().map(|it| &*it.name).collect();
-        findings
-            .warn(format!("tables names {pattern}, which is no captured table"), suggest(&pattern.to_string(), &known));
-    }
-}
-
-/// Warns if one kind of history has a `keep`, and another keeps the same values for ever.
-fn warn_of_endless_history(settings: &SinkConfig, tables: &[&Definition], findings: &mut Findings) {
-    let histories =
-        [(OutputKind::Ct, "[sink.ct]"), (OutputKind::Acd, "[sink.acd]"), (OutputKind::Versions, "[sink.versions]")];
-    let [purged, endless] = [true, false].map(|has_keep| {
-        let some = histories.iter().filter(|(it, _)| settings.writes(*it) && settings.keep(*it).is_some() == has_keep);
-        Vec::from_iter(some.map(|(_, section)| *section)).join(" and ")
-    });
-    let has_own = |table: &&Definition| {
-        settings.table.iter().any(|rule| rule.keep.is_some() && rule.name().matches(&table.table_name()))
-    };
-    if !purged.is_empty() && !endless.is_empty() && !tables.iter().all(has_own) {
-        findings.warn(
-            format!("there is a keep in {purged} and none in {endless}, so old values stay there for ever"),
-            format!("set keep in {endless} too, unless that is meant"),
-        );
-    }
 }
 
 /// Fails unless the sink may write the history table. It only adds to one, except to close versions.

@@ -3,25 +3,17 @@
 use std::rc::Rc;
 
 use txtrail_runtime::Result;
-use txtrail_runtime::config::{KeyUpdate, OutputKind, SinkConfig};
+use txtrail_runtime::config::{OutputKind, SinkConfig};
 use txtrail_schemas::{Column, Kind, TableName, Value, cells};
 
-use super::lives::{Lives, Side, Step, point};
-use super::subject::Subject;
+use crate::erasure::{Image, Images, Lives, Reach, Step, Subject};
 use crate::plan::history::headers;
 use crate::plan::versions::VersionsState;
 use crate::plan::{
-    Action, ChangeSeq, Expect, Field, NewColumn, Query, ReplicaState, Statement, TableRecord, TargetTable,
+    Action, Expect, Field, NewColumn, Query, ReplicaState, Statement, TableRecord, TargetTable,
 };
-use crate::query::{field, stored_time, typed_value};
+use crate::query::{field, typed_value};
 use crate::sql::driver::SqlRead;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Reach {
-    /// Only the rows that have the given key.
-    Key,
-    Table,
-}
 
 pub(super) struct HistoryTable {
     pub name: TableName,
@@ -31,9 +23,7 @@ pub(super) struct HistoryTable {
     /// For each column of the key, the fields that may have its value.
     keys: Vec<Vec<Field>>,
     pub erased: Vec<Field>,
-    has_before_images: bool,
-    /// A change of key is written as a delete and an insert, and no other table shows it.
-    splits_moves: bool,
+    images: Images,
     /// Its present versions follow the source, and so stay as the replica's rows do.
     is_current: bool,
 }
@@ -45,12 +35,6 @@ pub(super) struct Holder {
     choices: Vec<usize>,
     /// How many of the first headers do not help to find them: a present version has no end.
     skipped: usize,
-}
-
-/// What a row's headers say.
-struct Image {
-    step: Step,
-    micros: i64,
 }
 
 impl HistoryTable {
@@ -65,28 +49,22 @@ impl HistoryTable {
         let find = |column: &NewColumn| field(&table.name, &structure, column).map(|(_, field)| field);
         let stored = |column: &Column| find(&NewColumn::of(subject.definition(), column)).ok();
         let all = headers(settings, &target.dialect().naming, output);
-        let places: &[usize] = match output {
-            OutputKind::Ct => &[0, 1, 6],
-            OutputKind::Acd => &[0, 1, 4, 2],
-            _ => &[1, 2, 0],
-        };
         let TableRecord { versioning, state, .. } = subject.record;
-        let headers = places.iter().map(|&place| find(&all[place])).collect::<Result<_>>()?;
+        let images = Images::new(settings, output);
+        let headers = images.header_places().iter().map(|&place| find(&all[place])).collect::<Result<_>>()?;
         let places = |family| Vec::from_iter(subject.key_places(family, table).into_iter().filter_map(stored));
         let keys: Vec<_> = subject.key_columns.iter().map(places).collect();
         let erased = table.columns.iter().filter(|it| subject.erases(it)).filter_map(stored);
-        let (has_before_images, writes_ct) = (settings.ct.before_images, settings.writes(OutputKind::Ct));
         Ok(keys.iter().all(|fields| !fields.is_empty()).then(|| Self {
             name: table.name.clone(),
             output,
             headers,
             keys,
             erased: erased.filter(|field| !field.column.generated).collect(),
-            has_before_images,
+            images,
             is_current: versioning.state == VersionsState::Current
                 && versioning.has_open_period()
                 && *state != ReplicaState::Retired,
-            splits_moves: settings.acd.key_update == KeyUpdate::DeleteAdd && !(writes_ct && has_before_images),
         }))
     }
 
@@ -119,7 +97,7 @@ impl HistoryTable {
             let cells: Vec<_> = cells(row).collect();
             let (headers, mut rest) = cells.split_at(self.headers.len());
             let texts: Vec<_> = headers.iter().map(|(it, _)| it.to_text(Kind::Text).unwrap_or_default()).collect();
-            let Some(Image { mut step, micros }) = self.image(&texts)? else { return Ok(()) };
+            let Some(Image { mut step, micros }) = self.images.read(&texts)? else { return Ok(()) };
             let is_present = self.output == OutputKind::Versions && headers[0].0 == Value::Null;
             let mut holder = Holder { table: origin, choices: Vec::new(), skipped: is_present.into() };
             for fields in &self.keys {
@@ -146,40 +124,6 @@ impl HistoryTable {
 
     fn locators(&self) -> &[Field] {
         &self.headers[..self.headers.len() - 1]
-    }
-
-    fn image(&self, headers: &[String]) -> Result<Option<Image>> {
-        let (step, time) = match (self.output, headers) {
-            (OutputKind::Ct, [seq, letter, time]) => {
-                let (side, is_edge) = match &**letter {
-                    "I" => (Side::New, true),
-                    "D" => (Side::Old, true),
-                    "B" => (Side::Old, false),
-                    "U" => (Side::New, false),
-                    _ => return Ok(None),
-                };
-                let (point, pair) = (point(ChangeSeq::stored(seq)?.number, side), Some(seq.clone()));
-                let is_half = !is_edge && self.has_before_images;
-                (Step { point, is_edge, is_certain: true, is_half, pair, ..Step::default() }, time)
-            }
-            (OutputKind::Versions, [_, seq, time]) => {
-                (Step { point: point(ChangeSeq::stored(seq)?.number, Side::New), ..Step::default() }, time)
-            }
-            (_, [txid, place, letter, time]) => {
-                let (side, is_edge) = match &**letter {
-                    "A" => (Side::New, true),
-                    "D" => (Side::Old, true),
-                    "B" => (Side::Old, false),
-                    "C" => (Side::New, false),
-                    _ => return Ok(None),
-                };
-                let point = point(place.parse::<u64>().unwrap_or(1).saturating_sub(1), side);
-                let (pair, txid) = (Some(format!("{place} {txid}")), Some(txid.clone()));
-                (Step { point, is_edge, is_half: !is_edge || self.splits_moves, pair, txid, ..Step::default() }, time)
-            }
-            _ => return Ok(None),
-        };
-        Ok(Some(Image { step, micros: stored_time(time).unwrap_or(0) }))
     }
 
     /// Tells whether one statement may erase all rows of a key. Only an ACD table has an index for that.

@@ -5,20 +5,16 @@
 
 mod history;
 mod listing;
-mod lives;
 mod search;
-mod subject;
 mod texts;
-mod warnings;
 
 use std::rc::Rc;
 
 use txtrail_runtime::erasure::Erasure;
 use txtrail_runtime::link::ProducerState;
-use txtrail_runtime::{Error, ErrorKind, Result, TroubleReport};
+use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::Value;
 
-pub use listing::ErasureListing;
 pub(crate) use listing::list_erasure;
 
 use super::holds::Holds;
@@ -26,15 +22,11 @@ use super::store::text_at;
 use super::transaction::Transaction;
 use super::writer::Writer;
 use crate::destination::{Flow, Interrupt};
+use crate::erasure::{PASSED_KEY, Reach, Subject, TEXT_KEYS, records_of};
 use crate::plan::{Ddl, SourceTransaction, TableRecord, Write};
 use crate::query::{Erased, Renames};
-use crate::stop;
-use history::Reach;
 use search::{Found, Search};
-use subject::{Subject, records_of};
 
-/// The key of the serial of the last erasure that the sink has come by.
-const PASSED_KEY: &str = "sink/erased/1";
 const UPDATES_AT_ONCE: usize = 1000;
 
 #[derive(Default)]
@@ -116,9 +108,7 @@ async fn carry_out(writer: &mut Writer, erasure: &Erasure) -> Flow {
     let Some((record, erased)) = done else { return Ok(()) };
     tracing::info!("erased a row of {} from {} rows of its history", erasure.table, erased.rows);
     writer.transaction.event("erase", &record.definition, &erased.detail());
-    // These may quote any row, and whatever still stands in the way writes them again.
-    let texts = [stop::STOP_KEY, stop::OUTAGE_KEY, TroubleReport::KEY];
-    let deletions = texts.map(|key| writer.transaction.store().state_write(key, None));
+    let deletions = TEXT_KEYS.map(|key| writer.transaction.store().state_write(key, None));
     writer.transaction.queue().extend(deletions);
     Ok(())
 }
@@ -215,15 +205,10 @@ async fn update_history(transaction: &mut Transaction, Found { tables, holders, 
 }
 
 fn summary(erasure: &Erasure, subject: &Subject, found: &Found) -> Result<Erased> {
-    let columns = subject.definition().columns.iter().filter(|it| subject.erases(it)).map(|it| it.name.clone());
-    let mut erased = Erased::new(erasure.id, columns.collect());
-    erased.rows = found.rows()?.iter().map(|(_, rows)| rows).sum();
-    erased.parked = found.parked.len() as u64;
-    // A sink that has nothing of the row may not be meant to see its key.
-    erased.key = (erased.rows + erased.parked > 0).then(|| subject.describe(&subject.key));
+    let rows = found.rows()?.iter().map(|(_, rows)| rows).sum();
+    let mut erased = subject.summary(erasure, &found.lives, rows, found.parked.len() as u64)?;
     for (place, _) in found.tables.iter().enumerate().filter(|(_, table)| table.has_versions()) {
         erased.version_keys = found.lives.keys_in(place, Erased::MAX_KEYS)?;
     }
-    found.lives.each_number(|number| erased.add_change(number))?;
     Ok(erased)
 }

@@ -7,10 +7,9 @@ use txtrail_runtime::config::{OutputKind, SinkConfig};
 use txtrail_runtime::erasure::Erasure;
 use txtrail_schemas::{Row, TableName};
 
-use super::history::{HistoryTable, Holder, Reach};
-use super::lives::{Key, Lives, Side, Step, point};
-use super::subject::Subject;
+use super::history::{HistoryTable, Holder};
 use super::texts;
+use crate::erasure::{Key, Lives, Reach, Side, Step, Subject, point};
 use crate::plan::{ChangeSeq, Write};
 use crate::sql::driver::SqlRead;
 use crate::sql::parking::{ErrorTables, KeyColumn, ParkedChange, ParkedKeys};

@@ -10,12 +10,10 @@ use uuid::Uuid;
 
 use super::tables::{COLUMNS_A_LINE, ErrorTables, ParkedChange, Which, value_columns};
 use super::text;
+use crate::erasure::ERASED;
 use crate::plan::{Action, Expect, Write};
 use crate::sql::driver::SqlRead;
 use crate::sql::store::text_at;
-
-/// Stands where a text quoted a row.
-pub(crate) const ERASED: &str = "[erased]";
 
 pub(crate) struct KeyColumn<'a> {
     pub id: Option<i32>,

@@ -12,7 +12,7 @@ use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{Call, Change, ChangeKind, Column, Definition, Kind, Row, TableId, Value};
 use uuid::Uuid;
 
-pub(super) use erasure::{ERASED, KeyColumn, ParkedKeys};
+pub(super) use erasure::{KeyColumn, ParkedKeys};
 pub use tables::ParkedChange;
 pub(super) use tables::{ErrorTables, Which};
 

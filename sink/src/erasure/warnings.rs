@@ -7,7 +7,7 @@ use super::subject::Subject;
 use crate::plan::Withheld;
 use crate::query::Discontinuities;
 
-pub(super) fn limits_of_search(settings: &SinkConfig, subject: &Subject, past: &Discontinuities) -> Vec<String> {
+pub(crate) fn limits_of_search(settings: &SinkConfig, subject: &Subject, past: &Discontinuities) -> Vec<String> {
     let (record, mut warnings) = (subject.record, Vec::new());
     let tables = Vec::from_iter([&record.ct, &record.acd, &record.versions].into_iter().flatten());
     if tables.is_empty() {

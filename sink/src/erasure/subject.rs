@@ -6,18 +6,18 @@ use txtrail_runtime::{Error, Result};
 use txtrail_schemas::{Column, Definition, TableId};
 use uuid::Uuid;
 
-use super::lives::Key;
+use super::lives::{Key, Lives};
 use crate::plan::{Provenance, TableRecord, TargetTable, fit};
-use crate::query::{Renames, typed_value};
+use crate::query::{Erased, Renames, typed_value};
 
 /// A column of the source, and every name that it may have in a history table.
-pub(super) struct Family {
+pub(crate) struct Family {
     pub id: Option<i32>,
     pub name: String,
     names: Vec<String>,
 }
 
-pub(super) struct Subject<'a> {
+pub(crate) struct Subject<'a> {
     pub record: &'a TableRecord,
     pub renames: Renames,
     pub key_columns: Vec<Family>,
@@ -30,7 +30,7 @@ pub(super) struct Subject<'a> {
 }
 
 /// Lists the records that an erasure is about: its table's, and those of earlier tables whose name that has taken.
-pub(super) fn records_of<'a>(
+pub(crate) fn records_of<'a>(
     erasure: &Erasure,
     records: impl Iterator<Item = &'a TableRecord> + Clone,
     stream: Uuid,
@@ -41,7 +41,7 @@ pub(super) fn records_of<'a>(
     own.into_iter().chain(displaced).filter(|it| it.has_place()).collect()
 }
 
-pub(super) fn has_ids(erasure: &Erasure, record: &TableRecord, stream: Uuid) -> bool {
+pub(crate) fn has_ids(erasure: &Erasure, record: &TableRecord, stream: Uuid) -> bool {
     erasure.stream == stream && erasure.table_id == record.definition.id
 }
 
@@ -51,7 +51,7 @@ fn find<'a>(table: &'a Definition, column: &ColumnName, by_id: bool) -> Option<&
 }
 
 /// Returns the key as a sink with these masks stores it.
-pub(super) fn stored_key(settings: &SinkConfig, table: &Provenance, erasure: &Erasure, by_id: bool) -> Result<Key> {
+pub(crate) fn stored_key(settings: &SinkConfig, table: &Provenance, erasure: &Erasure, by_id: bool) -> Result<Key> {
     let stored = |(name, text): &(ColumnName, String)| {
         let lacks = || Error::config(format!("{} has no column {}", erasure.table, name.name));
         let column = find(&table.raw, name, by_id).ok_or_else(lacks)?;
@@ -77,7 +77,7 @@ pub(super) fn stored_key(settings: &SinkConfig, table: &Provenance, erasure: &Er
 }
 
 impl<'a> Subject<'a> {
-    pub(super) fn new(
+    pub(crate) fn new(
         settings: &SinkConfig,
         (record, stream): (&'a TableRecord, Uuid),
         erasure: &Erasure,
@@ -105,12 +105,12 @@ impl<'a> Subject<'a> {
         Ok(Self { record, renames, key_columns, key, former_key, columns, max_name_bytes })
     }
 
-    pub(super) fn definition(&self) -> &Definition {
+    pub(crate) fn definition(&self) -> &Definition {
         self.record.definition.source()
     }
 
     /// Tells whether no two rows can have had the key at once.
-    pub(super) fn is_unique(&self) -> bool {
+    pub(crate) fn is_unique(&self) -> bool {
         let is_given = |column: &Column| self.key_columns.iter().any(|it| it.id == Some(column.id));
         self.definition().has_usable_key() && self.definition().key_columns().all(is_given)
     }
@@ -128,17 +128,17 @@ impl<'a> Subject<'a> {
     }
 
     /// Lists the columns in which a history table may have one of the key's values, the present one first.
-    pub(super) fn key_places<'t>(&self, family: &Family, table: &'t TargetTable) -> Vec<&'t Column> {
+    pub(crate) fn key_places<'t>(&self, family: &Family, table: &'t TargetTable) -> Vec<&'t Column> {
         let earlier = table.columns.iter().filter(|it| it.id < 0 && self.is_earlier(family, it));
         family.id.and_then(|id| table.column(id)).into_iter().chain(earlier).collect()
     }
 
-    pub(super) fn is_of(&self, family: &Family, stored: &Column) -> bool {
+    pub(crate) fn is_of(&self, family: &Family, stored: &Column) -> bool {
         family.id == Some(stored.id) || self.is_earlier(family, stored)
     }
 
     /// Tells whether the values of a history table's column are to go.
-    pub(super) fn erases(&self, stored: &Column) -> bool {
+    pub(crate) fn erases(&self, stored: &Column) -> bool {
         let is_key = self.definition().key_columns().any(|it| it.id == stored.id)
             || self
                 .key_columns
@@ -148,15 +148,26 @@ impl<'a> Subject<'a> {
     }
 
     /// Does the same for a value of a parked change of this table, or of an earlier one that had its name.
-    pub(super) fn erases_parked(&self, table: TableId, id: i32, name: &str) -> bool {
+    pub(crate) fn erases_parked(&self, table: TableId, id: i32, name: &str) -> bool {
         let own = self.definition();
         let column = if table == own.id { own.column(id) } else { own.columns.iter().find(|it| it.name == name) };
         let (name, data_type) = (name.into(), Default::default());
         self.erases(column.unwrap_or(&Column { id: i32::MAX, name, data_type, fill: None, expression: None }))
     }
 
+    /// Makes the detail of the `erase` event, given how many rows of the history and parked changes have lost values.
+    pub(crate) fn summary(&self, erasure: &Erasure, lives: &Lives, rows: u64, parked: u64) -> Result<Erased> {
+        let columns = self.definition().columns.iter().filter(|it| self.erases(it)).map(|it| it.name.clone());
+        let mut erased = Erased::new(erasure.id, columns.collect());
+        (erased.rows, erased.parked) = (rows, parked);
+        // A sink that has nothing of the row may not be meant to see its key.
+        erased.key = (rows + parked > 0).then(|| self.describe(&self.key));
+        lives.each_number(|number| erased.add_change(number))?;
+        Ok(erased)
+    }
+
     /// Names a row for a message, such as `id = 4711`.
-    pub(super) fn describe(&self, key: &Key) -> String {
+    pub(crate) fn describe(&self, key: &Key) -> String {
         let pairs = self.key_columns.iter().zip(key).map(|(column, text)| format!("{} = {text:.64}", column.name));
         pairs.collect::<Vec<_>>().join(", ")
     }

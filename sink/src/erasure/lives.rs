@@ -14,6 +14,7 @@ const START: &str = "PRAGMA temp_store = FILE; PRAGMA journal_mode = OFF; PRAGMA
     CREATE TABLE links (key TEXT, point INT);
     CREATE TABLE spared (key TEXT, point INT, other_key TEXT);
     CREATE TABLE updates (holder INT, stored_key BLOB, locator BLOB);
+    CREATE INDEX locators ON updates (locator);
     BEGIN";
 const INDEXES: &str = "CREATE INDEX IF NOT EXISTS keys ON steps (key, point);
     CREATE INDEX IF NOT EXISTS pairs ON steps (pair, origin, point % 2);
@@ -25,22 +26,22 @@ const LAST: i64 = i64::MAX - 1;
 const MAX_NAMED_KEYS: usize = 10;
 
 /// The values of a key, as canonical text.
-pub(super) type Key = Vec<String>;
+pub(crate) type Key = Vec<String>;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Side {
+pub(crate) enum Side {
     Old,
     New,
 }
 
 /// Orders the images of all changes: a change's old image has an even point, and its new one the next.
-pub(super) fn point(number: u64, side: Side) -> i64 {
+pub(crate) fn point(number: u64, side: Side) -> i64 {
     (number.min(1 << 61) * 2) as i64 + i64::from(side == Side::New)
 }
 
 /// One image of a row.
 #[derive(Default)]
-pub(super) struct Step {
+pub(crate) struct Step {
     pub key: Key,
     pub point: i64,
     /// The row takes or leaves its key here.
@@ -65,7 +66,7 @@ pub(super) struct Step {
 }
 
 /// The rows of one holder that have this key and, if there is one, this locator.
-pub(super) struct Update {
+pub(crate) struct Update {
     pub holder: usize,
     pub stored_key: Vec<u8>,
     pub locator: Option<Vec<u8>>,
@@ -80,7 +81,7 @@ struct Life {
     is_open: bool,
 }
 
-pub(super) struct Lives {
+pub(crate) struct Lives {
     connection: Connection,
     /// No life goes on past this point.
     last: i64,
@@ -100,7 +101,7 @@ fn decode(row: &Row) -> rusqlite::Result<Key> {
 
 impl Lives {
     /// With `last_change`, later changes are no part of any life.
-    pub(super) fn new(last_change: Option<u64>) -> Result<Self> {
+    pub(crate) fn new(last_change: Option<u64>) -> Result<Self> {
         let connection = Connection::open("").map_err(failed)?;
         connection.execute_batch(START).map_err(failed)?;
         Ok(Self { connection, last: last_change.map_or(LAST, |number| point(number, Side::New)) })
@@ -131,7 +132,7 @@ impl Lives {
         self.connection.execute_batch(INDEXES).map_err(failed)
     }
 
-    pub(super) fn add(&self, step: Step) -> Result<()> {
+    pub(crate) fn add(&self, step: Step) -> Result<()> {
         let Step { key, point, is_edge, is_certain, is_recent, is_half, origin, pair, txid, holder, .. } = &step;
         let (key, origin, holder) = (encode(key), *origin as i64, holder.map(|it| it as i64));
         let (stored, locator) = (&step.stored_key, &step.locator);
@@ -141,31 +142,31 @@ impl Lives {
     }
 
     /// Lists the first few keys that have steps.
-    pub(super) fn keys(&self) -> Result<Vec<Key>> {
+    pub(crate) fn keys(&self) -> Result<Vec<Key>> {
         self.all("SELECT DISTINCT key FROM steps LIMIT 100", [], decode)
     }
 
-    pub(super) fn has_key(&self, key: &Key) -> Result<bool> {
+    pub(crate) fn has_key(&self, key: &Key) -> Result<bool> {
         self.exists("steps WHERE key = ?", [encode(key)])
     }
 
     /// Tells whether some change has only one of its two images here, as one that changes the key may.
-    pub(super) fn has_lone_halves(&self) -> Result<bool> {
+    pub(crate) fn has_lone_halves(&self) -> Result<bool> {
         self.index()?;
         self.exists(&format!("steps a WHERE is_half AND NOT EXISTS (SELECT 1 {PARTNER})"), [])
     }
 
-    pub(super) fn has_recent_steps(&self) -> Result<bool> {
+    pub(crate) fn has_recent_steps(&self) -> Result<bool> {
         self.exists("steps WHERE is_recent", [])
     }
 
-    pub(super) fn has_unplaced_steps(&self) -> Result<bool> {
+    pub(crate) fn has_unplaced_steps(&self) -> Result<bool> {
         self.index()?;
         self.exists("steps WHERE txid IS NOT NULL", [])
     }
 
     /// Gives the steps of a transaction their points, from the number of its first change.
-    pub(super) fn place(&self, txid: &str, first_change: u64) -> Result<()> {
+    pub(crate) fn place(&self, txid: &str, first_change: u64) -> Result<()> {
         let sql = "UPDATE steps SET point = point + ?2, txid = NULL, is_certain = 1 WHERE txid = ?1";
         self.run(sql, params![txid, point(first_change, Side::Old)]).map(drop)
     }
@@ -221,7 +222,7 @@ impl Lives {
 
     /// Takes the row that last had one of these keys when the erasure was asked for, and those that were deleted under
     /// it before. An earlier row that went on to another key is spared, since that key names it.
-    pub(super) fn take_rows(&self, keys: &[Key]) -> Result<()> {
+    pub(crate) fn take_rows(&self, keys: &[Key]) -> Result<()> {
         self.link()?;
         for key in keys.iter().map(encode) {
             let sql = "SELECT coalesce(max(point) FILTER (WHERE NOT is_recent), min(point)) FROM steps
@@ -255,7 +256,7 @@ impl Lives {
 
     /// Takes every image with one of these keys, and the other image of its change. Several rows may have such a key at
     /// once, so none can be followed.
-    pub(super) fn take_images(&self, keys: &[Key]) -> Result<()> {
+    pub(crate) fn take_images(&self, keys: &[Key]) -> Result<()> {
         self.link()?;
         for key in keys.iter().map(encode) {
             self.run("INSERT OR IGNORE INTO lives VALUES (?, ?, ?, 1)", params![key, FIRST, self.last])?;
@@ -269,47 +270,52 @@ impl Lives {
     }
 
     /// Lists some of the keys that changes link to the given one, and whose history stays.
-    pub(super) fn spared_keys(&self) -> Result<Vec<Key>> {
+    pub(crate) fn spared_keys(&self) -> Result<Vec<Key>> {
         let sql = "SELECT DISTINCT other_key FROM spared WHERE NOT EXISTS
                    (SELECT 1 FROM lives WHERE lives.key = spared.key AND point BETWEEN first AND last) LIMIT ?";
         self.all(sql, [MAX_NAMED_KEYS as i64], decode)
     }
 
     /// Lists some of the row's keys.
-    pub(super) fn taken_keys(&self) -> Result<Vec<Key>> {
+    pub(crate) fn taken_keys(&self) -> Result<Vec<Key>> {
         self.all("SELECT DISTINCT key FROM lives ORDER BY first LIMIT ?", [MAX_NAMED_KEYS as i64], decode)
     }
 
+    /// Lists all the row's keys, unless they are many.
+    pub(crate) fn few_keys(&self) -> Result<Option<Vec<Key>>> {
+        Ok(Some(self.taken_keys()?).filter(|keys| keys.len() < MAX_NAMED_KEYS))
+    }
+
     /// Lists the keys under which the row may still exist.
-    pub(super) fn open_keys(&self) -> Result<Vec<Key>> {
+    pub(crate) fn open_keys(&self) -> Result<Vec<Key>> {
         self.all("SELECT DISTINCT key FROM lives WHERE is_open LIMIT ?", [MAX_NAMED_KEYS as i64], decode)
     }
 
     /// Lists the keys that the row had just before or after a change.
-    pub(super) fn keys_at(&self, number: u64) -> Result<Vec<Key>> {
+    pub(crate) fn keys_at(&self, number: u64) -> Result<Vec<Key>> {
         let points = [Side::New, Side::Old].map(|side| point(number, side));
         self.all("SELECT key FROM lives WHERE first <= ? AND last >= ?", points, decode)
     }
 
     /// Tells whether an image of this change is the row's.
-    pub(super) fn has_change(&self, number: u64) -> Result<bool> {
+    pub(crate) fn has_change(&self, number: u64) -> Result<bool> {
         let points = [Side::Old, Side::New].map(|side| point(number, side));
         self.exists(&format!("{TAKEN} AND point BETWEEN ? AND ?"), points)
     }
 
     /// Lists the keys of one table's images that are to be updated.
-    pub(super) fn keys_in(&self, origin: usize, most: usize) -> Result<Vec<Key>> {
+    pub(crate) fn keys_in(&self, origin: usize, most: usize) -> Result<Vec<Key>> {
         let sql = format!("SELECT DISTINCT steps.key FROM {TAKEN} WHERE origin = ? AND holder IS NOT NULL LIMIT ?");
         self.all(&sql, [origin as i64, most as i64], decode)
     }
 
-    pub(super) fn count(&self, origin: usize) -> Result<u64> {
+    pub(crate) fn count(&self, origin: usize) -> Result<u64> {
         let sql = format!("SELECT count(*) FROM {TAKEN} WHERE origin = ? AND holder IS NOT NULL");
         Ok(self.number(&sql, [origin as i64])?.unwrap_or(0) as u64)
     }
 
     /// Hands over the numbers of the row's changes, in order.
-    pub(super) fn each_number(&self, mut each: impl FnMut(u64)) -> Result<()> {
+    pub(crate) fn each_number(&self, mut each: impl FnMut(u64)) -> Result<()> {
         let sql = format!("SELECT DISTINCT point / 2 FROM {TAKEN} WHERE is_certain ORDER BY 1");
         let mut select = self.connection.prepare(&sql).map_err(failed)?;
         let mut numbers = select.query_map([], |row| row.get::<_, i64>(0)).map_err(failed)?;
@@ -317,7 +323,7 @@ impl Lives {
     }
 
     /// Plans a holder's updates. With `by_key`, a key whose images are all the row's gets a single one.
-    pub(super) fn plan_updates(&self, holder: usize, by_key: bool) -> Result<()> {
+    pub(crate) fn plan_updates(&self, holder: usize, by_key: bool) -> Result<()> {
         let sql = format!(
             "WITH whole AS MATERIALIZED (
                  SELECT steps.key FROM {TAKEN} WHERE holder = ?1 AND ?2 GROUP BY 1
@@ -328,8 +334,14 @@ impl Lives {
         self.run(&sql, params![holder as i64, by_key]).map(drop)
     }
 
+    /// Tells whether an update is planned for the row of this step.
+    pub(crate) fn has_update(&self, holder: usize, step: &Step) -> Result<bool> {
+        let values = params![holder as i64, step.stored_key, step.locator];
+        self.exists("updates WHERE holder = ? AND stored_key = ? AND locator = ?", values)
+    }
+
     /// Returns some of the planned updates, after the first `done`.
-    pub(super) fn updates(&self, done: usize, most: usize) -> Result<Vec<Update>> {
+    pub(crate) fn updates(&self, done: usize, most: usize) -> Result<Vec<Update>> {
         let read = |row: &Row| {
             Ok(Update { holder: row.get::<_, i64>(0)? as usize, stored_key: row.get(1)?, locator: row.get(2)? })
         };
