@@ -112,7 +112,12 @@ impl Intent {
 
     /// Writes the manifests, before the decision. It fits the steps to what other engines have done, and fails if that
     /// cannot be done, while the sink can still read its changes again.
-    pub(super) async fn draft(&mut self, catalog: &dyn Catalog, stamp: &Stamp, cache: Option<&Path>) -> Result<Vec<TableChange>> {
+    pub(super) async fn draft(
+        &mut self,
+        catalog: &dyn Catalog,
+        stamp: &Stamp,
+        cache: Option<&Path>,
+    ) -> Result<Vec<TableChange>> {
         let draft = async |(id, intent): (&Uuid, &mut TableIntent)| {
             let changed = |how: &str| Error::transient(format!("another engine has {how} {}", intent.name));
             let table = load(catalog, &intent.name, *id).await?.ok_or_else(|| changed("dropped or renamed"))?;
@@ -200,7 +205,7 @@ impl Intent {
                     Move::Rename { to, .. } => catalog.rename(from, to).await?,
                     Move::Drop(_) => catalog.drop_table(from).await?,
                 }
-                failpoint("lake_moved");
+                failpoint("lake.after_move");
             }
         }
         Ok(())
@@ -229,7 +234,12 @@ impl Intent {
     }
 
     /// Tells the open tables what has become of them.
-    pub(super) async fn report(&self, catalog: &dyn Catalog, changed: Vec<Loaded>, tables: &mut [&mut Table]) -> Result<()> {
+    pub(super) async fn report(
+        &self,
+        catalog: &dyn Catalog,
+        changed: Vec<Loaded>,
+        tables: &mut [&mut Table],
+    ) -> Result<()> {
         let changed: HashMap<_, _> = changed.into_iter().map(|table| (table.metadata.uuid(), table)).collect();
         for table in tables {
             let (name, id) = (table.loaded().name.clone(), table.loaded().metadata.uuid());
@@ -250,7 +260,12 @@ impl Intent {
 }
 
 /// Drafts a table's part of a commit on the table as it is now. It also returns the steps as they were taken.
-async fn change(table: Loaded, steps: &[Step], stamp: &Stamp, cache: Option<&Path>) -> Result<(TableChange, Vec<Step>)> {
+async fn change(
+    table: Loaded,
+    steps: &[Step],
+    stamp: &Stamp,
+    cache: Option<&Path>,
+) -> Result<(TableChange, Vec<Step>)> {
     let doing = format!("cannot commit to {}", table.name);
     let mut draft = Draft::new(table);
     let taken = steps::take(&mut draft, steps, &stamp.notes(), cache).await.map_err(|error| error.context(doing))?;

@@ -126,7 +126,8 @@ impl Lake {
     /// Does a bounded share of compaction, expiry and the removal of leftovers, for the tables in which nothing waits.
     /// If a table is open on both branches, both must be given.
     pub async fn keep_up(&mut self, tables: &mut [&mut Table]) -> Result<()> {
-        let waiting: HashSet<_> = tables.iter().filter(|it| it.is_dirty()).map(|it| it.loaded().metadata.uuid()).collect();
+        let waiting: HashSet<_> =
+            tables.iter().filter(|it| it.is_dirty()).map(|it| it.loaded().metadata.uuid()).collect();
         let clean = tables.iter_mut().filter(|it| !waiting.contains(&it.loaded().metadata.uuid()));
         let mut clean: Vec<&mut Table> = clean.map(|table| &mut **table).collect();
         let resumed = self.resumed.as_mut().ok_or_else(not_resumed)?;
@@ -150,7 +151,13 @@ impl Lake {
 }
 
 impl Resumed {
-    async fn commit(&mut self, cache: Option<&Path>, state: &State, tables: &mut [&mut Table], moves: &[Move]) -> Result<()> {
+    async fn commit(
+        &mut self,
+        cache: Option<&Path>,
+        state: &State,
+        tables: &mut [&mut Table],
+        moves: &[Move],
+    ) -> Result<()> {
         let catalog = self.table.catalog();
         let mut intent = Intent::prepare(&*catalog, tables, moves).await?;
         let mut head = Head { checkpoint: state.checkpoint.clone(), rank: state.rank, ..self.table.head().clone() };
@@ -159,11 +166,11 @@ impl Resumed {
             (head.commit, head.progress) = (head.commit + 1, Progress::Decided);
             let stamp = self.table.stamp(&head);
             let changes = intent.draft(&*catalog, &stamp, cache).await?;
-            failpoint("lake_written");
+            failpoint("lake.before_decision");
             self.table.advance(head, Some((&state.entries, &intent))).await?;
-            failpoint("lake_decided");
+            failpoint("lake.after_decision");
             changed = intent.apply(&*catalog, &stamp, cache, Some(changes)).await?;
-            failpoint("lake_applied");
+            failpoint("lake.after_tables");
             self.state = state.clone();
             self.conclude(&intent).await?;
         } else if *state != self.state {

@@ -91,7 +91,10 @@ impl StateTable {
     }
 
     /// Reads the table with its state, and the intent of a commit that may be unfinished.
-    pub(super) async fn read(catalog: &Rc<dyn Catalog>, options: &LakeOptions) -> Result<Option<(Self, State, Intent)>> {
+    pub(super) async fn read(
+        catalog: &Rc<dyn Catalog>,
+        options: &LakeOptions,
+    ) -> Result<Option<(Self, State, Intent)>> {
         for _ in 0..ATTEMPTS {
             let Some(table) = Self::find(catalog, options).await? else { return Ok(None) };
             match table.contents().await {
@@ -112,7 +115,9 @@ impl StateTable {
             let mut each = |_, row: &[u8]| {
                 let mut values = cells(row).map(|(value, _)| value);
                 let mut text = || match values.next() {
-                    Some(Value::Text(text)) if live.deletes.is_empty() => Ok(String::from_utf8_lossy(text).into_owned()),
+                    Some(Value::Text(text)) if live.deletes.is_empty() => {
+                        Ok(String::from_utf8_lossy(text).into_owned())
+                    }
                     _ => Err(damaged(&self.loaded)),
                 };
                 rows.insert(text()?, text()?);
@@ -124,11 +129,16 @@ impl StateTable {
             return Err(damaged(&self.loaded));
         }
         let intent = match rows.get(INTENT_ROW).filter(|_| self.head.progress == Progress::Decided) {
-            Some(text) => serde_json::from_str(text).map_err(|error| damaged(&self.loaded).detail(error.to_string()))?,
+            Some(text) => {
+                serde_json::from_str(text).map_err(|error| damaged(&self.loaded).detail(error.to_string()))?
+            }
             None => Intent::default(),
         };
         let entries = rows.into_iter().filter_map(|(key, value)| Some((key.strip_prefix(ENTRY_PREFIX)?.into(), value)));
-        Ok((State { checkpoint: self.head.checkpoint.clone(), rank: self.head.rank, entries: entries.collect() }, intent))
+        Ok((
+            State { checkpoint: self.head.checkpoint.clone(), rank: self.head.rank, entries: entries.collect() },
+            intent,
+        ))
     }
 
     pub(crate) fn catalog(&self) -> Rc<dyn Catalog> {
@@ -241,9 +251,9 @@ impl StateTable {
             let base = match (Self::find(catalog, options).await?, value) {
                 (Some(table), _) => table.loaded,
                 (None, Some(_)) => {
-Self::create(catalog, options).await?;
-continue;
-}
+                    Self::create(catalog, options).await?;
+                    continue;
+                }
                 (None, None) => return Ok(()),
             };
             let update = match value {
@@ -290,9 +300,8 @@ fn to_json(value: &impl Serialize) -> Result<String> {
 }
 
 fn damaged(table: &Loaded) -> Error {
-    Error::stop(format!("something other than txtrail has changed {}", table.name)).help(
-        "set the table back to the last snapshot that txtrail wrote; or drop it and run `txtrail reload --all`",
-    )
+    Error::stop(format!("something other than txtrail has changed {}", table.name))
+        .help("set the table back to the last snapshot that txtrail wrote; or drop it and run `txtrail reload --all`")
 }
 
 pub(super) fn busy(name: &TableName) -> Error {

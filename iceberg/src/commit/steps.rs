@@ -181,7 +181,9 @@ fn conflicts(contents: &Contents, delta: &Delta, base: Base) -> bool {
 fn outdated(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Transient | ErrorKind::Superseded => error,
-        _ => error.with_code(OUTDATED).help("if this lasts, drop the table in the lake, and run `txtrail reload` for it"),
+        _ => {
+            error.with_code(OUTDATED).help("if this lasts, drop the table in the lake, and run `txtrail reload` for it")
+        }
     }
 }
 

@@ -56,8 +56,8 @@ impl Draft {
     /// Writes the delta's manifests, and adds its snapshot with `notes` in the summary.
     pub(crate) async fn apply(&mut self, delta: &Delta, notes: &HashMap<String, String>) -> Result<()> {
         if delta.drops_branch {
-            let snapshot = write_snapshot(&self.now, &Delta::empty(MAIN), self.now.metadata.current_schema(), notes);
-            let snapshot = snapshot.await?;
+            let schema = self.now.metadata.current_schema();
+            let snapshot = write_snapshot(&self.now, &Delta::empty(MAIN), schema, notes).await?;
             return self.edit(|table| table.remove_ref(LOAD).set_branch_snapshot(snapshot, MAIN));
         }
         let schema = self.register(delta.schema_in(&self.now.metadata).clone())?;

@@ -49,7 +49,9 @@ impl Contents {
                         let live = LiveFile { file, deletes: Vec::new(), last_delete: 0, sequence_number };
                         contents.files.insert(live.file.file_path().into(), live);
                     }
-                    (DataContentType::PositionDeletes, DataFileFormat::Parquet) => deletes.push((file, sequence_number)),
+                    (DataContentType::PositionDeletes, DataFileFormat::Parquet) => {
+                        deletes.push((file, sequence_number))
+                    }
                     (DataContentType::EqualityDeletes, _) => return Err(unreadable(table, &file, "equality deletes")),
                     (_, format) => return Err(unreadable(table, &file, &format!("a file in the format {format}"))),
                 }

@@ -31,7 +31,11 @@ pub(crate) struct LiveEntry {
 pub(crate) async fn read_list(table: &Loaded, snapshot: &Snapshot) -> Result<Vec<ManifestFile>> {
     let path = snapshot.manifest_list();
     let list = ManifestList::parse_with_version(&table.store.read(path).await?, FormatVersion::V2);
-    Ok(list.map_err(|error| failure(error).context(format!("cannot read {path}")))?.consume_entries().into_iter().collect())
+    Ok(list
+        .map_err(|error| failure(error).context(format!("cannot read {path}")))?
+        .consume_entries()
+        .into_iter()
+        .collect())
 }
 
 /// Reads the manifest list of a branch, which is empty if there is no such branch.
@@ -132,7 +136,9 @@ impl<'a> Manifests<'a> {
         };
         let (writer, entries) = match self.open.entry((content, spec_id)) {
             Entry::Occupied(open) => open.into_mut(),
-            Entry::Vacant(none) => none.insert((writer(self.table, self.schema, self.snapshot_id, content, spec_id)?, 0)),
+            Entry::Vacant(none) => {
+                none.insert((writer(self.table, self.schema, self.snapshot_id, content, spec_id)?, 0))
+            }
         };
         match status {
             Status::Added(file) => writer.add_file(file, UNASSIGNED_SEQUENCE_NUMBER),

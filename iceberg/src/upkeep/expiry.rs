@@ -19,7 +19,10 @@ const BATCH: usize = 250;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Retention {
     /// Those that were still current within `age`, and at most `count` of them.
-    Recent { age: Duration, count: usize },
+    Recent {
+        age: Duration,
+        count: usize,
+    },
     Current,
 }
 
@@ -176,7 +179,7 @@ pub(super) async fn expire(catalog: &dyn Catalog, table: Loaded, retention: Rete
             && now.metadata.last_sequence_number() == table.metadata.last_sequence_number()
     };
     let now = now.filter(is_done).ok_or_else(|| Error::transient("another writer has changed the table meanwhile"))?;
-    failpoint("lake_expired");
+    failpoint("lake.after_expiry");
     table.store.delete(&[files.data, files.metadata].concat()).await?;
     Ok((now, is_all))
 }

@@ -123,7 +123,9 @@ pub(crate) async fn purge(state: &mut StateTable, tables: Vec<Loaded>) -> Result
         }
         if table.metadata.uuid() == state.loaded().metadata.uuid() {
             state.refresh(table.clone());
-        } else if table.metadata.snapshots().len() > 1 + usize::from(table.metadata.snapshot_for_ref(crate::LOAD).is_some()) {
+        } else if table.metadata.snapshots().len()
+            > 1 + usize::from(table.metadata.snapshot_for_ref(crate::LOAD).is_some())
+        {
             let keepers = kept_refs(&table)?;
             let keepers = if keepers.is_empty() { "gc.enabled = false".into() } else { keepers.join(", ") };
             tracing::warn!(
