@@ -149,7 +149,7 @@ impl Client {
                     .help(format!("give the sink's url a valid {TOKEN}=${{TOKEN}}, or {CREDENTIAL}=ID:${{SECRET}}"));
             }
             403 => Error::stop(message).help("let txtrail's principal create, read and write namespaces and tables"),
-            300..400 => Error::stop(message).help("put the address to which it redirects in the sink's url"),
+            300..=399 => Error::stop(message).help("put the address to which it redirects in the sink's url"),
             _ if answer.is_transient() => Error::transient(message).help("look at the catalog's own log"),
             _ => Error::stop(message).help("look at the catalog's own log, and start again"),
         };
