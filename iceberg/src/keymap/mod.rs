@@ -117,7 +117,8 @@ impl KeyMap {
         // A row is most likely alive where it was written last, and small runs are the recent ones.
         self.runs.sort_by_key(|run| run.header.entries);
         self.runs.retain(|run| {
-            let searched = if run.header.signature.holds_for(&signature) { search(run, slots, wanted, take) } else { Ok(()) };
+            let searched =
+                if run.header.signature.holds_for(&signature) { search(run, slots, wanted, take) } else { Ok(()) };
             if let Err(error) = &searched {
                 tracing::warn!("cannot read the key map {}, which is built again: {error}", run.path.display());
                 run.remove();

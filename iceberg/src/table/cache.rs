@@ -121,7 +121,8 @@ impl Cache {
 
 fn remove_unused(key_maps: &Path) {
     for entry in std::fs::read_dir(key_maps).into_iter().flatten().flatten() {
-        let is_ours = entry.file_name().to_str().and_then(|name| name.get(..36)).is_some_and(|id| Uuid::parse_str(id).is_ok());
+        let is_ours =
+            entry.file_name().to_str().and_then(|name| name.get(..36)).is_some_and(|id| Uuid::parse_str(id).is_ok());
         let age = entry.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
         if is_ours && age.is_some_and(|age| age > UNUSED_AFTER) {
             _ = std::fs::remove_dir_all(entry.path());

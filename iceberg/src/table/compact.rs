@@ -86,7 +86,8 @@ fn day(partition: &Struct) -> Option<i32> {
 /// Chooses the files of one partition to rewrite. A day that is past gets no more rows, so all its small files are merged.
 fn choose(mut candidates: Vec<Candidate>, is_past: bool) -> Vec<Candidate> {
     candidates.sort_by_key(|candidate| candidate.bytes);
-    let sizes: Vec<_> = candidates.iter().map(|candidate| candidate.bytes).take_while(|bytes| *bytes < FULL_BYTES).collect();
+    let sizes: Vec<_> =
+        candidates.iter().map(|candidate| candidate.bytes).take_while(|bytes| *bytes < FULL_BYTES).collect();
     let tier = if is_past { sizes.len() } else { smallest_tier(&sizes, SMALL_BYTES, TIER_RATIO) };
     // Small files wait for each other even if they are sparse, or a small table would be rewritten after every commit.
     let is_due = |candidate: &Candidate| candidate.is_sparse && (is_past || candidate.bytes > SMALL_BYTES / 8);

@@ -65,7 +65,8 @@ impl Table {
     /// removes. And a data file goes together with all its delete files, so those that it shares are first split up.
     async fn write_delete_files(&mut self, start: &FileSet) -> Result<()> {
         let files = self.now.files.clone();
-        let is_touched = |member: &&Member| files.get(member.path()).is_none_or(|now| !now.unwritten_deletes.is_empty());
+        let is_touched =
+            |member: &&Member| files.get(member.path()).is_none_or(|now| !now.unwritten_deletes.is_empty());
         let has_shared = |member: &Member| member.deletes.iter().any(|deletes| deletes.is_shared);
         let splits = start.iter().filter(is_touched).any(has_shared);
         let due: Vec<_> = files.iter().filter(|member| is_touched(member) || splits && has_shared(member)).collect();
@@ -138,9 +139,10 @@ async fn with_delete_file(table: &Loaded, member: &Member) -> Result<Option<Memb
         return Ok(None);
     }
     let own = member.deletes.iter().filter(|deletes| !deletes.is_shared);
-    let large = own.filter_map(|deletes| Some((deletes, deletes.positions.get()?.get(member.path())?))).find(|(_, kept)| {
-        kept.len() >= LARGE_DELETE_FILE_ROWS.max(LARGE_DELETE_FILE_RATIO * (positions.len() - kept.len()))
-    });
+    let large =
+        own.filter_map(|deletes| Some((deletes, deletes.positions.get()?.get(member.path())?))).find(|(_, kept)| {
+            kept.len() >= LARGE_DELETE_FILE_ROWS.max(LARGE_DELETE_FILE_RATIO * (positions.len() - kept.len()))
+        });
     let mut deletes = Vec::new();
     if let Some((file, kept)) = large {
         positions -= kept;

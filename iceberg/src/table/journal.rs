@@ -65,9 +65,8 @@ impl Journal {
     }
 
     fn append(&mut self, operation: Operation, hash: &[u8], row: &[u8]) -> Result<()> {
-        let length = u32::try_from(row.len()).map_err(|_| {
-            Error::stop("a row has more than 4 GiB").help("leave its largest column out of this sink")
-        })?;
+        let length = u32::try_from(row.len())
+            .map_err(|_| Error::stop("a row has more than 4 GiB").help("leave its largest column out of this sink"))?;
         let mut head = [operation as u8; HEAD_BYTES];
         head[1..].copy_from_slice(&length.to_le_bytes());
         let grew = self.spool.borrow_mut().append([&head, hash, row]);
@@ -89,7 +88,8 @@ impl Journal {
         let mut rest = &chunk[..];
         while !rest.is_empty() {
             let record = take_record(&mut rest, cursor.records).ok_or_else(|| {
-                Error::stop("a temporary file is damaged").help("check the disk of the sink's `cache_dir`, and start again")
+                Error::stop("a temporary file is damaged")
+                    .help("check the disk of the sink's `cache_dir`, and start again")
             })?;
             each(record)?;
             cursor.records += 1;

@@ -113,7 +113,13 @@ fn new_identity(table: &Loaded, schema: &SchemaRef, field_ids: &[i32]) -> Result
 
 impl Table {
     /// The identity is the field ids of the key, all of them if there is none, or none if rows are only added.
-    pub async fn open(loaded: Loaded, branch: &str, identity: Vec<i32>, is_unique: bool, cache: &Cache) -> Result<Self> {
+    pub async fn open(
+        loaded: Loaded,
+        branch: &str,
+        identity: Vec<i32>,
+        is_unique: bool,
+        cache: &Cache,
+    ) -> Result<Self> {
         let schema = branch_schema(&loaded.metadata, branch).clone();
         let committed = FileSet::read(&loaded, branch, &FileSet::default()).await?;
         let now = Version {
@@ -232,7 +238,8 @@ impl Table {
             ..load.now.uncommitted
         };
         // A savepoint of the load may still share its journal.
-        self.now = Version { uncommitted, conflicts: self.now.conflicts, journal: Journal::new(&self.cache), ..load.now };
+        self.now =
+            Version { uncommitted, conflicts: self.now.conflicts, journal: Journal::new(&self.cache), ..load.now };
         self.key_map.adopt(load.key_map);
         self.uploads.extend(load.uploads);
         self.mean_row_bytes = load.mean_row_bytes;

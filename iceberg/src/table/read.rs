@@ -113,7 +113,8 @@ impl Table {
             })?;
         }
         // The row that remains is the one after those that the journal deletes.
-        let deletes = |hash| net.wanted.binary_search_by_key(hash, |wanted| wanted.hash).map_or(0, |at| net.wanted[at].count);
+        let deletes =
+            |hash| net.wanted.binary_search_by_key(hash, |wanted| wanted.hash).map_or(0, |at| net.wanted[at].count);
         let elsewhere = found.iter().filter(|(_, row)| row.is_none());
         let mut wanted: Vec<_> = elsewhere.map(|(hash, _)| Wanted { hash: *hash, count: deletes(hash) + 1 }).collect();
         wanted.sort_unstable_by_key(|wanted| wanted.hash);

@@ -28,7 +28,9 @@ impl Table {
     pub async fn redo(now: Loaded, delta: &Delta, cache: &Cache) -> Result<Delta> {
         // The delta's own key may be one that the earlier rows do not have yet.
         let identity = match delta.identity.is_empty() || delta.schema.is_some() {
-            true => branch_schema(&now.metadata, &delta.branch).as_struct().fields().iter().map(|field| field.id).collect(),
+            true => {
+                branch_schema(&now.metadata, &delta.branch).as_struct().fields().iter().map(|field| field.id).collect()
+            }
             false => delta.identity.clone(),
         };
         let mut table = Self::open(now, &delta.branch, identity, false, cache).await?;

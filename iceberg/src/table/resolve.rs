@@ -95,7 +95,8 @@ impl Table {
     /// Reads the identities of the files that the key map lacks. Returns false if it still lacks any.
     async fn map_files(&mut self) -> Result<bool> {
         let covered = self.key_map.covered(&self.now.identity);
-        let mut unmapped: Vec<_> = self.now.files.iter().filter(|member| !covered.contains(member.path())).cloned().collect();
+        let mut unmapped: Vec<_> =
+            self.now.files.iter().filter(|member| !covered.contains(member.path())).cloned().collect();
         let (fields, identity) = self.now.identity.projected();
         let (folder, mut scratch) = (self.key_map.folder().to_owned(), Vec::new());
         while !unmapped.is_empty() {

@@ -62,7 +62,12 @@ async fn a_scan_after_a_thousand_commits_reads_less_than_twice_a_fresh_tables_ro
     let mut sink = Sink::new().await;
     sink.create("t", &key_and_text(), None).await;
     let by_day = UnboundPartitionSpec::builder().add_partition_field(1, "day", Transform::Day).unwrap().build();
-    sink.create("t__ct", &schema([field(1, PrimitiveType::Timestamptz), field(2, PrimitiveType::String)]), Some(by_day)).await;
+    sink.create(
+        "t__ct",
+        &schema([field(1, PrimitiveType::Timestamptz), field(2, PrimitiveType::String)]),
+        Some(by_day),
+    )
+    .await;
     let mut table = sink.table("t", MAIN, vec![1], true).await;
     let mut history = sink.table("t__ct", MAIN, Vec::new(), false).await;
     let mut model: BTreeMap<_, _> = (0..ROWS).map(|key| (key, keyed(key, &format!("{key:040}")))).collect();
