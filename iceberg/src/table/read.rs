@@ -43,34 +43,11 @@ impl Table {
 
     /// Reads these fields of every row, in no particular order.
     pub async fn scan(&mut self, fields: &[NestedFieldRef], each: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        self.scan_files(&|_| true, fields, each, false).await
-    }
-
-    /// Does what `scan` does, but passes over the files whose statistics `which` rules out.
-    pub async fn scan_where(
-        &mut self,
-        which: &dyn Fn(&DataFile) -> bool,
-        fields: &[NestedFieldRef],
-        each: &mut dyn FnMut(&[u8]) -> Result<()>,
-    ) -> Result<()> {
-        self.scan_files(which, fields, each, true).await
-    }
-
-    async fn scan_files(
-        &mut self,
-        which: &dyn Fn(&DataFile) -> bool,
-        fields: &[NestedFieldRef],
-        each: &mut dyn FnMut(&[u8]) -> Result<()>,
-        needs_statistics: bool,
-    ) -> Result<()> {
         let (journal, kept) = self.resolve().await?;
         self.keep_waiting(journal, &kept)?;
         self.finish_uploads().await?;
-        if needs_statistics {
-            self.read_statistics().await?;
-        }
         self.now.files.read_deletes(&self.loaded.store).await?;
-        for member in self.now.files.iter().filter(|member| !member.has_statistics || which(&member.file)) {
+        for member in self.now.files.iter() {
             self.read_live(member, fields, &mut |_, row| each(row)).await?;
         }
         let own = self.now.schema.as_struct().fields();

@@ -96,7 +96,7 @@ impl Table {
     }
 
     /// Gives the committed files their statistics back, until the next commit.
-    pub(super) async fn read_statistics(&mut self) -> Result<()> {
+    async fn read_statistics(&mut self) -> Result<()> {
         if self.now.files.iter().all(|member| member.has_statistics) {
             return Ok(());
         }
