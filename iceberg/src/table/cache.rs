@@ -1,8 +1,8 @@
 //! What all tables of a process share: a folder, and budgets for memory.
 
 use std::cell::{Cell, RefCell};
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::fs::{DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -40,9 +40,9 @@ struct Shared {
 }
 
 impl Cache {
-    /// Without a folder it uses a temporary one, so each start builds the key maps anew.
+    /// Without a folder it uses one in `TMPDIR`.
     pub fn new(folder: Option<PathBuf>) -> Result<Self> {
-        let (folder, temporary) = match folder {
+        let (folder, temporary) = match folder.or_else(default_folder) {
             Some(folder) => (folder, None),
             None => {
                 let made = tempfile::Builder::new().prefix("txtrail-").tempdir();
@@ -117,6 +117,16 @@ impl Cache {
         let permits = self.0.encoding.clone().acquire_many_owned(bytes.min(MAX_FILE_BYTES) as u32);
         permits.await.map_err(|error| Error::stop(format!("cannot write a data file: {error}")))
     }
+}
+
+/// Returns this user's folder in `TMPDIR`, unless someone else could write to it. Its name is the same at each start, so
+/// key maps outlast the process, and crashes do not leave one folder after another.
+fn default_folder() -> Option<PathBuf> {
+    let user = tempfile::tempfile().ok()?.metadata().ok()?.uid();
+    let folder = std::env::temp_dir().join(format!("txtrail-cache-{user}"));
+    _ = DirBuilder::new().mode(0o700).create(&folder);
+    let found = folder.symlink_metadata().ok()?;
+    (found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0).then_some(folder)
 }
 
 fn remove_unused(key_maps: &Path) {

@@ -12,6 +12,7 @@ use super::file_set::{DeleteFile, FileSet, Member, REQUESTS_AT_ONCE};
 use super::{Start, Table, Uncommitted};
 use crate::catalog::Loaded;
 use crate::files::write_deletes;
+use crate::keymap::KeyMap;
 use crate::snapshot::{Delta, LOAD, MAIN};
 
 /// A delete file with this many positions stays beside a second one, until that has an eighth as many.
@@ -108,6 +109,8 @@ impl Table {
             self.now.files.iter_mut().for_each(|member| member.drop_statistics(&now));
         } else {
             self.now.files = FileSet::read(&now, &self.branch, &self.now.files).await?;
+            // `redo` may have added to the key map, and merged it.
+            self.key_map = KeyMap::open(self.key_map.folder().to_owned());
         }
         let Uncommitted { purges, .. } = std::mem::take(&mut self.now.uncommitted);
         (self.loaded, self.committed) = (now, self.now.files.clone());

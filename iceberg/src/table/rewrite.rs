@@ -22,13 +22,16 @@ pub enum Edit {
     Delete,
 }
 
+/// Takes a row, and an empty buffer for what replaces it.
+type Editor<'a> = dyn FnMut(&[u8], &mut Vec<u8>) -> Result<Edit> + 'a;
+
 impl Table {
     /// Shows `edit` every row of the files that `which` chooses, and returns how many it changed or deleted. With `purges`,
     /// none of those files keeps a deleted row, and the commit expires all earlier snapshots.
     pub async fn rewrite(
         &mut self,
         which: &dyn Fn(&DataFile) -> bool,
-        edit: &mut dyn FnMut(&[u8], &mut Vec<u8>) -> Result<Edit>,
+        edit: &mut Editor<'_>,
         purges: bool,
     ) -> Result<u64> {
         self.flush().await?;
