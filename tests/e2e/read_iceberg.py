@@ -53,7 +53,9 @@ def quote(name: str) -> str:
 def contents(table: Table, part: str) -> Any:
     if part == "columns":
         fields = table.schema().fields
-        return pyarrow.Table.from_pylist([{"name": f.name, "type": str(f.field_type), "id": f.field_id} for f in fields])
+        return pyarrow.Table.from_pylist(
+            [{"name": f.name, "type": str(f.field_type), "id": f.field_id} for f in fields]
+        )
     return getattr(table.inspect, part)() if part else table.scan().to_arrow()
 
 
