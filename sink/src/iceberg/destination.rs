@@ -19,7 +19,7 @@ use txtrail_schemas::{Gap, Mark, Note, Step, TableId};
 use super::own_tables::{self, OwnTable};
 use super::tables::{Tables, append_only};
 use super::writer::{Backlog, Writer};
-use super::{IcebergTarget, definitions, erasure, loads, naming, routes, rows, state};
+use super::{IcebergTarget, definitions, erasure, loads, naming, retention, routes, rows, state};
 use crate::destination::{Batch, BatchPolicy, Checkpoint, Commit, Destination, LoadStep, TableEvent, TransactionEnd};
 use crate::plan::{Catalog, ChangeSeq, Entry, ReplicaState, TableRecord};
 use crate::shaping::{storable, unstorable};
@@ -68,10 +68,12 @@ struct Times {
     upkeep: Instant,
     requests: Instant,
     gauges: Option<Instant>,
+    purge: Option<Instant>,
 }
 
 impl IcebergDestination {
     pub(crate) async fn connect(target: &IcebergTarget) -> Result<Self> {
+        target.admit_cache()?;
         let (catalog, cache, now) = (target.catalog(true).await?, target.cache()?, Instant::now());
         let tables = Tables::new(target, catalog.clone(), cache.clone());
         Ok(Self {
@@ -87,7 +89,7 @@ impl IcebergDestination {
             with_new_rules: Vec::new(),
             unopened: Vec::new(),
             _announcement: target.announce(),
-            times: Times { commit: now, commit_of_work: now, upkeep: now, requests: now, gauges: None },
+            times: Times { commit: now, commit_of_work: now, upkeep: now, requests: now, gauges: None, purge: None },
         })
     }
 
@@ -325,6 +327,11 @@ impl IcebergDestination {
             self.writer.begin();
             routes::open(&mut self.writer, table).await?;
             self.writer.backlog.is_awaited = true;
+        }
+        let purge_interval = crate::retention::interval(&self.writer.target.settings);
+        if purge_interval.is_some_and(|interval| self.times.purge.is_none_or(|done| done.elapsed() >= interval)) {
+            retention::purge(&mut self.writer).await?;
+            self.times.purge = Some(Instant::now());
         }
         if self.writer.backlog.is_awaited || self.writer.own_rows.len() > 0 {
             self.close(&[]).await?;

@@ -57,8 +57,9 @@ pub(super) async fn purge(writer: &mut Writer) -> Result<()> {
     {
         delete_days(writer, slot, day, None).await?;
     }
-    writer.backlog.is_awaited |= opens_all;
-    writer.set_note(KEPT_KEY, Some(days));
+    if opens_all {
+        writer.set_note(KEPT_KEY, Some(days));
+    }
     Ok(())
 }
 
