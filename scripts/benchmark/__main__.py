@@ -13,12 +13,12 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import distance, from_mariadb, from_postgres, move, report, shaping, triggers, verify
+from . import distance, from_mariadb, from_postgres, iceberg, move, report, shaping, triggers, verify
 from .servers import start_servers
 from .workloads import WORKLOADS
 
 # These have no contenders, and make their own tables.
-STUDIES = {module.NAME: module for module in (distance, triggers, verify, shaping, move)}
+STUDIES = {module.NAME: module for module in (distance, triggers, verify, shaping, move, iceberg)}
 CONTENDERS = list(from_postgres.STREAMING | from_postgres.LOADING | from_mariadb.CONTENDERS)
 
 
