@@ -182,7 +182,9 @@ def measure(servers: Servers, runs: int, scale: float) -> list[str]:
     ]
     loads = speed_rows(load(scale), race_load(servers, f"{NAME}_load", load(scale), runs))
     keys = max(1, round(KEYS * scale))
-    steps = [[step, f"{it.seconds:.1f}", f"{it.peak_mebibytes:.0f}"] for step, it in measure_keys(servers, keys).items()]
+    steps = [
+        [step, f"{it.seconds:.1f}", f"{it.peak_mebibytes:.0f}"] for step, it in measure_keys(servers, keys).items()
+    ]
     head = ["contender", "1,000 rows/s", "ratio", "peak MiB"]
     return [
         markdown("Speed of a backlog against the producer alone", ["workload", *head], backlogs, text_columns=2),

@@ -41,7 +41,12 @@ async fn write(table: &Loaded, rows: &[Vec<u8>]) -> Vec<DataFile> {
     write_data(table, table.metadata.current_schema(), rows.concat().into()).await.unwrap()
 }
 
-async fn read(table: &Loaded, file: &DataFile, fields: &[NestedFieldRef], only: Option<&RoaringTreemap>) -> Vec<Vec<u8>> {
+async fn read(
+    table: &Loaded,
+    file: &DataFile,
+    fields: &[NestedFieldRef],
+    only: Option<&RoaringTreemap>,
+) -> Vec<Vec<u8>> {
     let (mut rows, mut positions) = (Vec::new(), RoaringTreemap::new());
     let mut each = |position, row: &[u8]| {
         rows.push(row.to_vec());
@@ -67,9 +72,9 @@ fn any_cell(of: &Type) -> BoxedStrategy<Vec<u8>> {
     let byte = prop_oneof![30 => Just(u8::MAX), 1 => any::<u8>()];
     let bytes = |bytes: Vec<u8>| row(&[Value::Bytes(&bytes)]);
     let value = match of {
-        Type::List(list) => {
-            prop::collection::vec(any_cell(&list.element_field.field_type), 0..4).prop_map(move |it| bytes(it.concat())).boxed()
-        }
+        Type::List(list) => prop::collection::vec(any_cell(&list.element_field.field_type), 0..4)
+            .prop_map(move |it| bytes(it.concat()))
+            .boxed(),
         Type::Primitive(P::Boolean) => any::<bool>().prop_map(|it| row(&[Value::Boolean(it)])).boxed(),
         Type::Primitive(P::Int | P::Date) => any::<i32>().prop_map(|it| row(&[Value::Integer(it.into())])).boxed(),
         Type::Primitive(P::Float | P::Double) => float.boxed(),
@@ -114,7 +119,8 @@ async fn statistics_are_tight_and_an_old_file_is_read_by_a_newer_schema() {
     let types = vec![P::Int.into(), P::Float.into(), narrow.into(), P::String.into(), list(9, P::Int)];
     let (table, _folder) = table(types, false).await;
     let (cents, text, numbers) = ((-5i128).to_be_bytes(), "é".repeat(20), row(&[Value::Integer(7), Value::Null]));
-    let first = [Value::Integer(3), Value::Float(0.5), Value::Bytes(&cents), Value::text(&text), Value::Bytes(&numbers)];
+    let first =
+        [Value::Integer(3), Value::Float(0.5), Value::Bytes(&cents), Value::text(&text), Value::Bytes(&numbers)];
     let second = [Value::Integer(5), Value::Float(f64::NAN), Value::Null, Value::Null, Value::Null];
     let file = write(&table, &[row(&first), row(&second)]).await.remove(0);
     let bounds = |id| (file.lower_bounds()[&id].clone(), file.upper_bounds()[&id].clone());
@@ -126,7 +132,8 @@ async fn statistics_are_tight_and_an_old_file_is_read_by_a_newer_schema() {
     }
 
     let wide = P::Decimal { precision: 30, scale: 2 };
-    let newer = [(5, list(6, P::Long)), (20, P::Long.into()), (3, wide.into()), (2, P::Double.into()), (1, P::Long.into())];
+    let newer =
+        [(5, list(6, P::Long)), (20, P::Long.into()), (3, wide.into()), (2, P::Double.into()), (1, P::Long.into())];
     let newer = newer.map(|(id, of)| Arc::new(NestedField::optional(id, "renamed", of)));
     assert_eq!(read(&table, &file, &newer, None).await[0], row(&[first[4], Value::Null, first[2], first[1], first[0]]));
     let other_scale = [Arc::new(NestedField::optional(3, "c", P::Decimal { precision: 9, scale: 3 }.into()))];
@@ -141,7 +148,8 @@ async fn rows_are_found_across_pages_and_row_groups_that_outgrow_memory() {
     let noise = (0..1_100_000u32).flat_map(|n| twox_hash::XxHash3_128::oneshot(&n.to_le_bytes()).to_le_bytes());
     let noise: Vec<u8> = noise.collect();
     let make = |n: i64| {
-        let (numbers, blob) = (row(&vec![Value::Integer(n); n as usize % 3]), if n == 30_000 { &noise[..] } else { &[] });
+        let (numbers, blob) =
+            (row(&vec![Value::Integer(n); n as usize % 3]), if n == 30_000 { &noise[..] } else { &[] });
         row(&[Value::Integer(n), Value::Bytes(&numbers), Value::Bytes(blob)])
     };
     let rows: Vec<_> = (0..100_000).map(make).collect();
@@ -166,6 +174,8 @@ async fn each_day_has_a_file_and_its_deletes_name_it() {
     let (path, positions) = (files[2].file_path(), (0..3000).chain([1 << 33]).collect());
     let deletes = write_deletes(&table, &files[2], &positions).await.unwrap();
     assert_eq!(deletes.partition(), files[2].partition());
-    assert!([deletes.lower_bounds(), deletes.upper_bounds()].iter().all(|it| it[&2_147_483_546] == Datum::string(path)));
+    assert!(
+        [deletes.lower_bounds(), deletes.upper_bounds()].iter().all(|it| it[&2_147_483_546] == Datum::string(path))
+    );
     assert_eq!(read_deletes(&table.store, &deletes).await.unwrap(), HashMap::from([(path.into(), positions)]));
 }

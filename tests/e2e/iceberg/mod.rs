@@ -4,3 +4,4 @@ mod catalogs;
 mod changes;
 mod loads;
 mod schema;
+mod values;
