@@ -43,11 +43,24 @@ impl Table {
 
     /// Reads these fields of every row, in no particular order.
     pub async fn scan(&mut self, fields: &[NestedFieldRef], each: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        self.scan_where(None, fields, each).await
+    }
+
+    /// Does the same, but passes over the files whose statistics `which` rules out.
+    pub async fn scan_where(
+        &mut self,
+        which: Option<&dyn Fn(&DataFile) -> bool>,
+        fields: &[NestedFieldRef],
+        each: &mut dyn FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
         let (journal, kept) = self.resolve().await?;
         self.keep_waiting(journal, &kept)?;
         self.finish_uploads().await?;
+        if which.is_some() {
+            self.read_statistics().await?;
+        }
         self.now.files.read_deletes(&self.loaded.store).await?;
-        for member in self.now.files.iter() {
+        for member in self.now.files.iter().filter(|it| !it.has_statistics || which.is_none_or(|which| which(&it.file))) {
             self.read_live(member, fields, &mut |_, row| each(row)).await?;
         }
         let own = self.now.schema.as_struct().fields();

@@ -99,7 +99,7 @@ impl Table {
     }
 
     /// Gives the committed files their statistics back, until the next commit.
-    async fn read_statistics(&mut self) -> Result<()> {
+    pub(super) async fn read_statistics(&mut self) -> Result<()> {
         if self.now.files.iter().all(|member| member.has_statistics) {
             return Ok(());
         }

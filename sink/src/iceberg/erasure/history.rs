@@ -77,7 +77,7 @@ impl HistoryTable {
             let Some(Image { step, micros }) = self.image(&values, keys)? else { return Ok(()) };
             lives.add(Step { origin, holder, is_recent: micros > asked_micros, ..step })
         };
-        table.scan_where(&|file| self.keys.may_be_in(file, keys), &self.wanted, &mut add).await
+        table.scan_where(Some(&|file| self.keys.may_be_in(file, keys)), &self.wanted, &mut add).await
     }
 
     /// Writes the files that have the row's images anew, without their values.

@@ -70,5 +70,5 @@ async fn look_at_replica(
         Ok(())
     };
     let wanted: Vec<_> = fields.fields().cloned().collect();
-    table.scan_where(&|file| fields.may_be_in(file, Some(&keys)), &wanted, &mut look).await
+    table.scan_where(Some(&|file| fields.may_be_in(file, Some(&keys))), &wanted, &mut look).await
 }
