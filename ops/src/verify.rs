@@ -43,8 +43,9 @@ impl VerifyReport {
             (different, _) if self.repair.is_some() => {
                 Err(Error::stop(format!("differences remain in {}", of_all(different))))
             }
-            (different, _) => Err(Error::stop(format!("found differences in {}", of_all(different)))
-                .help(&self.remedy)),
+            (different, _) => {
+                Err(Error::stop(format!("found differences in {}", of_all(different))).help(&self.remedy))
+            }
         }
     }
 }

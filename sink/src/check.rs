@@ -131,8 +131,7 @@ fn warn_of_rules(settings: &SinkConfig, tables: &[&Definition], findings: &mut F
 
 /// Warns of the names that the target cannot take as they are.
 pub(crate) fn warn_of_names(naming: &Naming, settings: &SinkConfig, table: &TargetDefinition, findings: &mut Findings) {
-    let (source, name) =
-        (table.table_name(), table.output_name(naming, settings, OutputKind::Replica));
+    let (source, name) = (table.table_name(), table.output_name(naming, settings, OutputKind::Replica));
     let is_renamed = settings.rename.keys().any(|pattern| pattern.matches(&source));
     if !is_renamed && name.name.to_lowercase() != source.name.to_lowercase() {
         let message = format!("the target cannot take the name of {source}, which is \"{}\" there", name.name);

@@ -15,7 +15,11 @@ pub(crate) fn admit_for_lake(sink: &SinkConfig) -> Result<()> {
         ("methods", !sink.methods.is_empty(), "leave calls to a sink that writes a database"),
         ("migrate", sink.migrate, "move the database with a sink that writes a database"),
         ("constraints = \"skip\"", sink.constraints == Constraints::Skip, ""),
-        ("on_existing_rows = \"merge\"", sink.on_existing_rows == OnExistingRows::Merge, "let the sink create its tables"),
+        (
+            "on_existing_rows = \"merge\"",
+            sink.on_existing_rows == OnExistingRows::Merge,
+            "let the sink create its tables",
+        ),
         ("alter_shared_publications", sink.alter_shared_publications, ""),
         ("ended_pipelines", !sink.ended_pipelines.is_empty(), ""),
     ];
@@ -23,7 +27,6 @@ pub(crate) fn admit_for_lake(sink: &SinkConfig) -> Result<()> {
 }
 
 pub(crate) fn admit_for_database(sink: &SinkConfig) -> Result<()> {
-    
     let refusals = [
         ("commit_interval", sink.commit_interval.is_some(), ""),
         ("keep_snapshots", sink.keep_snapshots.is_some(), ""),

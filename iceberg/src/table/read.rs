@@ -60,7 +60,8 @@ impl Table {
             self.read_statistics().await?;
         }
         self.now.files.read_deletes(&self.loaded.store).await?;
-        for member in self.now.files.iter().filter(|it| !it.has_statistics || which.is_none_or(|which| which(&it.file))) {
+        for member in self.now.files.iter().filter(|it| !it.has_statistics || which.is_none_or(|which| which(&it.file)))
+        {
             self.read_live(member, fields, &mut |_, row| each(row)).await?;
         }
         let own = self.now.schema.as_struct().fields();

@@ -12,10 +12,10 @@ use txtrail_runtime::Result;
 use txtrail_runtime::config::OutputKind;
 use txtrail_schemas::{Change, Row, Value, cells};
 
+use super::definitions;
 use super::routes::{self, Rows};
 use super::tables::Slot;
 use super::writer::Writer;
-use super::definitions;
 use crate::plan::{Entry, Link, ReplicaState, links_below, set_places, tables_below};
 
 /// The limit on the cascades that one pass fires in the tables below.
@@ -50,7 +50,8 @@ impl Cascades {
         }
         writer.position = entry.seq();
         let is_alike = |it: &Change| {
-            (it.table, it.in_load, &it.new) == (cascade.table, cascade.in_load, &cascade.new) && places(it).eq(places(cascade))
+            (it.table, it.in_load, &it.new) == (cascade.table, cascade.in_load, &cascade.new)
+                && places(it).eq(places(cascade))
         };
         if let Some(group) = self.groups.iter_mut().find(|group| is_alike(&group[0])) {
             group.push(cascade.clone());
@@ -76,7 +77,8 @@ impl Cascades {
             let Some(rows) = route.rows_for(first) else {
                 // A load has the outcome, and the producer loads the tables below too.
                 if !record.awaits_load() {
-                    suspend_below(writer, links, &format!("{through}, whose replica this sink does not keep up")).await?;
+                    suspend_below(writer, links, &format!("{through}, whose replica this sink does not keep up"))
+                        .await?;
                 }
                 continue;
             };

@@ -54,7 +54,8 @@ pub(crate) async fn check(
         }
         Ok(table)
     };
-    let mut answers = stream::iter(&outputs).map(|output| load(output)).buffered(REQUESTS_AT_ONCE).zip(stream::iter(&outputs));
+    let mut answers =
+        stream::iter(&outputs).map(|output| load(output)).buffered(REQUESTS_AT_ONCE).zip(stream::iter(&outputs));
     while let Some((answer, output)) = answers.next().await {
         let answer: Result<Option<Loaded>> = answer;
         match answer {
@@ -104,7 +105,8 @@ impl Preflight<'_> {
     /// Checks the names and types of the source's tables, and lists what the sink writes for them.
     fn outputs(&mut self, tables: &[Definition], records: &[TableRecord]) -> Vec<Output> {
         let settings = self.settings;
-        let known: HashMap<_, _> = records.iter().filter(|it| !it.displaced).map(|it| (it.definition.table_name(), it)).collect();
+        let known: HashMap<_, _> =
+            records.iter().filter(|it| !it.displaced).map(|it| (it.definition.table_name(), it)).collect();
         let mut catalog = Catalog::new(self.target.settings.clone(), records.to_vec());
         let (mut outputs, mut claims) = (Vec::new(), HashMap::<TableName, TableName>::new());
         for (table, unused_id) in shape_tables(settings, tables, records, self.findings).iter().zip(i64::MIN..) {
@@ -132,7 +134,13 @@ impl Preflight<'_> {
                 // Another record's table is set aside when its name is needed.
                 let is_known = present.is_some();
                 if let Some(present) = present.filter(|present| present.name != wanted) {
-                    outputs.push(Output { kind, name: present.name.clone(), source: source.clone(), is_known, schema: schema.clone() });
+                    outputs.push(Output {
+                        kind,
+                        name: present.name.clone(),
+                        source: source.clone(),
+                        is_known,
+                        schema: schema.clone(),
+                    });
                     outputs.push(Output { kind, name: wanted, source, is_known: false, schema });
                 } else if is_known || !records.iter().any(|it| it.outputs().any(|table| table.name == wanted)) {
                     outputs.push(Output { kind, name: wanted, source, is_known, schema });
@@ -151,7 +159,8 @@ impl Preflight<'_> {
         let Ok(schema) = evolution::first_schema(table, self.settings, OutputKind::Replica) else { return };
         let (name, mut texts, mut times) = (table.table_name(), Vec::new(), Vec::new());
         for (column, field) in table.columns.iter().zip(schema.as_struct().fields()) {
-            let is_text = matches!(column.data_type.kind, Kind::Char | Kind::Text | Kind::Json | Kind::Enum | Kind::Set);
+            let is_text =
+                matches!(column.data_type.kind, Kind::Char | Kind::Text | Kind::Json | Kind::Enum | Kind::Set);
             let is_usual = is_text || table.engine == sqlite::ENGINE || table.has_own_type(column.id);
             match &*field.field_type {
                 Type::Primitive(PrimitiveType::String) if !is_usual => {
@@ -192,7 +201,11 @@ impl Preflight<'_> {
     }
 
     /// Judges what the lake has under an output's name.
-    fn output(&mut self, Output { kind, name, source, is_known, schema }: &Output, found: Option<Loaded>) -> Result<()> {
+    fn output(
+        &mut self,
+        Output { kind, name, source, is_known, schema }: &Output,
+        found: Option<Loaded>,
+    ) -> Result<()> {
         match found {
             Some(table) => {
                 self.target.admit(&table)?;

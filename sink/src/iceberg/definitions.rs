@@ -47,7 +47,8 @@ pub(super) async fn define(writer: &mut Writer, Define { definition, load }: Def
 /// Gives a new table the record of one that is gone and had its name.
 fn take_over(writer: &mut Writer, definition: &Definition) -> Option<TableRecord> {
     let is_gone = |it: &&TableRecord| it.state == ReplicaState::Retired && !it.displaced;
-    let gone = writer.catalog.records().filter(is_gone).find(|it| it.definition.table_name() == definition.table_name());
+    let gone =
+        writer.catalog.records().filter(is_gone).find(|it| it.definition.table_name() == definition.table_name());
     let mut record = gone?.clone();
     writer.forget(record.definition.id);
     carry_over(&mut record, definition);
@@ -64,7 +65,11 @@ fn output_of(record: &mut TableRecord, output: OutputKind) -> &mut Option<Target
 }
 
 /// Returns the name of one output, and renames its table after a rename at the source or a change of the settings.
-pub(super) async fn follow_name(writer: &mut Writer, record: &mut TableRecord, output: OutputKind) -> Result<TableName> {
+pub(super) async fn follow_name(
+    writer: &mut Writer,
+    record: &mut TableRecord,
+    output: OutputKind,
+) -> Result<TableName> {
     let wanted = record.definition.output_name(&naming(&record.definition), &writer.target.settings, output);
     let present = output_of(record, output).as_ref().map(|table| table.name.clone());
     let is_settled = present.as_ref().map_or(!writer.catalog.wants(&record.definition, output), |it| *it == wanted);
@@ -97,7 +102,8 @@ async fn claim(writer: &mut Writer, name: &TableName, claimant: &Definition) -> 
     holder.displaced = true;
     for name in holder.outputs().map(|table| table.name.clone()).collect::<Vec<_>>() {
         for number in 1.. {
-            let aside = TableName::new(&name.schema, fit(&name.name, &format!("_{number}"), naming(claimant).max_bytes));
+            let aside =
+                TableName::new(&name.schema, fit(&name.name, &format!("_{number}"), naming(claimant).max_bytes));
             if writer.tables.find_any(&aside).await?.is_none() {
                 rename(writer, &mut holder, &name, &aside).await?;
                 writer.event("schema", claimant, &format!("{name} belonged to an earlier table, and is now {aside}"));
@@ -160,7 +166,10 @@ pub(super) async fn suspend_history(writer: &mut Writer, record: &mut TableRecor
 /// Stops writing a replica, and leaves it among those whose load the session asks for. The caller saves the record.
 pub(super) async fn await_load(writer: &mut Writer, record: &mut TableRecord, why: &str) -> Result<()> {
     if writer.catalog.wants(&record.definition, OutputKind::Replica) {
-        tracing::warn!("the replica of {} stands still, and will be loaded again: {why}", record.definition.table_name());
+        tracing::warn!(
+            "the replica of {} stands still, and will be loaded again: {why}",
+            record.definition.table_name()
+        );
     }
     (record.state, record.unwanted) = (ReplicaState::Suspended, true);
     loads::give_up(writer, record).await
@@ -185,7 +194,9 @@ pub(super) async fn follow_rules(writer: &mut Writer, event: RuleEvent) -> Resul
             }
             await_load(writer, &mut record, "its rules have changed").await?;
         }
-        RuleEvent::Leaving { columns, .. } => record.provenance.iter_mut().for_each(|it| it.hide_until_dropped(&columns)),
+        RuleEvent::Leaving { columns, .. } => {
+            record.provenance.iter_mut().for_each(|it| it.hide_until_dropped(&columns))
+        }
         RuleEvent::Missed { why, .. } => {
             if writer.catalog.wants(&record.definition, OutputKind::Replica) {
                 writer.event("suspend", &record.definition, &format!("{why}, so it will be loaded again"));

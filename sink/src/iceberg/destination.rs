@@ -101,7 +101,8 @@ impl IcebergDestination {
         let tables = Tables::new(&target, self.catalog.clone(), self.cache.clone());
         self.writer = Writer::new(&target, tables, state.clone(), stored.records);
         self.writer.position = ChangeSeq::new(stored.checkpoint.head.clock_micros, stored.checkpoint.head.change + 1);
-        (self.checkpoint, self.durable, self.is_spoilt) = (stored.checkpoint.clone(), (state, stored.checkpoint), false);
+        (self.checkpoint, self.durable, self.is_spoilt) =
+            (stored.checkpoint.clone(), (state, stored.checkpoint), false);
         Ok(notes)
     }
 
@@ -225,7 +226,11 @@ impl IcebergDestination {
         }
         self.is_spoilt = false;
         // Some sessions never rest between two transactions.
-        if self.writer.tables.has_moves() || self.writer.backlog.has_work && self.is_due() { self.store().await } else { Ok(()) }
+        if self.writer.tables.has_moves() || self.writer.backlog.has_work && self.is_due() {
+            self.store().await
+        } else {
+            Ok(())
+        }
     }
 
     fn is_due(&self) -> bool {
@@ -273,7 +278,9 @@ impl IcebergDestination {
     fn report_conflicts(&mut self, loaded: &foldhash::HashSet<TableId>) -> Result<()> {
         let (writer, mut found) = (&mut self.writer, Vec::new());
         for record in writer.catalog.records() {
-            let Some(slot) = record.replica.as_ref().and_then(|it| writer.tables.slot(&it.name, MAIN)) else { continue };
+            let Some(slot) = record.replica.as_ref().and_then(|it| writer.tables.slot(&it.name, MAIN)) else {
+                continue;
+            };
             let conflicts = writer.tables.get(slot)?.take_conflicts();
             if conflicts.missing + conflicts.replaced > 0 && !loaded.contains(&record.definition.id) {
                 found.push((record.definition.table_name(), conflicts));
@@ -281,7 +288,9 @@ impl IcebergDestination {
         }
         for (name, conflicts) in found {
             let (missing, replaced) = (conflicts.missing, conflicts.replaced);
-            let detail = format!("updates and deletes that found no row: {missing}; rows that a new one with their key replaced: {replaced}");
+            let detail = format!(
+                "updates and deletes that found no row: {missing}; rows that a new one with their key replaced: {replaced}"
+            );
             tracing::warn!("repaired {name}: {detail}");
             METRICS.repairs.with_label_values(&["sink", &writer.target.settings.name]).inc_by(missing + replaced);
             writer.event_by_name("repair", Some(&name), &detail);
@@ -399,7 +408,8 @@ impl Destination for IcebergDestination {
         self.with_new_rules = catalog.records().filter(is_behind).map(|record| record.definition.id).collect();
         // Each of these is loaded if it enters the settings again.
         let unmarked = catalog.records().filter(|it| it.state == ReplicaState::Suspended && !it.unwanted);
-        let unwanted: Vec<_> = unmarked.filter(|it| !catalog.wants(&it.definition, OutputKind::Replica)).cloned().collect();
+        let unwanted: Vec<_> =
+            unmarked.filter(|it| !catalog.wants(&it.definition, OutputKind::Replica)).cloned().collect();
         // A hole in the log may have hidden the end of a load.
         let corrections = unstorable(catalog, &mut notes);
         unwanted.into_iter().for_each(|record| self.writer.save(TableRecord { unwanted: true, ..record }));
@@ -438,7 +448,11 @@ impl Destination for IcebergDestination {
 
     async fn flush_if_due(&mut self, is_awaited: bool) -> Result<Checkpoint> {
         let is_last = is_awaited && (self.ends_with_heartbeat || self.times.commit.elapsed() >= AWAITED_INTERVAL);
-        if is_last || !self.has_progressed || self.is_due() { self.flush(&[]).await } else { Ok(self.durable.1.clone()) }
+        if is_last || !self.has_progressed || self.is_due() {
+            self.flush(&[]).await
+        } else {
+            Ok(self.durable.1.clone())
+        }
     }
 
     async fn maintain(&mut self) -> Result<Commit> {

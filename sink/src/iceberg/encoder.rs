@@ -12,7 +12,12 @@ use crate::plan::columns::identifies_rows;
 use crate::plan::{NewColumn, TargetDefinition};
 
 /// Makes the converter for a column that is stored with this type, under the sink's rules.
-pub(super) fn converter(settings: &SinkConfig, definition: &TargetDefinition, column: &Column, stored: &Type) -> Converter {
+pub(super) fn converter(
+    settings: &SinkConfig,
+    definition: &TargetDefinition,
+    column: &Column,
+    stored: &Type,
+) -> Converter {
     let unfit = definition.unfit(settings, column.id).filter(|_| !identifies_rows(definition, column));
     Converter::new(&definition.engine, &column.data_type, stored, unfit)
 }

@@ -31,8 +31,9 @@ pub(super) struct Evolved {
 /// Returns the type that a column of the source is stored as.
 pub(super) fn wanted_type(definition: &TargetDefinition, column: &Column) -> Result<Type> {
     let chosen = definition.types(Role::Replica).remove(&column.id).map(|it| it.words);
-    stored_type(&definition.engine, &column.data_type, chosen.as_deref())
-        .map_err(|error| error.context(format!("cannot store the column {} of {}", column.name, definition.table_name())))
+    stored_type(&definition.engine, &column.data_type, chosen.as_deref()).map_err(|error| {
+        error.context(format!("cannot store the column {} of {}", column.name, definition.table_name()))
+    })
 }
 
 /// Makes a field. It has the ids of `earlier`, or else the next ones after `last_id`.
@@ -130,9 +131,8 @@ pub(super) fn history(
             continue;
         };
         let (known, holds) = (fields[place].clone(), stored.data_type.holds(&column.data_type));
-        let is_roomier_text = *known.field_type == Type::Primitive(PrimitiveType::String)
-            && holds
-            && !definition.has_own_type(column.id);
+        let is_roomier_text =
+            *known.field_type == Type::Primitive(PrimitiveType::String) && holds && !definition.has_own_type(column.id);
         if promotes(&known.field_type, &wanted) {
             if holds || column.data_type.holds(&stored.data_type) {
                 fields[place] = field(&known.name, wanted, Some(&known), &mut last_id);

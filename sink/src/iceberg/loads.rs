@@ -28,8 +28,10 @@ pub(super) async fn start(writer: &mut Writer, table: TableId) -> Result<()> {
     };
     let replica = record.replica.clone().unwrap_or_default();
     let (before, last_id) = (writer.tables.get(main)?.schema().clone(), routes::last_field_id(writer, main)?);
-    let evolved = evolution::replica(Placement { table: &replica, schema: &before }, &record.definition, last_id, true)?;
-    let slot = routes::open_rows(writer, record.shadow.as_ref().unwrap_or(&replica), LOAD).await?.ok_or_else(missing)?;
+    let evolved =
+        evolution::replica(Placement { table: &replica, schema: &before }, &record.definition, last_id, true)?;
+    let slot =
+        routes::open_rows(writer, record.shadow.as_ref().unwrap_or(&replica), LOAD).await?.ok_or_else(missing)?;
     writer.tables.edit(slot).await?.clear();
     let identity = Placement { table: &evolved.table, schema: &evolved.schema }.identity();
     routes::set_schema(writer, slot, &evolved, identity, true).await?;
@@ -44,7 +46,11 @@ pub(super) async fn end(writer: &mut Writer, table: TableId) -> Result<()> {
     routes::open(writer, table).await?;
     let record = writer.catalog.get(table)?.clone();
     if record.state == ReplicaState::Loading {
-        writer.event("load", &record.definition, "the replica has the source's rows as of here; loaded rows are no history");
+        writer.event(
+            "load",
+            &record.definition,
+            "the replica has the source's rows as of here; loaded rows are no history",
+        );
         writer.save(TableRecord { state: ReplicaState::Loaded, ..record });
     }
     Ok(())
@@ -61,7 +67,13 @@ pub(super) async fn adopt_whole(writer: &mut Writer) -> Result<()> {
         tracing::info!("the replica of {} is loaded", record.definition.table_name());
         writer.undisturbed.remove(&record.definition.id);
         writer.backlog.loaded.insert(record.definition.id);
-        writer.save(TableRecord { state: ReplicaState::Live, loaded: true, replica: record.shadow, shadow: None, ..record });
+        writer.save(TableRecord {
+            state: ReplicaState::Live,
+            loaded: true,
+            replica: record.shadow,
+            shadow: None,
+            ..record
+        });
         writer.backlog.is_awaited |= !writer.catalog.awaits_load();
     }
     Ok(())

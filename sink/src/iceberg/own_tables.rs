@@ -39,9 +39,10 @@ impl OwnTable {
         match self {
             Self::Events => (&["at", "kind", "table_name", "change_seq", "detail"], "at"),
             Self::Transactions => (&["txid", "change_seq", "committed_at", "position", "changes"], "committed_at"),
-            Self::Documents => {
-                (&["changeseq", "documentname", "document", "transactionid", "changeuser", "timecreated"], "timecreated")
-            }
+            Self::Documents => (
+                &["changeseq", "documentname", "document", "transactionid", "changeuser", "timecreated"],
+                "timecreated",
+            ),
         }
     }
 

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use iceberg::spec::{NestedField, Schema, SchemaRef};
 use txtrail_iceberg::{Edit, LOAD, MAIN};
-use txtrail_runtime::config::{OnError, OnExistingRows, OutputKind};
+use txtrail_runtime::config::{OnError, OutputKind};
 use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::{Change, ChangeKind, TableId, TableName, cells};
 
@@ -50,7 +50,8 @@ impl Route {
     #[inline]
     pub(super) fn rows_for(&self, change: &Change) -> Option<&Rows> {
         let rows = self.rows.as_ref()?;
-        if change.kind == ChangeKind::Load { rows.takes_load } else { !(change.in_load && rows.takes_load) }.then_some(rows)
+        if change.kind == ChangeKind::Load { rows.takes_load } else { !(change.in_load && rows.takes_load) }
+            .then_some(rows)
     }
 
     pub(super) fn fits(&self, change: &Change) -> bool {
@@ -123,7 +124,11 @@ async fn open_history(
         (Some(slot), Some(table)) => (slot, table),
         (_, missing) => {
             if missing.is_some() {
-                writer.event("gap", definition, &format!("the history table {name} was missing, and was created again"));
+                writer.event(
+                    "gap",
+                    definition,
+                    &format!("the history table {name} was missing, and was created again"),
+                );
             }
             let time = headers.iter().find(|it| it.data_type.kind == txtrail_schemas::Kind::Timestamp);
             let schema = evolution::first_schema(definition, &settings, output)?;
@@ -160,7 +165,8 @@ async fn lay_out_rows(writer: &mut Writer, record: &mut TableRecord) -> Result<O
     }
     if record.replica.is_none() && (record.state == ReplicaState::Live || record.awaits_load()) {
         let slot = create_replica(writer, record, &name).await?;
-        if record.state == ReplicaState::Live && writer.tables.get(slot)?.loaded().metadata.current_snapshot().is_some() {
+        if record.state == ReplicaState::Live && writer.tables.get(slot)?.loaded().metadata.current_snapshot().is_some()
+        {
             writer.tables.edit(slot).await?.clear();
         }
     }
@@ -254,7 +260,8 @@ fn fills(writer: &Writer, definition: &TargetDefinition, evolved: &Evolved) -> R
     for &place in &evolved.added {
         let (column, field) = (&definition.columns[place], &evolved.schema.as_struct().fields()[place]);
         let Some(row) = NewColumn::of(definition, column).fill_row() else { continue };
-        let (input, mut stored) = (Input::of_column(0, &Origin::new(writer.settings(), definition), column, field), Vec::new());
+        let (input, mut stored) =
+            (Input::of_column(0, &Origin::new(writer.settings(), definition), column, field), Vec::new());
         row.values().try_for_each(|value| input.put(value, &mut stored, &mut Vec::new()))?;
         fills.push((place, stored));
     }

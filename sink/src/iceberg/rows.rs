@@ -14,10 +14,10 @@ use txtrail_runtime::{Error, Result, now_micros};
 use txtrail_schemas::{Change, ChangeKind, Row, TableId};
 
 use super::cascades::Cascades;
+use super::definitions;
 use super::routes::{self, History, Route, Rows};
 use super::tables::Slot;
 use super::writer::Writer;
-use super::definitions;
 use crate::plan::history::Images;
 use crate::plan::{Entry, PARTIAL_ROWS, Write, refusal};
 
@@ -148,7 +148,8 @@ struct Stage {
 impl Stage {
     fn new(writer: &Writer) -> Self {
         let settings = &writer.target.settings;
-        let (checks, truncates) = (settings.on_conflict == OnConflict::Error, settings.on_truncate == OnTruncate::Truncate);
+        let (checks, truncates) =
+            (settings.on_conflict == OnConflict::Error, settings.on_truncate == OnTruncate::Truncate);
         Self { checks, truncates, ..Self::default() }
     }
 
@@ -170,7 +171,8 @@ impl Stage {
         }
         for (slot, identities) in wanted {
             let identities = Vec::from_iter(identities);
-            let found = writer.tables.edit(slot).await?.find(&Vec::from_iter(identities.iter().map(Vec::as_slice))).await?;
+            let found =
+                writer.tables.edit(slot).await?.find(&Vec::from_iter(identities.iter().map(Vec::as_slice))).await?;
             self.present.insert(slot, identities.into_iter().zip(found).collect());
         }
         Ok(())
@@ -181,14 +183,17 @@ impl Stage {
         for run in entries.chunk_by(|one, next| one.change.table == next.change.table) {
             let table = run[0].change.table;
             let Some(route) = self.routes.get(&table).cloned() else { continue };
-            if route.rows.as_ref().is_some_and(|it| it.is_shadow) && run.iter().any(|it| it.change.kind != ChangeKind::Load) {
+            if route.rows.as_ref().is_some_and(|it| it.is_shadow)
+                && run.iter().any(|it| it.change.kind != ChangeKind::Load)
+            {
                 writer.undisturbed.remove(&table);
             }
             let is_undisturbed = writer.undisturbed.contains(&table);
             for entry in run {
                 if let Err((part, cause)) = self.add(&route, entry, place, is_undisturbed) {
                     let verb = if part == Part::History { "write the history of" } else { "apply" };
-                    let error = cause.advice().into_iter().fold(refusal(&writer.catalog, entry, verb, &cause), Error::help);
+                    let error =
+                        cause.advice().into_iter().fold(refusal(&writer.catalog, entry, verb, &cause), Error::help);
                     return Err(Refusal { place, error, part });
                 }
                 place += 1;
@@ -294,7 +299,10 @@ impl Stage {
                 Some(before) => self.bytes.extend_from_slice(stored.over(&Row::from_encoded(before)).encoded()),
                 // A later chunk has the row.
                 None if rows.is_shadow && *kind == ChangeKind::Update => return Ok(()),
-                None => return Err(Error::stop("the source did not send all its values, and the replica lacks its row").help(RELOAD)),
+                None => {
+                    return Err(Error::stop("the source did not send all its values, and the replica lacks its row")
+                        .help(RELOAD));
+                }
             }
         }
         if let Some(present) = self.present.get_mut(&slot) {
@@ -356,7 +364,10 @@ impl Stage {
             let mut record = writer.catalog.get(table)?.clone();
             let Some(name) = record.definition.source().column(column).map(|it| it.name.clone()) else { continue };
             let table = record.definition.table_name().to_string();
-            METRICS.unfit_values.with_label_values(&["sink", &writer.target.settings.name, &table, &name]).inc_by(count);
+            METRICS
+                .unfit_values
+                .with_label_values(&["sink", &writer.target.settings.name, &table, &name])
+                .inc_by(count);
             if record.unfit.add(column, (!is_loaded).then(|| now_micros() / DAY_MICROS)) {
                 let detail = format!("column {name}: values that the lake cannot hold are adapted, by a column rule");
                 tracing::warn!("{table}, {detail}");

@@ -101,8 +101,10 @@ impl Replicas for IcebergReplicas {
     async fn open(&mut self, record: &TableRecord) -> Result<Replica> {
         let table = record.replica.as_ref().ok_or_else(|| self.missing(record))?;
         let schema = self.held.get(&table.name).ok_or_else(|| self.missing(record))?.metadata.current_schema();
-        let (placement, definition, settings) = (Placement { table, schema }, &record.definition, &self.target.settings);
-        let (mut stored, mut converters, mut fields, mut round_trips) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (placement, definition, settings) =
+            (Placement { table, schema }, &record.definition, &self.target.settings);
+        let (mut stored, mut converters, mut fields, mut round_trips) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for column in &definition.columns {
             let field = placement.field(column.id).ok_or_else(|| self.missing(record))?;
             let converter = encoder::converter(settings, definition, column, &field.field_type);
@@ -130,7 +132,8 @@ impl Replicas for IcebergReplicas {
         let (loaded, (fields, converters)) =
             self.held.get(query.table).zip(self.columns.get(query.table)).ok_or_else(unknown)?;
         let place = |test: &Test| fields.iter().position(|field| field.name == test.field.column.name);
-        let tests = query.tests.iter().map(|it| Some((place(it).filter(|_| it.comparison == Comparison::Equal)?, it.value)));
+        let tests =
+            query.tests.iter().map(|it| Some((place(it).filter(|_| it.comparison == Comparison::Equal)?, it.value)));
         let tests: Vec<_> = tests.collect::<Option<_>>().ok_or_else(unknown)?;
         match query.limit {
             Some(0) => return Ok(()),
@@ -140,7 +143,9 @@ impl Replicas for IcebergReplicas {
         let mut restored = Vec::new();
         let mut restore = |row: &[u8]| {
             restored.clear();
-            cells(row).zip(converters).try_for_each(|((value, _), converter)| converter.restore(value, &mut restored))?;
+            cells(row)
+                .zip(converters)
+                .try_for_each(|((value, _), converter)| converter.restore(value, &mut restored))?;
             let passes = |(place, wanted): &(usize, Value)| match (*wanted, cells(&restored).nth(*place)) {
                 (Value::Text(wanted), Some((Value::Text(found), _))) if query.folded => fold(wanted) == fold(found),
                 (wanted, found) => found.is_some_and(|(found, _)| found == wanted),

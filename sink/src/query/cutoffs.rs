@@ -67,7 +67,12 @@ pub(crate) fn admit_keeps<'a>(
 }
 
 /// Returns for how long one of a table's histories is kept, or None if for ever.
-pub(crate) fn keep_of(settings: &SinkConfig, events: &Events, record: &TableRecord, output: OutputKind) -> Option<Period> {
+pub(crate) fn keep_of(
+    settings: &SinkConfig,
+    events: &Events,
+    record: &TableRecord,
+    output: OutputKind,
+) -> Option<Period> {
     own_keep(settings, events, record).or(settings.keep(output))
 }
 

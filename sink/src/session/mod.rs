@@ -229,7 +229,11 @@ impl Session {
             let is_quiet = heard.elapsed() >= self.policy.flush_after_quiet;
             if !self.batcher.may_have_written_ahead() && (is_quiet || self.flushed_at.elapsed() >= interval) {
                 // An outage ends only with a commit that is durable.
-                if health.failed().is_some() { self.flush().await? } else { self.flush_if_due(is_quiet).await? }
+                if health.failed().is_some() {
+                    self.flush().await?
+                } else {
+                    self.flush_if_due(is_quiet).await?
+                }
                 self.review(health).await?;
                 if !self.batcher.has_whole_transactions() && !self.batcher.is_in_transaction() {
                     self.added_tables.settle();

@@ -141,7 +141,14 @@ async fn open(
     let structure = columns::with_adapters(target, settings, definition, &definition.columns, structure);
     let layout = Layout::new(&name, definition, &structure, Usage::Replica)?;
     let fields = (0..definition.columns.len()).map(|place| layout.field(place).clone()).collect();
-    Ok(Replica { name, fields, structure, losses: target.dialect().losses, round_trips: Vec::new(), lacks_indexes: false })
+    Ok(Replica {
+        name,
+        fields,
+        structure,
+        losses: target.dialect().losses,
+        round_trips: Vec::new(),
+        lacks_indexes: false,
+    })
 }
 
 async fn kept_alive(transaction: &mut Transaction, work: impl Future<Output = Result<()>>) -> Result<()> {

@@ -59,7 +59,11 @@ fn bare_moment(text: &[u8]) -> &[u8] {
 
 impl Loss {
     fn is_none(&self) -> bool {
-        self.adapter.is_none() && self.round_trip.is_none() && !self.sign_of_zero && self.classes.is_none() && !self.is_whole
+        self.adapter.is_none()
+            && self.round_trip.is_none()
+            && !self.sign_of_zero
+            && self.classes.is_none()
+            && !self.is_whole
     }
 
     fn put(&self, value: Value, out: &mut Vec<u8>) {

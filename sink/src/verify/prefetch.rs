@@ -41,7 +41,9 @@ impl Prefetched {
         let mut expected = Self::default();
         for change in changes.iter().filter(|change| change.table == table.id) {
             let (like, folded) = match change.kind {
-                ChangeKind::Update | ChangeKind::Delete if change.old.is_partial() => (key_of(table, &change.old), false),
+                ChangeKind::Update | ChangeKind::Delete if change.old.is_partial() => {
+                    (key_of(table, &change.old), false)
+                }
                 ChangeKind::Cascade => (change.old.clone(), is_folded(table, change)),
                 _ => continue,
             };

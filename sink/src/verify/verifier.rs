@@ -193,7 +193,8 @@ impl<'a> Verifier<'a> {
             };
             self.disconnect();
             // The first try may have gone by what was read long before.
-            let waits = error.kind() == ErrorKind::Transient && !stood_still && self.succeeded.elapsed() < PATIENCE + delay;
+            let waits =
+                error.kind() == ErrorKind::Transient && !stood_still && self.succeeded.elapsed() < PATIENCE + delay;
             if tries > 1 && !waits {
                 return Ok(outcome);
             } else if tries == 10 {

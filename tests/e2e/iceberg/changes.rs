@@ -27,9 +27,10 @@ fn values_not_sent_deferrable_keys_and_truncates_are_followed() {
 
 #[test]
 fn unfit_value_stops_after_all_before_it_and_has_ways_out() {
-    let pipeline =
-        Pipeline::lake("CREATE TABLE t (id int PRIMARY KEY, price numeric(6,2)); CREATE TABLE other (id int PRIMARY KEY)")
-            .loaded();
+    let pipeline = Pipeline::lake(
+        "CREATE TABLE t (id int PRIMARY KEY, price numeric(6,2)); CREATE TABLE other (id int PRIMARY KEY)",
+    )
+    .loaded();
     pipeline.source.run("INSERT INTO t VALUES (1, 1)");
     // It takes several messages, so most of it is written before the value comes.
     pipeline.source.run("INSERT INTO other SELECT generate_series(1, 150000); INSERT INTO t VALUES (2, 'NaN')");

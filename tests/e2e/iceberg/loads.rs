@@ -14,7 +14,9 @@ fn reload_under_changes_and_crashes_is_never_seen_half_done() {
     let (source, mut step) = (pipeline.source.clone(), 0);
     let changes = Background::repeat(move || {
         step += 1;
-        source.run(&format!("UPDATE big SET n = n + 1 WHERE id % 3000 = {step}; UPDATE big SET id = -id WHERE id = 30000 - {step}"));
+        source.run(&format!(
+            "UPDATE big SET n = n + 1 WHERE id % 3000 = {step}; UPDATE big SET id = -id WHERE id = 30000 - {step}"
+        ));
     });
     for failpoint in ["lake_decided:3", "lake_written:3", "lake_applied:2"] {
         assert!(!pipeline.spawn_with("run", &[("TXTRAIL_FAILPOINT", failpoint)]).wait().status.success());

@@ -83,7 +83,8 @@ impl HistoryTable {
     /// Writes the files that have the row's images anew, without their values.
     pub(super) async fn erase(&self, table: &mut Table, (lives, origin): (&Lives, usize)) -> Result<()> {
         lives.plan_updates(origin, false)?;
-        let (keys, ids) = (lives.few_keys()?, Vec::from_iter(table.schema().as_struct().fields().iter().map(|it| it.id)));
+        let (keys, ids) =
+            (lives.few_keys()?, Vec::from_iter(table.schema().as_struct().fields().iter().map(|it| it.id)));
         let places: Vec<_> = self.wanted.iter().map(|field| ids.iter().position(|id| *id == field.id)).collect();
         let mut edit = |row: &[u8], out: &mut Vec<u8>| {
             let all: Vec<_> = cells(row).map(|(value, _)| value).collect();

@@ -66,7 +66,8 @@ impl KeyFields {
 
     /// Spells a key as `read` would, which may not be as the user has.
     pub(super) fn respell(&self, key: &Key) -> Option<Key> {
-        let part = |(fields, text): (&Vec<KeyField>, &String)| fields[0].text(fields[0].stored(text)?.values().next()?).ok();
+        let part =
+            |(fields, text): (&Vec<KeyField>, &String)| fields[0].text(fields[0].stored(text)?.values().next()?).ok();
         self.0.iter().zip(key).map(part).collect()
     }
 

@@ -18,7 +18,11 @@ use crate::iceberg::{IcebergTarget, events, routes};
 use crate::query::Discontinuities;
 
 /// `table` is the erasure's table as the log has it.
-pub(crate) async fn list_erasure(target: &IcebergTarget, erasure: &Erasure, table: &Definition) -> Result<ErasureListing> {
+pub(crate) async fn list_erasure(
+    target: &IcebergTarget,
+    erasure: &Erasure,
+    table: &Definition,
+) -> Result<ErasureListing> {
     let (catalog, settings) = (target.catalog(false).await?, &target.settings);
     let found = target.lake_in(catalog.clone()).await?.read_state().await?.unwrap_or_default();
     let (stored, _) = state::read(&found, BTreeMap::new())?;

@@ -8,9 +8,7 @@ mod rules;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::OnceLock;
 
-use txtrail_runtime::config::{
-    Config, Constraints, OnError, OnExistingRows, OutputKind, SinkConfig, TableConfig,
-};
+use txtrail_runtime::config::{Config, Constraints, OnError, OnExistingRows, OutputKind, SinkConfig, TableConfig};
 use txtrail_runtime::{Error, ErrorKind, Findings, Result, lineage};
 use txtrail_schemas::{Column, Definition, Kind, TableName};
 
@@ -19,10 +17,10 @@ use super::driver::{SqlCheck, list};
 use super::loops::Loops;
 use super::store::{Owner, Store};
 use super::tables::columns::{admit_key_types, admit_retyping, admit_types, inherit, with_adapters};
-use crate::plan::history::admit_names;
 use super::tenants::{self, Claims};
 use crate::check::shape_tables;
 use crate::plan::columns::Role;
+use crate::plan::history::admit_names;
 use crate::plan::history::{acd, headers};
 use crate::plan::schema::{history, replica};
 use crate::plan::versions;

@@ -9,9 +9,7 @@ use txtrail_schemas::{Column, Kind, TableName, Value, cells};
 use crate::erasure::{Image, Images, Lives, Reach, Step, Subject};
 use crate::plan::history::headers;
 use crate::plan::versions::VersionsState;
-use crate::plan::{
-    Action, Expect, Field, NewColumn, Query, ReplicaState, Statement, TableRecord, TargetTable,
-};
+use crate::plan::{Action, Expect, Field, NewColumn, Query, ReplicaState, Statement, TableRecord, TargetTable};
 use crate::query::{field, typed_value};
 use crate::sql::driver::SqlRead;
 

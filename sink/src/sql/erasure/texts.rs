@@ -29,4 +29,3 @@ pub(super) async fn plan(
     target.scan(&own.query(&wanted, None), &mut add).await?;
     Ok(all)
 }
-

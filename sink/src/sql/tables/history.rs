@@ -8,10 +8,7 @@ use crate::destination::Flow;
 use crate::plan::columns::Role;
 use crate::plan::history::{admit_names, headers};
 use crate::plan::schema::history::{self, Follows};
-use crate::plan::{
-    Catalog, Ddl, HistoryLayout, SourceKey, TableRecord, TargetTable,
-    admit_inserts,
-};
+use crate::plan::{Catalog, Ddl, HistoryLayout, SourceKey, TableRecord, TargetTable, admit_inserts};
 use crate::sql::tenants;
 use crate::sql::transaction::Transaction;
 

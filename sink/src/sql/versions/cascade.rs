@@ -8,9 +8,9 @@ use txtrail_schemas::{Change, Row, TableId, Value};
 
 use super::pending::Pending;
 use crate::destination::Flow;
+use crate::plan::tables_below;
 use crate::plan::versions::{Step, StepKind};
 use crate::plan::{Entry, Link, Query, links_below, set_places};
-use crate::plan::tables_below;
 use crate::sql::rows::Rows;
 use crate::sql::writer::Writer;
 
