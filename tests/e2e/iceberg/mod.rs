@@ -2,6 +2,8 @@
 
 mod catalogs;
 mod changes;
+mod commands;
+mod erasure;
 mod loads;
 mod schema;
 mod values;
