@@ -26,7 +26,8 @@ fn assert_says(found: &Value, words: &[&str]) {
 fn what_does_not_apply_is_refused_by_name() {
     let pipeline = Pipeline::lake(PERSON);
     let with = |url: &str, line: &str, command: &str| {
-        let text = format!("pipeline = 'p'\n[source]\nurl = {:?}\n[sink]\nurl = {url:?}\n{line}", pipeline.source.url());
+        let text =
+            format!("pipeline = 'p'\n[source]\nurl = {:?}\n[sink]\nurl = {url:?}\n{line}", pipeline.source.url());
         fs::write(pipeline.folder.join("txtrail.toml"), text).unwrap();
         Process::spawn(&pipeline.folder, command, &[]).wait()
     };
@@ -134,7 +135,8 @@ fn status_wait_reload_and_remove_work_in_a_rest_catalog() {
 
 #[test]
 fn verify_finds_planted_differences_under_a_mask_and_a_filter_while_changes_are_in_flight() {
-    let pipeline = Pipeline::lake(&format!("{PERSON}; CREATE TABLE note (body text); INSERT INTO note VALUES ('a'), ('a')"));
+    let pipeline =
+        Pipeline::lake(&format!("{PERSON}; CREATE TABLE note (body text); INSERT INTO note VALUES ('a'), ('a')"));
     pipeline.set_text("sink.write", "replica");
     pipeline.set_text("sink.commit_interval", "1h");
     pipeline.set_text("sink.mask_key", "sixteen bytes or more");
@@ -154,7 +156,9 @@ fn verify_finds_planted_differences_under_a_mask_and_a_filter_while_changes_are_
     pipeline.source.run(&format!("ALTER PUBLICATION {slot} SET (publish = 'insert, update, delete, truncate')"));
     let run = pipeline.spawn("run");
     pipeline.txtrail("wait --timeout 50s").succeeds();
-    pipeline.source.run("UPDATE plain SET region = 'US'; DELETE FROM plain WHERE id = 5; DELETE FROM person WHERE id = 6");
+    pipeline
+        .source
+        .run("UPDATE plain SET region = 'US'; DELETE FROM plain WHERE id = 5; DELETE FROM person WHERE id = 6");
     let mut found = pipeline.differences("");
     found.sort();
     assert_eq!(found, ["note missing a", "person different 2", "person extra 4", "person missing 3"]);

@@ -73,8 +73,12 @@ fn an_erasure_reaches_a_lone_replica_and_what_quotes_the_row() {
 fn keep_deletes_whole_days() {
     let source = MySql::mariadb().database("CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY)");
     let pipeline = Pipeline::between(source, Lake::folder(), Way::Direct).loaded();
-    let insert = |days| format!("SET timestamp = DEFAULT; SET timestamp = unix_timestamp() - {days} * 86400;
-        BEGIN; INSERT INTO a VALUES ({days}); INSERT INTO b VALUES ({days}); COMMIT;");
+    let insert = |days| {
+        format!(
+            "SET timestamp = DEFAULT; SET timestamp = unix_timestamp() - {days} * 86400;
+        BEGIN; INSERT INTO a VALUES ({days}); INSERT INTO b VALUES ({days}); COMMIT;"
+        )
+    };
     pipeline.replicate(&[30, 10, 0].map(insert).concat());
     pipeline.set(r#"sink.ct.keep = "5d""#);
     pipeline.set(r#"sink.acd.keep = "5d""#);
