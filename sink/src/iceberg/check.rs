@@ -54,8 +54,7 @@ pub(crate) async fn check(
         }
         Ok(table)
     };
-    let mut answers =
-        stream::iter(&outputs).map(|output| load(output)).buffered(REQUESTS_AT_ONCE).zip(stream::iter(&outputs));
+    let mut answers = stream::iter(&outputs).map(load).buffered(REQUESTS_AT_ONCE).zip(stream::iter(&outputs));
     while let Some((answer, output)) = answers.next().await {
         let answer: Result<Option<Loaded>> = answer;
         match answer {

@@ -104,8 +104,7 @@ async fn erase(writer: &mut Writer, (subject, erasure): (&Subject<'_>, &Erasure)
         table.erase(writer.tables.edit(table.slot).await?, (&lives, origin)).await?;
     }
     let past = Discontinuities::new(past, &subject.definition().table_name());
-    let knows_every_key = !tables.is_empty()
-        && !(past.is_purged || past.may_have_changed_rules)
+    let knows_every_key = !(tables.is_empty() || past.is_purged || past.may_have_changed_rules)
         && limits_of_search(&writer.target.settings, subject, &past).is_empty();
     let keys = lives.few_keys()?.filter(|_| knows_every_key).map(|keys| [keys, vec![subject.key.clone()]].concat());
     purge_replica(writer, subject, keys.as_deref()).await?;
