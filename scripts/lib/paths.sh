@@ -14,6 +14,7 @@ apicurio_version=2.3.1.Final
 apicurio=$cache/apicurio-$apicurio_version
 iceberg_version=1.12.0
 iceberg_jars=$cache/iceberg-$iceberg_version
+lake_readers=$cache/lake-readers
 prometheus=$cache/prometheus
 
 # PostgreSQL refuses to run as root, and the user `postgres` cannot enter root's home.
