@@ -18,7 +18,7 @@ fn reload_under_changes_and_crashes_is_never_seen_half_done() {
             "UPDATE big SET n = n + 1 WHERE id % 3000 = {step}; UPDATE big SET id = -id WHERE id = 30000 - {step}"
         ));
     });
-    for failpoint in ["lake_decided:3", "lake_written:3", "lake_applied:2"] {
+    for failpoint in ["lake.after_decision:3", "lake.before_decision:3", "lake.after_tables:2"] {
         assert!(!pipeline.spawn_with("run", &[("TXTRAIL_FAILPOINT", failpoint)]).wait().status.success());
         assert_eq!(pipeline.target.value("SELECT count(*) || ' ' || count(DISTINCT abs(id)) FROM big"), "30000 30000");
     }
