@@ -1,6 +1,7 @@
 //! Tables in a real catalog in a folder.
 
 mod files;
+mod foreign;
 mod growth;
 mod lake;
 mod model;
