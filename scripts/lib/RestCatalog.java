@@ -134,6 +134,14 @@ public class RestCatalog extends HttpServlet {
                     public PrintWriter getWriter() {
                         return new PrintWriter(body);
                     }
+
+                    // The servlet sets 500 after it has written an error, and relies on that coming too late.
+                    @Override
+                    public void setStatus(int status) {
+                        if (body.getBuffer().isEmpty()) {
+                            super.setStatus(status);
+                        }
+                    }
                 });
         var isCommit = request.getMethod().equals("POST") && path.matches(".*/(tables/[^/]+|transactions/commit)");
         if (isCommit && Files.deleteIfExists(Path.of("lose-answer"))) {

@@ -9,6 +9,7 @@ iceberg_create() {
     free_port >"$dir/port"
     printf '"%s"\n' -Xmx384m -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData "-Djava.io.tmpdir=$dir" \
         -Dorg.slf4j.simpleLogger.defaultLogLevel=warn -Daws.disableEc2Metadata=true \
+        -Dorg.slf4j.simpleLogger.log.org.apache.iceberg.rest.RESTCatalogServlet=off \
         -cp "$(printf '%s:' "$iceberg_jars"/*.jar)" \
         "$project/scripts/lib/RestCatalog.java" "$(<"$dir/port")" "${endpoint[@]}" >"$dir/iceberg.options"
     iceberg_start "$dir"
