@@ -121,7 +121,6 @@ public class RestCatalog extends HttpServlet {
     void forward(HttpServletRequest request, HttpServletResponse response, String path)
             throws IOException, ServletException {
         var body = new StringWriter();
-        request.setCharacterEncoding("UTF-8");
         iceberg.service(
                 new HttpServletRequestWrapper(request) {
                     @Override

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use iceberg::spec::{TableMetadata, TableMetadataBuildResult};
+use iceberg::spec::TableMetadata;
 use iceberg::{TableCreation, TableRequirement, TableUpdate};
 use txtrail_runtime::db::iceberg::Address;
 use txtrail_runtime::{Error, Findings, Result};
@@ -41,11 +41,11 @@ pub struct TableChange {
     pub updates: Vec<TableUpdate>,
 }
 
-/// After any outcome but `Done`, and after an error, a leading part of the changes may have been applied.
+/// After any outcome but `Done`, and after an error, any of the changes may have been applied.
 pub enum Outcome {
     /// Has each change's table in their order, with the branches where the change put them.
     Done(Vec<Loaded>),
-    /// A requirement does not hold, or a table is gone.
+    /// A requirement does not hold, a table is gone, or another writer has moved a branch since.
     Conflict,
     /// The catalog did not say whether it has committed, and may yet do so.
     Unknown(Error),
@@ -58,7 +58,7 @@ pub trait Catalog {
     /// Makes the table and its namespace, or gives None if the table exists. The catalog numbers the fields anew.
     async fn create(&self, name: &TableName, creation: TableCreation) -> Result<Option<Loaded>>;
 
-    /// Commits in one request where the catalog can, and otherwise in order.
+    /// Commits all the tables at once where the catalog can, and otherwise in any order. Each table has one change.
     async fn commit(&self, changes: Vec<TableChange>) -> Result<Outcome>;
 
     /// Leaves the table's files where they are.
@@ -94,11 +94,6 @@ impl Loaded {
         let id = path.rsplit('/').next().and_then(|name| name.strip_prefix(FILE_PREFIX)?.split('.').next());
         let id = id.and_then(|id| Uuid::try_parse(id).ok());
         id.is_some_and(|id| id.as_bytes()[12..] == self.metadata.uuid().as_bytes()[12..])
-    }
-
-    fn apply(&self, updates: &[TableUpdate]) -> iceberg::Result<TableMetadataBuildResult> {
-        let builder = TableMetadata::clone(&self.metadata).into_builder(self.metadata_location.clone());
-        updates.iter().cloned().try_fold(builder, |builder, update| update.apply(builder))?.build()
     }
 }
 

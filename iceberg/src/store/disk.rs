@@ -51,7 +51,6 @@ pub(crate) fn disk_failure(error: &io::Error) -> Error {
         ErrorKind::TimedOut | ErrorKind::Interrupted | ErrorKind::StaleNetworkFileHandle => {
             Error::transient(message).help("check the disk")
         }
-        ErrorKind::NotFound => super::file_io::missing(),
         _ => Error::stop(message).help("make the lake's folder one that txtrail may read and write, and start again"),
     }
 }

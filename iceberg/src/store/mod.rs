@@ -94,6 +94,7 @@ impl Object {
         let cause = match causes(error).find_map(|cause| cause.downcast_ref::<Error>()) {
             Some(ours) => ours.clone(),
             None if !self.is_on_disk => s3::explain(error),
+            None if matches!(error, object_store::Error::NotFound { .. }) => file_io::missing(),
             None => match causes(error).find_map(|cause| cause.downcast_ref()) {
                 Some(cause) => disk_failure(cause),
                 None => Error::stop(error.to_string()),

@@ -121,7 +121,7 @@ fn rest_catalog_with_s3_takes_logins_and_rides_out_trouble() {
 
 #[test]
 #[ignore = "scripts/test --all"]
-fn rest_catalog_without_transactions_commits_in_turn_and_its_keys_are_renewed() {
+fn rest_catalog_without_transactions_commits_table_by_table_and_its_keys_are_renewed() {
     let s3 = S3::start();
     let catalog = RestCatalog::start(Some(&s3));
     catalog.switch("no-transactions", true);
@@ -140,6 +140,13 @@ fn rest_catalog_without_transactions_commits_in_turn_and_its_keys_are_renewed() 
     assert_has_changes(&pipeline, 1);
     assert_eq!(catalog.requests("transactions/commit"), 0);
 
+    let said = run.log().len();
+    s3.server.stop();
+    pipeline.source.run(&change(2));
+    wait_until("it misses S3", || run.log().len() > said);
+    s3.server.start();
+    assert_has_changes(&pipeline, 2);
+
     catalog.switch("wrong-key", true);
     wait_until("it takes the new key", || {
         pipeline.source.run(&format!("UPDATE {ODD} SET name = random() WHERE id = 1"));
@@ -151,9 +158,9 @@ fn rest_catalog_without_transactions_commits_in_turn_and_its_keys_are_renewed() 
     catalog.switch("no-vending", true);
     let url = catalog.url("");
     pipeline.set_text("sink.url", url.split_once("&s3.access-key-id").unwrap().0);
-    pipeline.source.run(&change(2));
+    pipeline.source.run(&change(3));
     pipeline.spawn_with("run --until-caught-up", &s3.environment(S3::SECRET)).wait().succeeds();
-    assert_has_changes(&pipeline, 2);
+    assert_has_changes(&pipeline, 3);
 }
 
 #[test]

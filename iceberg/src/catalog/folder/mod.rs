@@ -6,7 +6,7 @@
 mod database;
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -112,19 +112,18 @@ impl FolderCatalog {
 
     /// Works out each table's next metadata. Gives None if a requirement fails.
     async fn plan(&self, changes: &[TableChange]) -> Result<Option<Vec<Step>>> {
-        let (mut steps, mut latest) = (Vec::new(), HashMap::new());
+        let mut steps = Vec::new();
         for TableChange { base, requirements, updates } in changes {
-            let current = match latest.remove(&base.name) {
-                None => self.current(&base.name, Some(base)).await?,
-                changed => changed,
-            };
+            let current = self.current(&base.name, Some(base)).await?;
             let Some(current) = current.filter(|current| current.metadata.uuid() == base.metadata.uuid()) else {
                 return Ok(None);
             };
             if requirements.iter().any(|requirement| requirement.check(Some(&current.metadata)).is_err()) {
                 return Ok(None);
             }
-            let built = match current.apply(updates) {
+            let builder = TableMetadata::clone(&current.metadata).into_builder(current.metadata_location.clone());
+            let builder = updates.iter().cloned().try_fold(builder, |builder, update| update.apply(builder));
+            let built = match builder.and_then(TableMetadataBuilder::build) {
                 Ok(built) => built,
                 // A commit to another branch has taken the sequence number, for example.
                 Err(_) if current.metadata_location != base.metadata_location => return Ok(None),
@@ -134,7 +133,6 @@ impl FolderCatalog {
             let to = metadata_path(&built.metadata, version_of(&from).map_or(0, |version| version + 1))?;
             let expired = built.expired_metadata_logs.into_iter().map(|entry| entry.metadata_file).collect();
             let table = self.loaded(&base.name, built.metadata, &to);
-            latest.insert(base.name.clone(), table.clone());
             steps.push(Step { from, to, table, expired });
         }
         Ok(Some(steps))

@@ -67,7 +67,7 @@ impl Client {
         let path = warehouse.map_or_else(|| "config".into(), |name| format!("config?warehouse={name}"));
         let answer = client.get(&path).await?;
         let config: Config = client.read(&answer).map_err(|error| match answer.status.as_u16() {
-            200..=400 | 404 => {
+            200..=299 | 400 | 404 | 405 | 501 => {
                 error.help("check the warehouse and the path in the sink's url; the path ends before /v1")
             }
             _ => error,
@@ -93,7 +93,7 @@ impl Client {
     }
 
     pub(super) async fn post(&self, path: &str, body: &Value) -> Result<Answer> {
-        self.send(Method::POST, path, Some(body.to_string().into())).await
+        self.send(Method::POST, path, Some(ascii_json(body).into())).await
     }
 
     pub(super) async fn delete(&self, path: &str) -> Result<Answer> {
@@ -177,6 +177,19 @@ impl Client {
 /// Tells whether the catalog itself says that there is no such thing. A proxy's 404 must not pass for that.
 pub(super) fn is_missing(answer: &Answer) -> bool {
     answer.status == 404 && complaint(answer).is_some()
+}
+
+/// Escapes all that is not ASCII, since a servlet may take a body for Latin-1.
+fn ascii_json(body: &Value) -> String {
+    let mut json = String::new();
+    for character in body.to_string().chars() {
+        if character.is_ascii() {
+            json.push(character);
+        } else {
+            json.extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        }
+    }
+    json
 }
 
 fn complaint(answer: &Answer) -> Option<String> {

@@ -10,13 +10,14 @@ mod settings;
 mod vending;
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::future::ready;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use iceberg::spec::{NestedField, PrimitiveType, Schema};
-use iceberg::{TableCreation, TableUpdate};
+use iceberg::{TableCreation, TableRequirement, TableUpdate};
 use serde_json::{Value, json};
 use txtrail_runtime::{Error, Findings, Result};
 use txtrail_schemas::TableName;
@@ -118,47 +119,59 @@ impl RestCatalog {
             self.has_transactions.set(false);
             return Ok(None);
         }
-        if let Err(outcome) = self.judge(sent)? {
+        if let Some(outcome) = self.unless_applied(&sent)? {
             return Ok(Some(outcome));
         }
         // The answer has no metadata.
-        let tables = stream::iter(changes)
-            .map(|change| async move { committed(change, self.load(&change.base.name).await.ok().flatten()) });
-        Ok(Some(tables.buffered(CONCURRENCY).try_collect().await.map_or_else(Outcome::Unknown, Outcome::Done)))
+        let loads = stream::iter(changes).map(|change| self.load(&change.base.name));
+        let seen: Result<Vec<_>> = loads.buffered(CONCURRENCY).try_collect().await;
+        Ok(Some(seen.map_or_else(Outcome::Unknown, |seen| {
+            let tables = seen.into_iter().zip(changes).map(|(seen, change)| seen.filter(|it| is_as_left(it, change)));
+            tables.collect::<Option<_>>().map_or(Outcome::Conflict, Outcome::Done)
+        })))
     }
 
-    async fn commit_in_turn(&self, changes: &[TableChange]) -> Result<Outcome> {
-        let mut tables = Vec::new();
-        for change in changes {
-            let (name, store) = (change.base.name.clone(), change.base.store.clone());
-            let sent = self.client.post(&table_path(&name)?, &commit_body(change)).await;
-            let answer = match self.judge(sent).map_err(|error| error.context(format!("cannot commit to {name}")))? {
-                Ok(answer) => answer,
-                Err(outcome) => return Ok(outcome),
-            };
-            let seen = self.client.read(&answer).ok().map(|TableAnswer { metadata, metadata_location, .. }| Loaded {
-                name,
-                metadata: Arc::new(metadata),
-                metadata_location,
-                store,
-            });
-            match committed(change, seen) {
-                Ok(table) => tables.push(table),
-                Err(error) => return Ok(Outcome::Unknown(error)),
+    /// Sends several requests at once, and begins no more after one has failed.
+    async fn commit_apart(&self, changes: &[TableChange]) -> Result<Outcome> {
+        let has_failed = &Cell::new(false);
+        let commits = stream::iter(changes).take_while(|_| ready(!has_failed.get())).map(|change| async move {
+            let outcome = self.commit_one(change).await;
+            has_failed.set(has_failed.get() || !matches!(outcome, Ok(Outcome::Done(_))));
+            outcome.map_err(|error| error.context(format!("cannot commit to {}", change.base.name)))
+        });
+        let (mut tables, mut has_conflict) = (Vec::new(), false);
+        for outcome in commits.buffered(CONCURRENCY).collect::<Vec<_>>().await {
+            match outcome? {
+                Outcome::Done(table) => tables.extend(table),
+                Outcome::Conflict => has_conflict = true,
+                unknown => return Ok(unknown),
             }
         }
-        Ok(Outcome::Done(tables))
+        Ok(if has_conflict { Outcome::Conflict } else { Outcome::Done(tables) })
     }
 
-    /// Returns the answer to a commit that was applied, or else its outcome. A refusal is an error.
-    fn judge(&self, sent: Result<Answer>) -> Result<Result<Answer, Outcome>> {
-        Ok(match sent {
-            Ok(answer) if answer.status.is_success() => Ok(answer),
-            Ok(answer) if answer.status == 409 || is_missing(&answer) => Err(Outcome::Conflict),
-            Ok(answer) if answer.is_transient() => Err(Outcome::Unknown(self.client.refusal(&answer))),
-            Ok(answer) => return Err(self.client.refusal(&answer)),
-            Err(error) => Err(Outcome::Unknown(error)),
-        })
+    async fn commit_one(&self, change: &TableChange) -> Result<Outcome> {
+        let sent = self.client.post(&table_path(&change.base.name)?, &commit_body(change)).await;
+        if let Some(outcome) = self.unless_applied(&sent)? {
+            return Ok(outcome);
+        }
+        let TableAnswer { metadata, metadata_location, .. } = match self.client.read(&sent?) {
+            Ok(answer) => answer,
+            Err(error) => return Ok(Outcome::Unknown(error)),
+        };
+        let seen = Loaded { metadata: Arc::new(metadata), metadata_location, ..change.base.clone() };
+        Ok(if is_as_left(&seen, change) { Outcome::Done(vec![seen]) } else { Outcome::Conflict })
+    }
+
+    /// Returns the outcome of a commit that the catalog has not confirmed. A refusal is an error.
+    fn unless_applied(&self, sent: &Result<Answer>) -> Result<Option<Outcome>> {
+        match sent {
+            Ok(answer) if answer.status.is_success() => Ok(None),
+            Ok(answer) if answer.status == 409 || is_missing(answer) => Ok(Some(Outcome::Conflict)),
+            Ok(answer) if answer.is_transient() => Ok(Some(Outcome::Unknown(self.client.refusal(answer)))),
+            Ok(answer) => Err(self.client.refusal(answer)),
+            Err(error) => Ok(Some(Outcome::Unknown(error.clone()))),
+        }
     }
 
     /// Stages a table, to learn where its files would be and with which credentials, and tries to write there.
@@ -208,7 +221,7 @@ impl Catalog for RestCatalog {
         {
             return Ok(outcome);
         }
-        self.commit_in_turn(&changes).await
+        self.commit_apart(&changes).await
     }
 
     async fn rename(&self, from: &TableName, to: &TableName) -> Result<()> {
@@ -259,35 +272,26 @@ fn identifier(name: &TableName) -> Value {
 
 fn commit_body(TableChange { base, requirements, updates }: &TableChange) -> Value {
     let mut requirements = requirements.clone();
-    let same_table = iceberg::TableRequirement::UuidMatch { uuid: base.metadata.uuid() };
+    let same_table = TableRequirement::UuidMatch { uuid: base.metadata.uuid() };
     if !requirements.contains(&same_table) {
         requirements.push(same_table);
     }
     json!({ "identifier": identifier(&base.name), "requirements": requirements, "updates": updates })
 }
 
-/// Returns a table as a change has left it. What was `seen` afterwards may hold someone's later commit too, and the
-/// caller would take that for its own. So it counts only if the branches are where the change put them.
-fn committed(change: &TableChange, seen: Option<Loaded>) -> Result<Loaded> {
-    let is_as_left = |seen: &Loaded| {
-        let mut branches = HashSet::new();
-        let head = |branch: &str| seen.metadata.snapshot_for_ref(branch).map(|snapshot| snapshot.snapshot_id());
-        let moves = change.updates.iter().rev().filter_map(|update| match update {
-            TableUpdate::SetSnapshotRef { ref_name, reference } => Some((ref_name, Some(reference.snapshot_id))),
-            TableUpdate::RemoveSnapshotRef { ref_name } => Some((ref_name, None)),
-            _ => None,
-        });
-        let guards = change.requirements.iter().filter_map(|requirement| match requirement {
-            iceberg::TableRequirement::RefSnapshotIdMatch { r#ref, snapshot_id } => Some((r#ref, *snapshot_id)),
-            _ => None,
-        });
-        seen.metadata.uuid() == change.base.metadata.uuid()
-            && moves.chain(guards).all(|(branch, id)| !branches.insert(branch) || head(branch) == id)
-    };
-    if let Some(seen) = seen.filter(is_as_left) {
-        return Ok(seen);
-    }
-    let unseen = |_| Error::transient(format!("{} has changed again since the commit", change.base.name));
-    let metadata = Arc::new(change.base.apply(&change.updates).map_err(unseen)?.metadata);
-    Ok(Loaded { metadata, metadata_location: None, ..change.base.clone() })
+/// Tells whether a table's branches are where a change has put them. Another writer may have moved them on since. And
+/// Apache's own catalog confirms a transaction even if one of its tables has lost a race and was left out.
+fn is_as_left(seen: &Loaded, change: &TableChange) -> bool {
+    let guards = change.requirements.iter().filter_map(|requirement| match requirement {
+        TableRequirement::RefSnapshotIdMatch { r#ref, snapshot_id } => Some((r#ref, *snapshot_id)),
+        _ => None,
+    });
+    let moves = change.updates.iter().filter_map(|update| match update {
+        TableUpdate::SetSnapshotRef { ref_name, reference } => Some((ref_name, Some(reference.snapshot_id))),
+        TableUpdate::RemoveSnapshotRef { ref_name } => Some((ref_name, None)),
+        _ => None,
+    });
+    let heads: HashMap<_, _> = guards.chain(moves).collect();
+    let head = |branch: &str| seen.metadata.snapshot_for_ref(branch).map(|snapshot| snapshot.snapshot_id());
+    seen.metadata.uuid() == change.base.metadata.uuid() && heads.iter().all(|(branch, id)| head(branch) == *id)
 }
