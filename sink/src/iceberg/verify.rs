@@ -110,6 +110,7 @@ impl Replicas for IcebergReplicas {
             let converter = encoder::converter(settings, definition, column, &field.field_type);
             let may_respell = definition.engine == sqlite::ENGINE
                 || definition.has_own_type(column.id)
+                || field.field_type.is_nested()
                 || definition.unfit(settings, column.id).is_some();
             round_trips.push(may_respell.then(|| round_trip(converter.clone())));
             // No column is NOT NULL, so no table is cut into ranges, each of which would read all its files.
