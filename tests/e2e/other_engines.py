@@ -1,7 +1,7 @@
 """Runs SQL in another engine on a lake in a folder, and prints its rows as `1|text|NULL`.
 
-    other_engines.py spark FOLDER SQL...              tables are named as `public.orders`
-    other_engines.py clickhouse FOLDER TABLE SQL      `{table}` in the SQL stands for that table
+other_engines.py spark FOLDER SQL...              tables are named as `public.orders`
+other_engines.py clickhouse FOLDER TABLE SQL      `{table}` in the SQL stands for that table
 """
 
 import os
@@ -53,7 +53,9 @@ def clickhouse(folder: Path, table: str, sql: str) -> None:
         find = "SELECT metadata_location FROM iceberg_tables WHERE table_namespace || '.' || table_name = ?"
         metadata = Path(catalog.execute(find, [table]).fetchone()[0].removeprefix("file://"))
     os.chdir(folder)
-    source = f"icebergLocal('{metadata.parent.parent}', SETTINGS iceberg_metadata_file_path = 'metadata/{metadata.name}')"
+    source = (
+        f"icebergLocal('{metadata.parent.parent}', SETTINGS iceberg_metadata_file_path = 'metadata/{metadata.name}')"
+    )
     lines = chdb.query(sql.format(table=source), "TabSeparatedRaw").bytes().decode().splitlines()
     show([None if value == "\\N" else value for value in line.split("\t")] for line in lines)
 

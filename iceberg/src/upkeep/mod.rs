@@ -19,7 +19,7 @@ use crate::{Loaded, Table};
 /// The stream waits for upkeep, so no further table is begun after this long.
 const SHARE: Duration = Duration::from_secs(2);
 const HOUR: Duration = Duration::from_secs(3600);
-/// Every commit rewrites the list of a table's snapshots. This many are two weeks' at the default interval.
+/// Every commit rewrites the list of a table's snapshots. At the default interval, a week has fewer.
 const MAX_SNAPSHOTS: usize = 20_000;
 /// The state table keeps a few snapshots for those who are reading it, and drops the others in batches.
 const STATE_SNAPSHOTS: usize = 4;

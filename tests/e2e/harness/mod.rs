@@ -41,7 +41,7 @@ pub use prometheus::{Prometheus, promtool};
 pub use random::Random;
 pub use registry::{Gate, Registry};
 pub use s3::S3;
-pub use servers::{Server, output_of, python, scratch_path, servers, unique_name};
+pub use servers::{Server, installed, output_of, python, scratch_path, servers, unique_name};
 pub use shop::Shop;
 pub use sqlite::Sqlite;
 
