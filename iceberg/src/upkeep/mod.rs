@@ -123,6 +123,9 @@ pub(crate) async fn purge(state: &mut StateTable, tables: Vec<Loaded>) -> Result
         }
         if table.metadata.uuid() == state.loaded().metadata.uuid() {
             state.refresh(table.clone());
+            // Its earlier metadata files have earlier requests, and the reason of a stop may quote a value.
+            let earlier = table.metadata.metadata_log().iter().filter(|_| may_delete(&table));
+            table.store.delete(&Vec::from_iter(earlier.map(|entry| entry.metadata_file.clone()))).await?;
         } else if table.metadata.snapshots().len()
             > 1 + usize::from(table.metadata.snapshot_for_ref(crate::LOAD).is_some())
         {

@@ -7,7 +7,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Database, Kafka, Postgres, Process, output_of, scratch_path, unique_name, wait_until};
+use crate::harness::{Database, Kafka, Lake, Postgres, Process, output_of, scratch_path, unique_name, wait_until};
 use cluster::{Cluster, Release};
 use node::{Container, items, text};
 
@@ -25,6 +25,8 @@ fn every_example_installs_upgrades_and_replicates() {
             "direct" => direct(&release),
             "kafka" => through_kafka(&release),
             "lake" => to_a_lake(&release),
+            "iceberg" => to_iceberg_in_a_folder(&release),
+            "iceberg-rest" => to_a_rest_catalog(&release),
             _ => panic!("the example {name} has no test"),
         }
     }
@@ -164,4 +166,27 @@ fn to_a_lake(release: &Release) {
     wait_until("the lake has a file", || fs::read_dir(&lake).is_ok_and(|mut files| files.next().is_some()));
     test_and_stop(release, containers);
     remove_as_the_notes_say(release, &notes, &source);
+}
+
+fn to_iceberg_in_a_folder(release: &Release) {
+    let (source, _) = databases(release);
+    let (pods, _) = deploy(release, json!({"sink": {"commit_interval": "200ms"}}));
+    let containers = start(release, &pods);
+    let lake = Lake::at(&containers[0].root.join("mnt/lake"));
+    lake.await_copy_of(&source, "orders");
+    source.run("UPDATE orders SET card_number = 'y'");
+    lake.await_copy_of(&source, "orders");
+    assert!(containers[0].root.join("mnt/cache/keys").exists());
+    // Another pod would have a folder of its own here, so this is not `test_and_stop`.
+    containers.into_iter().for_each(|container| container.process.stop());
+}
+
+/// It starts no process, since the example's catalog is not on this machine.
+fn to_a_rest_catalog(release: &Release) {
+    let (pods, _) = deploy(release, json!({"kafka": {"brokers": "localhost:9092"}}));
+    let secrets = |pod: &Value| {
+        let variables = items(&pod["spec"]["containers"][0]["env"]).iter();
+        Vec::from_iter(variables.filter_map(|it| it["valueFrom"]["secretKeyRef"]["name"].as_str())).join(" ")
+    };
+    assert_eq!(pods.iter().map(secrets).collect::<Vec<_>>(), ["shop", "s3 s3 catalog"]);
 }

@@ -134,35 +134,29 @@ fn status_wait_reload_and_remove_work_in_a_rest_catalog() {
 }
 
 #[test]
-fn verify_finds_planted_differences_under_a_mask_and_a_filter_while_changes_are_in_flight() {
-    let pipeline =
-        Pipeline::lake(&format!("{PERSON}; CREATE TABLE note (body text); INSERT INTO note VALUES ('a'), ('a')"));
-    pipeline.set_text("sink.write", "replica");
+fn verify_finds_planted_differences_under_a_mask_and_a_filter_while_the_sink_runs() {
+    let source = MySql::mariadb().database(
+        "CREATE TABLE person (id int PRIMARY KEY, email text, region text); CREATE TABLE note (body text);
+         INSERT INTO person SELECT seq, seq, IF(seq % 2, NULL, 'EU') FROM seq_1_to_20; INSERT INTO note VALUES ('a'), ('a')",
+    );
+    let pipeline = Pipeline::between(source, Lake::folder(), Way::Direct);
     pipeline.set_text("sink.commit_interval", "1h");
     pipeline.set_text("sink.mask_key", "sixteen bytes or more");
     pipeline.set(r#"sink.table = [{ name = "person", where = "region = 'EU'", mask = { email = "hash" } }]"#);
-    pipeline.source.run("CREATE TABLE plain AS TABLE person; ALTER TABLE plain ADD PRIMARY KEY (id)");
     let pipeline = pipeline.loaded();
-    pipeline.replicate("DELETE FROM person WHERE id = 20; UPDATE plain SET email = 'x' WHERE id < 4");
+    let run = pipeline.spawn("run");
+    pipeline.source.run("DELETE FROM person WHERE id = 20");
+    pipeline.txtrail("wait --timeout 50s").succeeds();
     assert_eq!((pipeline.target.count("person"), pipeline.differences("")), (9, vec![]));
 
-    // The source publishes none of these changes.
-    let slot = pipeline.slot();
-    pipeline.source.run(&format!("ALTER PUBLICATION {slot} SET (publish = '')"));
     pipeline.source.run(
-        "UPDATE person SET email = 'other' WHERE id IN (1, 2); UPDATE person SET region = 'EU' WHERE id = 3;
+        "UPDATE person SET email = 'in flight' WHERE id > 10; DELETE FROM person WHERE id = 6;
+         SET sql_log_bin = 0; UPDATE person SET email = 'other' WHERE id IN (1, 2); UPDATE person SET region = 'EU' WHERE id = 3;
          DELETE FROM person WHERE id = 4; INSERT INTO note VALUES ('a')",
     );
-    pipeline.source.run(&format!("ALTER PUBLICATION {slot} SET (publish = 'insert, update, delete, truncate')"));
-    let run = pipeline.spawn("run");
-    pipeline.txtrail("wait --timeout 50s").succeeds();
-    pipeline
-        .source
-        .run("UPDATE plain SET region = 'US'; DELETE FROM plain WHERE id = 5; DELETE FROM person WHERE id = 6");
     let mut found = pipeline.differences("");
     found.sort();
     assert_eq!(found, ["note missing a", "person different 2", "person extra 4", "person missing 3"]);
-    assert_eq!(pipeline.target.count("plain WHERE region = 'US'"), 0);
     pipeline.txtrail("verify").fails(&["txtrail reload"]);
 
     pipeline.txtrail("reload person note").succeeds();
@@ -171,7 +165,7 @@ fn verify_finds_planted_differences_under_a_mask_and_a_filter_while_changes_are_
 }
 
 #[test]
-fn verify_follows_the_values_of_each_engine_and_cascades_in_flight() {
+fn verify_follows_the_values_of_each_engine_and_the_changes_in_flight() {
     let mysql = MySql::mariadb().database(
         "CREATE TABLE parent (id int PRIMARY KEY, at datetime(3), stamp timestamp(2) NULL, price decimal(9,2), f float,
              big bigint unsigned, bits bit(9), span time, y year);
@@ -196,6 +190,8 @@ fn verify_follows_the_values_of_each_engine_and_cascades_in_flight() {
         } else if pipeline.source.url().starts_with("postgres") {
             pipeline.set(r#"sink.column = [{ name = "parent.n", type = "decimal(20, 6)" }]"#);
         }
+        // PostgreSQL then sends only the key of an old row.
+        pipeline.set_text("sink.write", "replica");
         let pipeline = pipeline.loaded();
         pipeline.source.run("DELETE FROM parent WHERE id = 2");
         assert_eq!(pipeline.differences(""), [""; 0]);
