@@ -18,8 +18,8 @@ use crate::{Catalog, Loaded, Outcome, Table, TableChange};
 /// Followed by the id of a sink's state table, it names the property with the number of that sink's last commit.
 const COMMIT_PREFIX: &str = "txtrail.commit.";
 const POSITION: &str = "txtrail.position";
-/// Each may hold its rows in memory.
-const PREPARED_AT_ONCE: usize = 2;
+/// Their cache bounds the memory that they take together.
+const PREPARED_AT_ONCE: usize = 16;
 
 /// What tables record of a commit.
 pub(super) struct Stamp {

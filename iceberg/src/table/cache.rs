@@ -13,7 +13,7 @@ use txtrail_runtime::{Error, Result};
 use uuid::Uuid;
 
 use super::spool::Spool;
-use super::write::MAX_FILE_BYTES;
+use super::write::{MAX_FILE_BYTES, MAX_NETTED_RECORDS};
 use crate::keymap::cannot_write;
 
 /// The memory for rows that wait, in all tables together.
@@ -37,6 +37,8 @@ struct Shared {
     overflow: RefCell<(Weak<File>, u64)>,
     /// A permit is a byte of the rows that are being encoded.
     encoding: Arc<Semaphore>,
+    /// A permit is a row that is being netted, or that may have to be mapped.
+    netting: Arc<Semaphore>,
 }
 
 impl Cache {
@@ -58,6 +60,7 @@ impl Cache {
             spooled_bytes: Cell::new(0),
             overflow: RefCell::default(),
             encoding: Arc::new(Semaphore::new(MAX_FILE_BYTES)),
+            netting: Arc::new(Semaphore::new(MAX_NETTED_RECORDS as usize)),
         })))
     }
 
@@ -110,6 +113,12 @@ impl Cache {
         file.write_all_at(bytes, offset).map_err(failed)?;
         *overflow = (Rc::downgrade(&file), offset + bytes.len() as u64);
         Ok((file, offset))
+    }
+
+    /// Waits until there is memory to net or map this many rows, so that many small tables can be prepared at once.
+    pub(super) async fn room_to_net(&self, rows: u64) -> Result<OwnedSemaphorePermit> {
+        let permits = self.0.netting.clone().acquire_many_owned(rows.min(MAX_NETTED_RECORDS.into()) as u32);
+        permits.await.map_err(|error| Error::stop(format!("cannot look up rows: {error}")))
     }
 
     /// Waits until there is memory to encode this many bytes of rows.

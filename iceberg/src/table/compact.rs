@@ -15,7 +15,7 @@ const FULL_BYTES: u64 = FILE_BYTES as u64 / 3;
 /// Files of up to this size count as equally small, since opening one costs a reader more than its rows do.
 const SMALL_BYTES: u64 = 512 << 10;
 const TIER_RATIO: u64 = 3;
-const FILES_PER_MERGE: usize = 4;
+const FILES_PER_MERGE: usize = 3;
 /// A file is rewritten once one in this many of its rows is deleted.
 const DELETED_ONE_IN: u64 = 5;
 /// One call rewrites about this much, or one file.
@@ -67,9 +67,9 @@ impl Table {
         });
         let deleted = rows.min(written.sum::<u64>() + member.unwritten_deletes.len());
         // A guess that is too low costs one rewrite, which measures the rows.
-        let guess = || match self.mean_row_bytes {
-            0 => 8 * member.file.file_size_in_bytes(),
-            mean => member.file.file_size_in_bytes().max(rows * mean),
+        let guess = || match self.written.bytes.checked_div(self.written.rows) {
+            None => 8 * member.file.file_size_in_bytes(),
+            Some(mean) => member.file.file_size_in_bytes().max(rows * mean),
         };
         let bytes = member.row_bytes.unwrap_or_else(guess).div_ceil(rows) * (rows - deleted);
         Candidate { member, bytes, is_sparse: deleted * DELETED_ONE_IN >= rows }

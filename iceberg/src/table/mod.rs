@@ -28,7 +28,7 @@ pub use self::cache::Cache;
 use self::file_set::FileSet;
 use self::journal::Journal;
 pub use self::rewrite::Edit;
-use self::write::Upload;
+use self::write::{Upload, Volume};
 use crate::catalog::Loaded;
 use crate::keymap::{Identity, KeyMap};
 use crate::snapshot::branch_schema;
@@ -101,8 +101,7 @@ pub struct Table {
     /// It is set from `prepare` to `committed`, and tells whether the delta changes files.
     prepared: Option<bool>,
     commits: u64,
-    /// The mean size in memory of the rows last written.
-    mean_row_bytes: u64,
+    written: Volume,
     scratch: Vec<u8>,
 }
 
@@ -142,7 +141,7 @@ impl Table {
             uploads: Vec::new(),
             prepared: None,
             commits: 0,
-            mean_row_bytes: 0,
+            written: Volume::default(),
             scratch: Vec::new(),
         })
     }
@@ -242,7 +241,7 @@ impl Table {
             Version { uncommitted, conflicts: self.now.conflicts, journal: Journal::new(&self.cache), ..load.now };
         self.key_map.adopt(load.key_map);
         self.uploads.extend(load.uploads);
-        self.mean_row_bytes = load.mean_row_bytes;
+        self.written = load.written;
         Ok(())
     }
 

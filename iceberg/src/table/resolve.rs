@@ -29,6 +29,8 @@ impl Table {
         if !journal.needs_netting {
             return Ok((journal, Kept::ALL));
         }
+        let stored: u64 = self.now.files.iter().map(|member| member.file.record_count()).sum();
+        let _room = self.cache.room_to_net(stored + u64::from(journal.records)).await?;
         let mut changes = Vec::with_capacity(journal.records as usize);
         journal.read(|record| {
             let hash = record.hash.unwrap_or_else(|| self.now.identity.hash(record.row, &mut self.scratch));

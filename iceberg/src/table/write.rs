@@ -21,7 +21,16 @@ pub(super) const FILE_BYTES: usize = 32 << 20;
 /// It is a little more, so that the batch that fills a journal makes no second file.
 pub(super) const MAX_FILE_BYTES: usize = 40 << 20;
 /// This bounds the memory that netting takes, which does not depend on the size of a row.
-const MAX_NETTED_RECORDS: u32 = 400_000;
+pub(super) const MAX_NETTED_RECORDS: u32 = 400_000;
+/// This bounds it for the first change that follows a load of tiny rows.
+const MAX_LOADED_RECORDS: u32 = 1_500_000;
+
+/// How much a table has written since it was opened, from which the size of other rows is guessed.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Volume {
+    pub(super) rows: u64,
+    pub(super) bytes: u64,
+}
 
 pub(super) struct Written {
     pub(super) files: Vec<DataFile>,
@@ -36,8 +45,8 @@ impl Table {
     /// Writes files if much is waiting. Call it after each batch.
     pub async fn spill(&mut self) -> Result<()> {
         let journal = &self.now.journal;
-        let is_large = journal.bytes >= FILE_BYTES;
-        if is_large || journal.needs_netting && journal.records >= MAX_NETTED_RECORDS {
+        let max_records = if journal.needs_netting { MAX_NETTED_RECORDS } else { MAX_LOADED_RECORDS };
+        if journal.bytes >= FILE_BYTES || journal.records >= max_records {
             let (journal, kept) = self.resolve().await?;
             let (mut rows, mut bytes) = (0, 0);
             if journal.needs_netting {
@@ -84,7 +93,7 @@ impl Table {
             && (journal.needs_netting || !self.key_map.is_empty())
             && self.loaded.metadata.default_partition_spec().is_unpartitioned();
         let file_bytes = journal.bytes.div_ceil(journal.bytes.div_ceil(MAX_FILE_BYTES).max(1));
-        let (mut cursor, mut total, mut has_more) = (Cursor::default(), 0, journal.records > 0);
+        let (mut cursor, before, mut has_more) = (Cursor::default(), self.written.bytes, journal.records > 0);
         while has_more {
             let room = self.cache.room_to_encode(file_bytes).await?;
             let (mut rows, mut count) = (Vec::with_capacity(file_bytes + file_bytes / 16), 0);
@@ -101,13 +110,14 @@ impl Table {
                     builder.push(hash).map_err(|error| cannot_write(self.key_map.folder(), &error))
                 })?;
             }
-            if let Some(mean) = (rows.len() as u64).checked_div(count) {
-                (self.mean_row_bytes, total) = (mean, total + rows.len() as u64);
+            if count > 0 {
+                self.written.rows += count;
+                self.written.bytes += rows.len() as u64;
                 self.upload(rows, builder, room);
                 tokio::task::yield_now().await;
             }
         }
-        Ok(total)
+        Ok(self.written.bytes - before)
     }
 
     fn upload(&mut self, rows: Vec<u8>, builder: Option<Builder>, room: OwnedSemaphorePermit) {

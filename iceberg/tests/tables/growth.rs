@@ -59,7 +59,8 @@ async fn a_scan_after_a_thousand_commits_reads_less_than_twice_a_fresh_tables_ro
     const CHANGES: usize = 100;
     const COMMITS: usize = 1000;
     const DAY_MICROS: usize = 86_400_000_000;
-    let mut sink = Sink::new().await;
+    // Thousands of snapshots would only slow the test.
+    let mut sink = Sink::keeping_snapshots(std::time::Duration::from_secs(3)).await;
     sink.create("t", &key_and_text(), None).await;
     let by_day = UnboundPartitionSpec::builder().add_partition_field(1, "day", Transform::Day).unwrap().build();
     sink.create(
@@ -87,7 +88,7 @@ async fn a_scan_after_a_thousand_commits_reads_less_than_twice_a_fresh_tables_ro
         sink.lake.keep_up(&mut [&mut table, &mut history]).await.unwrap();
         let files = txtrail_iceberg::live_files(table.loaded(), MAIN).await.unwrap();
         let (opened, read) = scan_cost(&files);
-        assert!(opened <= 14 && read < 2 * model.len() as u64, "commit {commit}: {opened} files, {read} rows");
+        assert!(opened <= 12 && read < 2 * model.len() as u64, "commit {commit}: {opened} files, {read} rows");
         assert!(files.iter().all(|live| live.deletes.len() <= 2));
         written.extend(files.iter().map(|live| (live.file.file_path().to_owned(), live.file.record_count())));
     }

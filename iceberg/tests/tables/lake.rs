@@ -10,6 +10,8 @@ use txtrail_iceberg::{Cache, Catalog, Lake, LakeOptions, LiveFile, Loaded, MAIN,
 use txtrail_runtime::db::iceberg::Address;
 use txtrail_schemas::{TableName, Value};
 
+const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+
 /// One sink's view of a lake.
 pub(crate) struct Sink {
     pub(crate) catalog: Rc<dyn Catalog>,
@@ -22,15 +24,19 @@ pub(crate) struct Sink {
 
 impl Sink {
     pub(crate) async fn new() -> Self {
-        Self::open(Rc::new(tempfile::tempdir().unwrap()), "sink").await
+        Self::keeping_snapshots(WEEK).await
+    }
+
+    pub(crate) async fn keeping_snapshots(keep_snapshots: Duration) -> Self {
+        Self::open(Rc::new(tempfile::tempdir().unwrap()), "sink", keep_snapshots).await
     }
 
     /// Returns another writer to the same lake, which stands for another engine.
     pub(crate) async fn other(&self) -> Self {
-        Self::open(self.folder.clone(), "other").await
+        Self::open(self.folder.clone(), "other", WEEK).await
     }
 
-    async fn open(folder: Rc<tempfile::TempDir>, name: &str) -> Self {
+    async fn open(folder: Rc<tempfile::TempDir>, name: &str, keep_snapshots: Duration) -> Self {
         let catalog = connect(&Address::Folder(folder.path().into()), true).await.unwrap();
         let cache_folder = tempfile::tempdir().unwrap();
         let cache = Cache::new(Some(cache_folder.path().into())).unwrap();
@@ -38,7 +44,7 @@ impl Sink {
             pipeline: "shop".into(),
             sink: name.into(),
             cache_folder: Some(cache_folder.path().into()),
-            keep_snapshots: Duration::from_secs(7 * 24 * 3600),
+            keep_snapshots,
         };
         let mut lake = Lake::open(catalog.clone(), options).await.unwrap();
         let state = lake.resume().await.unwrap();
