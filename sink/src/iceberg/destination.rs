@@ -182,6 +182,11 @@ impl IcebergDestination {
     }
 
     async fn take_run(&mut self, run: Vec<Vec<LoadStep>>, ends: &[TransactionEnd]) -> Result<()> {
+        let defined = run.iter().flatten().filter_map(|step| match step {
+            LoadStep::Event(Entry { change: TableEvent::Define(define), .. }) => Some(&define.definition),
+            _ => None,
+        });
+        routes::create_ahead(&mut self.writer, defined).await;
         for (steps, end) in run.into_iter().zip(ends) {
             let is_heartbeat = steps.is_empty();
             for step in steps {
@@ -214,7 +219,7 @@ impl IcebergDestination {
                 // A request that Kafka has taken over may have a key that this target must not see.
                 let value = value.as_ref().filter(|_| !Erasure::is_request_key(key));
                 let value = value.and_then(|value| storable(&writer.catalog, key, value)).map(String::from);
-                writer.backlog.is_awaited |= key.starts_with(WAITED_KEY);
+                writer.backlog.is_awaited |= key.starts_with(WAITED_KEY) || Erasure::is_request_key(key);
                 writer.backlog.has_news |= ReloadRequest::is_key(key);
                 writer.set_note(key, value);
             }

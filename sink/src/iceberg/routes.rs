@@ -6,7 +6,7 @@ use iceberg::spec::{NestedField, Schema, SchemaRef};
 use txtrail_iceberg::{Edit, LOAD, MAIN};
 use txtrail_runtime::config::{OnError, OutputKind};
 use txtrail_runtime::{Error, ErrorKind, Result};
-use txtrail_schemas::{Change, ChangeKind, TableId, TableName, cells};
+use txtrail_schemas::{Change, ChangeKind, Definition, Kind, TableId, TableName, cells};
 
 use super::encoder::{Encoder, Input, Origin};
 use super::evolution::{self, Evolved};
@@ -16,7 +16,7 @@ use super::writer::Writer;
 use super::{definitions, loads, naming};
 use crate::plan::history::{admit_names, headers};
 use crate::plan::{
-    AcdTable, ChangeTable, HistoryLayout, NewColumn, ReplicaState, TableRecord, TargetDefinition, TargetTable,
+    AcdTable, ChangeTable, HistoryLayout, NewColumn, OUTPUTS, ReplicaState, TableRecord, TargetDefinition, TargetTable,
 };
 
 /// Where one source table's changes go.
@@ -130,9 +130,8 @@ async fn open_history(
                     &format!("the history table {name} was missing, and was created again"),
                 );
             }
-            let time = headers.iter().find(|it| it.data_type.kind == txtrail_schemas::Kind::Timestamp);
             let schema = evolution::first_schema(definition, &settings, output)?;
-            let created = writer.tables.create(&name, schema, time.map(|it| &*it.name)).await?;
+            let created = writer.tables.create(&name, schema, day_field(&headers).as_deref()).await?;
             let table = evolution::found(&name, definition, Some(created.metadata.current_schema()));
             (writer.tables.open_found(&name, created, MAIN, append_only).await?, table)
         }
@@ -154,6 +153,30 @@ async fn open_history(
         Some(Input::of_column(headers.len() + place, &origin, columns[place].0, field))
     });
     Ok(Some(History { slot, table: layout, encoder }))
+}
+
+/// Names the header that a history table is partitioned by.
+fn day_field(headers: &[NewColumn]) -> Option<String> {
+    headers.iter().find(|it| it.data_type.kind == Kind::Timestamp).map(|it| it.name.clone())
+}
+
+/// Creates the outputs of those of these tables that are new, side by side, since each takes several round trips.
+pub(super) async fn create_ahead(writer: &mut Writer, tables: impl Iterator<Item = &Definition>) {
+    let (catalog, settings, mut wanted) = (&writer.catalog, &writer.target.settings, Vec::new());
+    for table in tables.filter(|table| catalog.find(table.id).is_none()) {
+        let naming = naming(table);
+        let Ok(definition) = catalog.map(&naming, table.clone(), None) else { continue };
+        for output in OUTPUTS.into_iter().filter(|output| catalog.wants(table, *output)) {
+            let name = definition.output_name(&naming, settings, output);
+            let schema = evolution::first_schema(&definition, settings, output).ok();
+            wanted.extend(schema.map(|schema| (name, schema, day_field(&headers(settings, &naming, output)))));
+        }
+    }
+    if !wanted.is_empty() {
+        let held: foldhash::HashSet<_> = catalog.records().flat_map(TableRecord::outputs).map(|it| &it.name).collect();
+        wanted.retain(|(name, ..)| !held.contains(name));
+        writer.tables.create_ahead(wanted).await;
+    }
 }
 
 /// Lays out the replica or its load, whichever takes the changes now.

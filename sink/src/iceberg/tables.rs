@@ -6,6 +6,7 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
+use futures_util::{StreamExt, stream};
 use iceberg::TableCreation;
 use iceberg::spec::{Schema, Transform, UnboundPartitionField, UnboundPartitionSpec};
 use txtrail_iceberg::{Cache, Catalog, LOAD, Loaded, MAIN, Move, Savepoint, Table, branch_schema, failure};
@@ -14,6 +15,8 @@ use txtrail_runtime::{Error, Result};
 use txtrail_schemas::TableName;
 
 use super::IcebergTarget;
+
+const CREATED_AT_ONCE: usize = 8;
 
 /// Stands for an open branch, whatever its table is called.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,13 +47,15 @@ pub(super) struct Tables {
     open: HashMap<Slot, Table>,
     next: Slot,
     names: Names,
+    /// The tables that `create_ahead` has found or made since the last commit.
+    ahead: HashMap<TableName, Loaded>,
     undo: Option<Undo>,
 }
 
 impl Tables {
     pub(super) fn new(target: &IcebergTarget, catalog: Rc<dyn Catalog>, cache: Cache) -> Self {
-        let (open, names) = Default::default();
-        Self { target: target.clone(), catalog, cache, open, next: Slot(0), names, undo: None }
+        let (open, names, ahead) = Default::default();
+        Self { target: target.clone(), catalog, cache, open, next: Slot(0), names, ahead, undo: None }
     }
 
     /// Finds the table that has this name, whoever it belongs to.
@@ -58,9 +63,10 @@ impl Tables {
         if let Some(table) = [MAIN, LOAD].into_iter().find_map(|branch| self.open.get(&self.slot(name, branch)?)) {
             return Ok(Some(table.loaded().clone()));
         }
-        match self.names.moved.get(name) {
-            Some(moved) => Ok(moved.clone()),
-            None => self.catalog.load(name).await,
+        match (self.names.moved.get(name), self.ahead.get(name)) {
+            (Some(moved), _) => Ok(moved.clone()),
+            (None, Some(table)) => Ok(Some(table.clone())),
+            (None, None) => self.catalog.load(name).await,
         }
     }
 
@@ -81,6 +87,16 @@ impl Tables {
         let table = self.create_now(&TableName::new(&name.schema, interim), schema, day).await?;
         self.add_move(&table.name.clone(), Some(name), table.clone());
         Ok(table)
+    }
+
+    /// Creates many tables at once, as `create` would. That reports any failure when it comes to the table.
+    pub(super) async fn create_ahead(&mut self, tables: Vec<(TableName, Schema, Option<String>)>) {
+        let free = tables.into_iter().filter(|(name, ..)| !self.names.moved.contains_key(name));
+        let create = async |(name, schema, day): (TableName, Schema, Option<String>)| {
+            self.create_now(&name, schema, day.as_deref()).await.ok().map(|table| (name, table))
+        };
+        let created: Vec<_> = stream::iter(free).map(create).buffered(CREATED_AT_ONCE).collect().await;
+        self.ahead.extend(created.into_iter().flatten());
     }
 
     async fn create_now(&self, name: &TableName, schema: Schema, day: Option<&str>) -> Result<Loaded> {
@@ -229,6 +245,7 @@ impl Tables {
 
     /// Returns the open branches and the moves, for a commit.
     pub(super) fn pending(&mut self) -> (Vec<&mut Table>, &[Move]) {
+        self.ahead.clear();
         if self.has_moves() {
             let named: foldhash::HashSet<_> = self.names.slots.values().collect();
             self.open.retain(|slot, _| named.contains(slot));

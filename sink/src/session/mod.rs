@@ -295,6 +295,7 @@ impl Session {
     /// Lets go of the destination until the open transaction's end is in the log.
     async fn await_transaction_end(&mut self) -> Flow<Ending> {
         self.destination.abort().await?;
+        self.flush().await?;
         while let Some(Delivery::Messages(received)) = self.shutdown.unless_requested(self.feed.next()).await {
             if received.messages.iter().map(|message| message.header()).any(|header| header.last || header.part == 0) {
                 break;

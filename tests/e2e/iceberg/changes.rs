@@ -22,7 +22,7 @@ fn values_not_sent_deferrable_keys_and_truncates_are_followed() {
     pipeline.assert_equal(&["doc", "seat", "emptied"]);
     let acd = pipeline.target.rows("SELECT cnx_acd_changetype, id, name FROM emptied_cnx_acd ORDER BY 1, 2");
     assert_eq!(acd, ["A|1|again", "D|1|NULL", "D|2|NULL"]);
-    assert_eq!((pipeline.events("load"), pipeline.target.count("txtrail.transactions")), (3, 1));
+    assert_eq!((pipeline.events("load"), pipeline.target.count("txtrail.transactions")), (3, 6));
 }
 
 #[test]
@@ -32,14 +32,16 @@ fn unfit_value_stops_after_all_before_it_and_has_ways_out() {
     )
     .loaded();
     pipeline.source.run("INSERT INTO t VALUES (1, 1)");
-    // It takes several messages, so most of it is written before the value comes.
-    pipeline.source.run("INSERT INTO other SELECT generate_series(1, 150000); INSERT INTO t VALUES (2, 'NaN')");
+    // The first rows of this transaction are written before the value comes.
+    pipeline
+        .source
+        .run("BEGIN; INSERT INTO other SELECT generate_series(1, 80000); INSERT INTO t VALUES (2, 'NaN'); COMMIT");
     pipeline.try_catch_up().fails(&["public.t (id = 2)", "NaN", "[[sink.column]]"]);
-    assert_eq!(pipeline.target.rows("SELECT id FROM t UNION ALL SELECT id FROM other"), ["1"]);
+    assert_eq!(["t", "other", "other__ct"].map(|table| pipeline.target.count(table)), [1, 0, 0]);
 
     pipeline.set_text("sink.on_error", "suspend");
     pipeline.catch_up();
-    assert_eq!((pipeline.events("suspend"), pipeline.target.count("other")), (1, 150_000));
+    assert_eq!((pipeline.events("suspend"), pipeline.target.count("other")), (1, 80_000));
 
     pipeline.set(r#"sink.column = [{ name = "t.price", type = "string" }]"#);
     pipeline.txtrail("reload t").succeeds();
