@@ -32,16 +32,16 @@ fn unfit_value_stops_after_all_before_it_and_has_ways_out() {
     )
     .loaded();
     pipeline.source.run("INSERT INTO t VALUES (1, 1)");
-    // The first rows of this transaction are written before the value comes.
+    // The rows and the truncate are written before the value comes.
     pipeline
         .source
-        .run("BEGIN; INSERT INTO other SELECT generate_series(1, 80000); INSERT INTO t VALUES (2, 'NaN'); COMMIT");
+        .run("BEGIN; INSERT INTO other VALUES (1), (2); TRUNCATE t; INSERT INTO t VALUES (2, 'NaN'); COMMIT");
     pipeline.try_catch_up().fails(&["public.t (id = 2)", "NaN", "[[sink.column]]"]);
     assert_eq!(["t", "other", "other__ct"].map(|table| pipeline.target.count(table)), [1, 0, 0]);
 
     pipeline.set_text("sink.on_error", "suspend");
     pipeline.catch_up();
-    assert_eq!((pipeline.events("suspend"), pipeline.target.count("other")), (1, 80_000));
+    assert_eq!((pipeline.events("suspend"), pipeline.target.count("other")), (1, 2));
 
     pipeline.set(r#"sink.column = [{ name = "t.price", type = "string" }]"#);
     pipeline.txtrail("reload t").succeeds();
