@@ -2,7 +2,7 @@
 # The S3 part of scripts/servers: SeaweedFS. A server's folder holds port, pid, log, options, s3.json and data/.
 
 s3_create() {
-    local dir=$1 service ports=() options
+    local dir=$1 service port ports=() options
     [[ -x $seaweedfs/bin/weed ]] || die "SeaweedFS is missing" "run scripts/setup --tests"
     mkdir "$dir" "$dir/data"
     options=(-ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false "-dir=$dir/data" -master.volumeSizeLimitMB=64
@@ -10,7 +10,9 @@ s3_create() {
         -master.electionTimeout=1s "-filer.localSocket=$dir/filer.socket"
         -s3 "-s3.config=$dir/s3.json" "-s3.localSocket=$dir/s3.socket" -s3.port.iceberg=0 -s3.iam=false)
     for service in {s3,master,volume,filer}.port{,.grpc}; do
-        ports+=("$(free_port)")
+        port=$(free_port)
+        while [[ " ${ports[*]} " == *" $port "* ]]; do port=$(free_port); done
+        ports+=("$port")
         options+=("-$service=${ports[-1]}")
     done
     printf '%s\n' "${options[@]}" >"$dir/options"

@@ -140,10 +140,9 @@ fn rest_catalog_without_transactions_commits_table_by_table_and_its_keys_are_ren
     assert_has_changes(&pipeline, 1);
     assert_eq!(catalog.requests("transactions/commit"), 0);
 
-    let said = run.log().len();
     s3.server.stop();
     pipeline.source.run(&change(2));
-    wait_until("it misses S3", || run.log().len() > said);
+    wait_until("it misses S3", || run.log().contains("trying again"));
     s3.server.start();
     assert_has_changes(&pipeline, 2);
 

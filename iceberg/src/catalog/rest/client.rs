@@ -109,7 +109,7 @@ impl Client {
                 request = request.bearer_auth(token);
             }
             if let Some(body) = &body {
-                request = request.header("content-type", "application/json").body(body.clone());
+                request = http::with_json(request, body.clone());
             }
             http::send(request)
         };

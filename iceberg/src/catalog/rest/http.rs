@@ -11,8 +11,9 @@ use url::Url;
 use crate::store::causes;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A commit of many tables takes a catalog a while.
-const TIMEOUT: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(30);
+/// About what a commit says of one table. Each may take the catalog a second more.
+const BYTES_PER_SECOND: usize = 2048;
 /// Servers close idle connections, and a commit that meets a closed one has an unknown outcome.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -48,6 +49,11 @@ pub(super) fn client(url: &Url) -> Result<Client> {
         builder = builder.tls_certs_only([]);
     }
     builder.build().map_err(|error| untrusted(describe(error)))
+}
+
+pub(super) fn with_json(request: RequestBuilder, body: Bytes) -> RequestBuilder {
+    let timeout = TIMEOUT + Duration::from_secs((body.len() / BYTES_PER_SECOND) as u64);
+    request.header("content-type", "application/json").timeout(timeout).body(body)
 }
 
 pub(super) async fn send(request: RequestBuilder) -> Result<Answer> {
