@@ -122,6 +122,7 @@ fn status_wait_reload_and_remove_work_without_kafka() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn status_wait_reload_and_remove_work_with_kafka() {
     is_operated(Pipeline::between(Postgres::shared().database(PERSON), Lake::folder(), Way::Batch));
 }
