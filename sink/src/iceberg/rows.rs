@@ -21,8 +21,11 @@ use super::writer::Writer;
 use crate::plan::history::Images;
 use crate::plan::{Entry, PARTIAL_ROWS, Write, refusal};
 
-/// How many of a replica's rows are read for one slice.
-const MAX_LOOKUPS: usize = 2048;
+/// How many of a replica's rows are read for one slice, if they are known to take no more than `LOOKUP_BYTES`.
+const MAX_LOOKUPS: usize = 8192;
+const LOOKUP_BYTES: usize = 8 << 20;
+/// The same while nothing is known of a table's rows.
+const FIRST_LOOKUPS: usize = 8;
 /// A slice ends once its changes have this many bytes.
 const MAX_SLICE_BYTES: usize = 4 << 20;
 const DAY_MICROS: i64 = 86_400_000_000;
@@ -64,11 +67,14 @@ fn needs_lookup(change: &Change, checks: bool) -> bool {
 /// Counts how many of the first changes make one slice. No row is read after a cascade, which may change it.
 pub(super) fn slice_length(writer: &Writer, entries: &[Entry]) -> usize {
     let checks = writer.target.settings.on_conflict == OnConflict::Error;
-    let (mut lookups, mut bytes, mut has_cascade) = (0, 0, false);
+    let (mut lookup_bytes, mut bytes, mut has_cascade) = (0, 0, false);
     let ends_slice = |Entry { change, .. }: &Entry| {
         let looks = needs_lookup(change, checks);
-        let is_full = bytes >= MAX_SLICE_BYTES || looks && (has_cascade || lookups == MAX_LOOKUPS);
-        lookups += usize::from(looks);
+        let is_full = bytes >= MAX_SLICE_BYTES || looks && (has_cascade || lookup_bytes >= LOOKUP_BYTES);
+        if looks {
+            let known = writer.row_bytes.get(&change.table).copied();
+            lookup_bytes += known.unwrap_or(LOOKUP_BYTES / FIRST_LOOKUPS).max(LOOKUP_BYTES / MAX_LOOKUPS);
+        }
         bytes += change.old.encoded().len() + change.new.encoded().len();
         has_cascade |= change.kind == ChangeKind::Cascade;
         is_full
@@ -155,7 +161,7 @@ impl Stage {
 
     /// Reads the rows that the changes need, with one question to each table.
     async fn look_up(&mut self, writer: &mut Writer, entries: &[Entry]) -> Result<()> {
-        let mut wanted = BTreeMap::<Slot, HashSet<Vec<u8>>>::new();
+        let mut wanted = BTreeMap::<(TableId, Slot), HashSet<Vec<u8>>>::new();
         for Entry { change, .. } in entries.iter().filter(|it| needs_lookup(&it.change, self.checks)) {
             let Some(rows) = self.routes.get(&change.table).and_then(|route| route.rows_for(change)) else { continue };
             let named = [Some(&change.old), Some(&change.new).filter(|_| self.checks && rows.is_unique)];
@@ -165,14 +171,17 @@ impl Stage {
                 if rows.identity.put(row.over(&change.old).encoded(), &mut identity, &mut Vec::new()).is_ok()
                     && !Row::from_encoded(identity.clone()).is_partial()
                 {
-                    wanted.entry(rows.slot).or_default().insert(identity);
+                    wanted.entry((change.table, rows.slot)).or_default().insert(identity);
                 }
             }
         }
-        for (slot, identities) in wanted {
+        for ((table, slot), identities) in wanted {
             let identities = Vec::from_iter(identities);
             let found =
                 writer.tables.edit(slot).await?.find(&Vec::from_iter(identities.iter().map(Vec::as_slice))).await?;
+            let largest = found.iter().flatten().map(Vec::len).max().unwrap_or(0);
+            let known = writer.row_bytes.entry(table).or_insert(LOOKUP_BYTES / FIRST_LOOKUPS);
+            *known = largest.max(*known / 4);
             self.present.insert(slot, identities.into_iter().zip(found).collect());
         }
         Ok(())

@@ -39,6 +39,8 @@ pub(super) struct Writer {
     pub announced: HashMap<TableId, Withheld>,
     /// The tables whose loads are known to have had nothing but chunks, so that each loaded row is new.
     pub undisturbed: HashSet<TableId>,
+    /// The size that each table's rows may have, by those that were last read.
+    pub row_bytes: HashMap<TableId, usize>,
     pub backlog: Backlog,
     undo: Option<Undo>,
 }
@@ -61,9 +63,22 @@ pub(super) struct Backlog {
 
 impl Writer {
     pub(super) fn new(target: &IcebergTarget, tables: Tables, state: State, records: Vec<TableRecord>) -> Self {
-        let (routes, own_rows, position, announced, undisturbed, backlog) = Default::default();
+        let (routes, own_rows, position, announced, undisturbed, row_bytes, backlog) = Default::default();
         let (target, catalog) = (target.clone(), Catalog::new(target.settings.clone(), records));
-        Self { target, catalog, tables, state, routes, own_rows, position, announced, undisturbed, backlog, undo: None }
+        Self {
+            target,
+            catalog,
+            tables,
+            state,
+            routes,
+            own_rows,
+            position,
+            announced,
+            undisturbed,
+            row_bytes,
+            backlog,
+            undo: None,
+        }
     }
 
     pub(super) fn settings(&self) -> Rc<SinkConfig> {
