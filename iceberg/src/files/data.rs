@@ -8,6 +8,7 @@ use iceberg::spec::{
     DataContentType, DataFile, DataFileBuilder, DataFileFormat, Literal, PartitionSpec, PrimitiveType, Schema,
     SchemaRef, Struct, Transform,
 };
+use parquet::basic::Compression;
 use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::file::properties::EnabledStatistics;
 use parquet::file::writer::SerializedFileWriter;
@@ -24,6 +25,8 @@ use crate::{Loaded, failure};
 /// A row group ends at either of these. It is the least that a reader fetches.
 const GROUP_BYTES: usize = 16 << 20;
 const GROUP_ROWS: usize = 1 << 18;
+/// To compress a page takes two more copies of it, for which a longer value leaves no memory.
+const COMPRESSED_VALUE_BYTES: usize = 64 << 20;
 const DAY_MICROS: i64 = 86_400_000_000;
 
 /// Writes stored rows, end to end, in their order: one file, or in a table that is partitioned by day, one for each day.
@@ -137,6 +140,7 @@ fn survey<'a>(
         for (column, statistics) in columns.iter().zip(&mut part.statistics) {
             let (value, cell) = row.next()?;
             length += cell.len();
+            statistics.longest_bytes = statistics.longest_bytes.max(cell.len());
             if !column.is_list() {
                 statistics.add(column.primitive, value);
             }
@@ -171,8 +175,11 @@ impl Part<'_> {
 
     fn encode(mut self, columns: &[Column], rows: &Bytes) -> parquet::errors::Result<Encoded> {
         let (message, mut properties) = (layout::message(columns)?, layout::properties());
-        // Parquet's own bounds have no count of NaN beside them, so a reader would take it that there is none.
         for (column, statistics) in SchemaDescriptor::new(message.clone()).columns().iter().zip(&self.statistics) {
+            if statistics.longest_bytes > COMPRESSED_VALUE_BYTES {
+                properties = properties.set_column_compression(column.path().clone(), Compression::UNCOMPRESSED);
+            }
+            // Parquet's own bounds have no count of NaN beside them, so a reader would take it that there is none.
             if statistics.nans > 0 {
                 properties = properties.set_column_statistics_enabled(column.path().clone(), EnabledStatistics::None);
             }

@@ -36,6 +36,7 @@ impl<T: Copy + PartialOrd> Span<T> {
 pub(super) struct Statistics<'a> {
     pub nulls: u64,
     pub nans: u64,
+    pub longest_bytes: usize,
     integers: Span<i64>,
     decimals: Span<i128>,
     floats: Span<f64>,
