@@ -489,7 +489,6 @@ impl SqlWrite for Postgres {
     }
 
     async fn replace_rows(&mut self, replacements: &[Replacement]) -> Result<()> {
-        self.send(format!("ANALYZE {}", list(replacements, |replacement| qualified(&replacement.from)))).await?;
         for replacement in replacements {
             exact::check_loaded(&mut self.session, &self.types, replacement).await?;
         }

@@ -11,8 +11,38 @@ use crate::sql::driver::list;
 /// The transaction's setting that names the shadows that changed no row. So no replacement waits for its answer.
 pub(super) const EQUAL: &str = "txtrail.found_equal";
 
-/// Spells one statement, since foreign keys are checked at its end. Each step counts the one before, to run that first.
+/// Spells the replacement. A single replica that is empty, as in a move, needs no comparison and no statistics for one.
 pub(super) fn statement(replacements: &[Replacement], tables: &Unpartitioned) -> String {
+    let analyze = format!("ANALYZE {}", list(replacements, |replacement| qualified(&replacement.from)));
+    let by_difference = difference(replacements, tables);
+    let [only] = replacements else { return format!("{analyze}; {by_difference}") };
+    let is_first = format!(
+        "SELECT NOT EXISTS (SELECT FROM {}) AND EXISTS (SELECT FROM {})",
+        tables.only(&only.table),
+        qualified(&only.from)
+    );
+    let block = format!(
+        "BEGIN IF ({is_first}) THEN EXECUTE {}; ELSE {analyze}; EXECUTE {}; END IF; END",
+        literal(&insert_all(only)),
+        literal(&by_difference)
+    );
+    format!("DO {}", literal(&block))
+}
+
+fn loaded(field: &Field) -> String {
+    converted(field, &format!("s.{}", name(field)))
+}
+
+fn insert_all(Replacement { table, from, fields, scope, .. }: &Replacement) -> String {
+    let pairs = fields.iter().map(|field| (name(field), loaded(field))).chain(QUOTES.constants(scope));
+    let (names, values): (Vec<_>, Vec<_>) = pairs.unzip();
+    let names = if names.is_empty() { String::new() } else { format!("({})", names.join(", ")) };
+    let (table, from) = (qualified(table), qualified(from));
+    format!("INSERT INTO {table} {names} OVERRIDING SYSTEM VALUE SELECT {} FROM {from} s", values.join(", "))
+}
+
+/// Spells one statement, since foreign keys are checked at its end. Each step counts the one before, to run that first.
+fn difference(replacements: &[Replacement], tables: &Unpartitioned) -> String {
     let steps = replacements.iter().enumerate().map(|(number, replacement)| steps(number, replacement, tables));
     let equal = list(replacements.iter().enumerate(), |(number, it)| {
         let is_untouched =
@@ -25,13 +55,9 @@ pub(super) fn statement(replacements: &[Replacement], tables: &Unpartitioned) ->
     )
 }
 
-fn steps(
-    number: usize,
-    Replacement { table, from, fields, key, merge, reinserts, scope }: &Replacement,
-    tables: &Unpartitioned,
-) -> String {
-    let (only, table, from) = (tables.only(table), qualified(table), qualified(from));
-    let loaded = |field: &Field| converted(field, &format!("s.{}", name(field)));
+fn steps(number: usize, replacement: &Replacement, tables: &Unpartitioned) -> String {
+    let Replacement { table, from, fields, key, merge, reinserts, scope } = replacement;
+    let (only, from) = (tables.only(table), qualified(from));
     let in_key = |field: &&Field| key.contains(&field.column.name);
     let mut same: Vec<_> = fields.iter().filter(in_key).map(|field| is_key(field, &loaded(field))).collect();
     if same.is_empty() {
@@ -62,13 +88,9 @@ fn steps(
     } else {
         steps.push(format!("updated{number} AS (SELECT WHERE false)"));
     }
-    let pairs = fields.iter().map(|field| (name(field), loaded(field))).chain(QUOTES.constants(scope));
-    let (names, values): (Vec<_>, Vec<_>) = pairs.unzip();
-    let names = if names.is_empty() { String::new() } else { format!("({})", names.join(", ")) };
     steps.push(format!(
-        "inserted{number} AS (INSERT INTO {table} {names} OVERRIDING SYSTEM VALUE SELECT {} FROM {from} s
-             WHERE {after} AND NOT EXISTS (SELECT FROM {only} t WHERE {kept}{within}) RETURNING 1)",
-        values.join(", ")
+        "inserted{number} AS ({} WHERE {after} AND NOT EXISTS (SELECT FROM {only} t WHERE {kept}{within}) RETURNING 1)",
+        insert_all(replacement)
     ));
     steps.join(",\n")
 }
