@@ -192,7 +192,7 @@ fn a_write_takes_it_back_and_neighbours_go_on_in_both_databases() {
     let kept = schema_of(new, "--schema=other");
     assert!(kept.contains("FOREIGN KEY") && kept.contains("ROW LEVEL SECURITY"), "{kept}");
     new.run("DROP SCHEMA other CASCADE");
-    meanwhile(&pipeline, command, "sequences", || _ = old.run("INSERT INTO stays.t DEFAULT VALUES")).wait().succeeds();
+    meanwhile(&pipeline, command, "sequences", || old.run("INSERT INTO stays.t DEFAULT VALUES")).wait().succeeds();
     assert_whole(&pipeline, 2);
 }
 
@@ -236,7 +236,7 @@ fn a_write_meanwhile_fails_it_and_the_pipeline_goes_on() {
         ("schema", "SELECT nextval('orders_id_seq')", "orders_id_seq"),
         ("wait", "TRUNCATE cache", "public.cache"),
     ] {
-        let cutover = meanwhile(&pipeline, &command, step, || _ = old.run(write));
+        let cutover = meanwhile(&pipeline, &command, step, || old.run(write));
         cutover.wait().fails(&["not quiet", words, "nothing is lost"]);
         pipeline.await_equal(&TABLES);
     }
