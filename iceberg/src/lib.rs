@@ -18,4 +18,3 @@ pub use files::*;
 pub use snapshot::{Delta, LOAD, LiveFile, MAIN, branch_schema, live_files};
 pub use store::{Store, StoredFile, failure};
 pub use table::*;
-pub use upkeep::kept_refs;

@@ -14,11 +14,14 @@ use txtrail_runtime::{Error, Findings, Result};
 use txtrail_schemas::TableName;
 use uuid::Uuid;
 
-use crate::store::Store;
+use crate::snapshot::{LOAD, MAIN, head_of};
+use crate::store::{Store, failure};
 
 const FILE_PREFIX: &str = "txtrail-";
 /// How many tables are read or written at once.
 const CONCURRENCY: usize = 8;
+/// A table is kept in memory with at most this many snapshots.
+const HELD_SNAPSHOTS: usize = 32;
 const DELETES_OLD_METADATA: &str = "write.metadata.delete-after-commit.enabled";
 /// Without these, a table keeps the metadata file of every commit for ever.
 const DEFAULT_PROPERTIES: [(&str, &str); 2] =
@@ -30,6 +33,7 @@ const DEFAULT_PROPERTIES: [(&str, &str); 2] =
 pub struct Loaded {
     pub name: TableName,
     pub metadata: Arc<TableMetadata>,
+    /// The file that holds exactly this metadata, if one is known to.
     pub metadata_location: Option<String>,
     pub store: Store,
 }
@@ -43,7 +47,7 @@ pub struct TableChange {
 
 /// After any outcome but `Done`, and after an error, any of the changes may have been applied.
 pub enum Outcome {
-    /// Has each change's table in their order, with the branches where the change put them.
+    /// Has each change's table in their order, as `load` gives it, with the branches where the change put them.
     Done(Vec<Loaded>),
     /// A requirement does not hold, a table is gone, or another writer has moved a branch since.
     Conflict,
@@ -53,7 +57,13 @@ pub enum Outcome {
 
 #[async_trait(?Send)]
 pub trait Catalog {
-    async fn load(&self, name: &TableName) -> Result<Option<Loaded>>;
+    /// Loads a table with all its snapshots.
+    async fn load_whole(&self, name: &TableName) -> Result<Option<Loaded>>;
+
+    /// Loads a table to read or change it. It may lack earlier snapshots, and branches and tags of users.
+    async fn load(&self, name: &TableName) -> Result<Option<Loaded>> {
+        self.load_whole(name).await?.map(Loaded::abridged).transpose()
+    }
 
     /// Makes the table and its namespace, or gives None if the table exists. The catalog numbers the fields anew.
     async fn create(&self, name: &TableName, creation: TableCreation) -> Result<Option<Loaded>>;
@@ -81,6 +91,18 @@ pub async fn connect(address: &Address, creates: bool) -> Result<Rc<dyn Catalog>
 }
 
 impl Loaded {
+    /// Leaves out the earlier snapshots if they are many. A week of them takes tens of megabytes for each table.
+    fn abridged(self) -> Result<Self> {
+        if self.metadata.snapshots().len() <= HELD_SNAPSHOTS {
+            return Ok(self);
+        }
+        let heads = [MAIN, LOAD].map(|branch| head_of(&self.metadata, branch));
+        let ids = self.metadata.snapshots().map(|snapshot| snapshot.snapshot_id());
+        let earlier: Vec<_> = ids.filter(|id| !heads.contains(&Some(*id))).collect();
+        let built = Arc::unwrap_or_clone(self.metadata).into_builder(None).remove_snapshots(&earlier).build();
+        Ok(Self { metadata: Arc::new(built.map_err(failure)?.metadata), metadata_location: None, ..self })
+    }
+
     /// Returns the location for a new file, in a folder such as `data`, with an extension such as `parquet`.
     pub fn new_path(&self, folder: &str, extension: &str) -> String {
         let mut id = Uuid::now_v7().into_bytes();

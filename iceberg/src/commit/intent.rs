@@ -178,6 +178,13 @@ impl Intent {
             let again = stream::iter(lacking).map(|(table, intent)| change(table, &intent.steps, stamp, cache));
             drafted = Some(again.buffered(READS_AT_ONCE).map_ok(|(change, _)| change).try_collect().await?);
         }
+        for (_, lost) in self.tables.iter().filter(|(id, _)| !done.contains_key(id) && self.last_move(**id).is_none()) {
+            tracing::warn!(
+                help = "run `txtrail reload` for it",
+                "another engine has dropped or renamed {}, which may lack the last commit",
+                lost.name
+            );
+        }
         Ok(done.into_values().collect())
     }
 

@@ -9,7 +9,7 @@ use iceberg::{TableRequirement, TableUpdate};
 use serde::Deserialize;
 use txtrail_runtime::{Error, Result, failpoint, now_micros};
 
-use super::may_delete;
+use super::{load_whole, may_delete};
 use crate::snapshot::{ADOPTS_LOAD, LOAD, MAIN, READS_AT_ONCE, is_own, read_entries, read_list, ref_unchanged};
 use crate::{Catalog, Loaded, Outcome, TableChange};
 
@@ -39,10 +39,11 @@ impl Retention {
     }
 
     /// Rules out most tables without a request.
-    pub(super) fn may_expire(self, table: &TableMetadata) -> bool {
+    pub(super) fn may_expire(self, known: &Loaded) -> bool {
+        let (table, may_lack_snapshots) = (&known.metadata, known.metadata_location.is_none());
         let (cutoff_ms, excess) = self.limits(table);
         let mut earlier = table.snapshots().filter(|it| Some(it.snapshot_id()) != table.current_snapshot_id());
-        excess > 0 || earlier.any(|snapshot| snapshot.timestamp_ms() < cutoff_ms)
+        may_lack_snapshots || excess > 0 || earlier.any(|snapshot| snapshot.timestamp_ms() < cutoff_ms)
     }
 }
 
@@ -59,7 +60,7 @@ fn refs(table: &TableMetadata) -> Result<Refs> {
 }
 
 /// Names the tags and branches that users have made. txtrail never expires their snapshots, not even for an erasure.
-pub fn kept_refs(table: &Loaded) -> Result<Vec<String>> {
+pub(super) fn kept_refs(table: &Loaded) -> Result<Vec<String>> {
     Ok(refs(&table.metadata)?.into_keys().filter(|name| name != MAIN && name != LOAD).collect())
 }
 
@@ -150,7 +151,8 @@ async fn unheld(table: &Loaded, expired: &[&Snapshot]) -> Result<Unheld> {
 }
 
 /// Expires one batch. It returns the table as it is then, and whether that was all.
-pub(super) async fn expire(catalog: &dyn Catalog, table: Loaded, retention: Retention) -> Result<(Loaded, bool)> {
+pub(super) async fn expire(catalog: &dyn Catalog, known: &Loaded, retention: Retention) -> Result<(Loaded, bool)> {
+    let table = load_whole(catalog, known).await?;
     let refs = refs(&table.metadata)?;
     let mut expired = choose(&table.metadata, &refs, retention);
     if expired.is_empty() || !may_delete(&table) {
@@ -170,7 +172,7 @@ pub(super) async fn expire(catalog: &dyn Catalog, table: Loaded, retention: Rete
     let change = TableChange { base: table.clone(), requirements, updates: updates.collect() };
     let now = match catalog.commit(vec![change]).await? {
         Outcome::Done(mut tables) => tables.pop(),
-        Outcome::Conflict | Outcome::Unknown(_) => catalog.load(&table.name).await?,
+        Outcome::Conflict | Outcome::Unknown(_) => catalog.load_whole(&table.name).await?,
     };
     let is_done = |now: &Loaded| {
         now.metadata.uuid() == table.metadata.uuid()

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use txtrail_runtime::Result;
 
 use super::expiry::{each_file, manifests_of};
-use super::may_delete;
+use super::{load_whole, may_delete};
 use crate::{Catalog, Loaded, TableChange};
 
 const SWEPT_PROPERTY: &str = "txtrail.swept";
@@ -35,10 +35,11 @@ fn name_of(path: &str) -> &str {
 }
 
 impl Leftovers {
-    /// The table must have been loaded since the last commit was finished, and nothing may wait in it.
-    pub(super) async fn find(table: Loaded) -> Result<Self> {
+    /// The last commit must be finished, and nothing may wait in the table.
+    pub(super) async fn find(catalog: &dyn Catalog, known: &Loaded) -> Result<Self> {
+        let table = load_whole(catalog, known).await?;
         if !may_delete(&table) {
-            return Ok(Self { table, paths: Vec::new(), swept: None });
+            return Ok(Self { table: known.clone(), paths: Vec::new(), swept: None });
         }
         let metadata = &table.metadata;
         let noted = metadata.properties().get(SWEPT_PROPERTY).filter(|_| metadata.snapshots().len() > FEW_SNAPSHOTS);
@@ -58,7 +59,7 @@ impl Leftovers {
         each_file(&table, &manifests, |path| _ = unheld.remove(name_of(path))).await?;
         let swept = last_name.filter(|_| later.len() > FEW_SNAPSHOTS);
         let swept = swept.map(|name| Swept { name, sequence_number: metadata.last_sequence_number() });
-        Ok(Self { paths: unheld.into_values().cloned().collect(), table, swept })
+        Ok(Self { paths: unheld.into_values().cloned().collect(), table: known.clone(), swept })
     }
 
     pub(super) fn table(&self) -> &Loaded {

@@ -10,11 +10,10 @@ use txtrail_runtime::{Error, ErrorKind, Result};
 use txtrail_schemas::TableName;
 use uuid::Uuid;
 
-pub use self::expiry::kept_refs;
-use self::expiry::{Retention, expire};
+use self::expiry::{Retention, expire, kept_refs};
 use self::leftovers::Leftovers;
 use crate::commit::StateTable;
-use crate::{Loaded, Table};
+use crate::{Catalog, Loaded, Table};
 
 /// The stream waits for upkeep, so no further table is begun after this long.
 const SHARE: Duration = Duration::from_secs(2);
@@ -64,7 +63,7 @@ impl Schedule {
         let mut leftovers = Vec::new();
         for known in tables.iter().map(|table| table.loaded()).chain([&own]) {
             let id = known.metadata.uuid();
-            let expires = retention.may_expire(&known.metadata) && take_turn(&mut self.expiry, id, HOUR.min(keep / 16));
+            let expires = retention.may_expire(known) && take_turn(&mut self.expiry, id, HOUR.min(keep / 16));
             // A sweep fences other copies. If each did that at its start, two copies might never get to commit.
             let sweeps = state.has_advanced() && take_turn(&mut self.sweep, id, HOUR);
             if !expires && !sweeps {
@@ -72,17 +71,11 @@ impl Schedule {
             }
             let tidied = async {
                 let catalog = state.catalog();
-                let found = catalog.load(&known.name).await?.filter(|table| table.metadata.uuid() == id);
-                let Some(mut table) = found else { return Ok(()) };
-                if expires {
-                    let is_all;
-                    (table, is_all) = expire(&*catalog, table, retention).await?;
-                    if !is_all {
-                        self.expiry.remove(&id);
-                    }
+                if expires && !expire(&*catalog, known, retention).await?.1 {
+                    self.expiry.remove(&id);
                 }
                 if sweeps {
-                    leftovers.push(Leftovers::find(table).await?);
+                    leftovers.push(Leftovers::find(&*catalog, known).await?);
                 }
                 Ok(())
             };
@@ -116,28 +109,18 @@ fn postpone(table: &TableName, error: Error) -> Result<()> {
 /// Removes the tables' earlier snapshots and every file that they no longer need, as an erasure demands.
 pub(crate) async fn purge(state: &mut StateTable, tables: Vec<Loaded>) -> Result<()> {
     let (catalog, mut leftovers) = (state.catalog(), Vec::new());
-    for mut table in tables {
-        let mut is_all = false;
-        while !is_all {
-            (table, is_all) = expire(&*catalog, table, Retention::Current).await?;
-        }
-        if table.metadata.uuid() == state.loaded().metadata.uuid() {
-            state.refresh(table.clone());
+    for table in tables {
+        while !expire(&*catalog, &table, Retention::Current).await?.1 {}
+        let now = load_whole(&*catalog, &table).await?;
+        if now.metadata.uuid() == state.loaded().metadata.uuid() {
             // Its earlier metadata files have earlier requests, and the reason of a stop may quote a value.
-            let earlier = table.metadata.metadata_log().iter().filter(|_| may_delete(&table));
-            table.store.delete(&Vec::from_iter(earlier.map(|entry| entry.metadata_file.clone()))).await?;
-        } else if table.metadata.snapshots().len()
-            > 1 + usize::from(table.metadata.snapshot_for_ref(crate::LOAD).is_some())
-        {
-            let keepers = kept_refs(&table)?;
-            let keepers = if keepers.is_empty() { "gc.enabled = false".into() } else { keepers.join(", ") };
-            tracing::warn!(
-                help = "remove what keeps them, then expire the table's snapshots",
-                "earlier snapshots of {} may still hold erased values; they are kept by {keepers}",
-                table.name
-            );
+            let earlier = now.metadata.metadata_log().iter().filter(|_| may_delete(&now));
+            now.store.delete(&Vec::from_iter(earlier.map(|entry| entry.metadata_file.clone()))).await?;
+            state.refresh(now);
+        } else {
+            warn_of_kept_snapshots(&now)?;
         }
-        leftovers.push(Leftovers::find(table).await?);
+        leftovers.push(Leftovers::find(&*catalog, &table).await?);
     }
     if leftovers.iter().any(Leftovers::has_files) {
         state.fence().await?;
@@ -148,11 +131,31 @@ pub(crate) async fn purge(state: &mut StateTable, tables: Vec<Loaded>) -> Result
     Ok(())
 }
 
+fn warn_of_kept_snapshots(table: &Loaded) -> Result<()> {
+    let mut keepers = kept_refs(table)?;
+    keepers.extend((!may_delete(table)).then(|| "gc.enabled = false".into()));
+    if !keepers.is_empty() {
+        tracing::warn!(
+            help = "remove what keeps them; they then expire after keep_snapshots",
+            "earlier snapshots of {} may still hold erased values; they are kept by {}",
+            table.name,
+            keepers.join(", ")
+        );
+    }
+    Ok(())
+}
+
+/// Loads a table anew, with every snapshot. Only that may decide which files are needless.
+async fn load_whole(catalog: &dyn Catalog, known: &Loaded) -> Result<Loaded> {
+    let found = catalog.load_whole(&known.name).await?.filter(|table| table.metadata.uuid() == known.metadata.uuid());
+    found.ok_or_else(|| Error::transient(format!("another engine has dropped or renamed {}", known.name)))
+}
+
 /// Drops the state table's earlier snapshots once there are enough of them.
 pub(crate) async fn trim_state(state: &mut StateTable) {
     if state.loaded().metadata.snapshots().len() >= STATE_SNAPSHOTS + STATE_BATCH {
         let retention = Retention::Recent { age: Duration::MAX, count: STATE_SNAPSHOTS };
-        match expire(&*state.catalog(), state.loaded().clone(), retention).await {
+        match expire(&*state.catalog(), state.loaded(), retention).await {
             Ok((now, _)) => state.refresh(now),
             // If another copy is the cause, the next commit says so.
             Err(error) => _ = postpone(&state.loaded().name, state.explain(error).await),

@@ -110,46 +110,28 @@ impl FolderCatalog {
         }
     }
 
-    /// Works out each table's next metadata. Gives None if a requirement fails.
-    async fn plan(&self, changes: &[TableChange]) -> Result<Option<Vec<Step>>> {
-        let mut steps = Vec::new();
-        for TableChange { base, requirements, updates } in changes {
-            let current = self.current(&base.name, Some(base)).await?;
-            let Some(current) = current.filter(|current| current.metadata.uuid() == base.metadata.uuid()) else {
-                return Ok(None);
-            };
-            if requirements.iter().any(|requirement| requirement.check(Some(&current.metadata)).is_err()) {
-                return Ok(None);
-            }
-            let builder = TableMetadata::clone(&current.metadata).into_builder(current.metadata_location.clone());
-            let builder = updates.iter().cloned().try_fold(builder, |builder, update| update.apply(builder));
-            let built = match builder.and_then(TableMetadataBuilder::build) {
-                Ok(built) => built,
-                // A commit to another branch has taken the sequence number, for example.
-                Err(_) if current.metadata_location != base.metadata_location => return Ok(None),
-                Err(error) => return Err(failure(error).context(format!("cannot change {}", base.name))),
-            };
-            let from = current.metadata_location.unwrap_or_default();
-            let to = metadata_path(&built.metadata, version_of(&from).map_or(0, |version| version + 1))?;
-            let expired = built.expired_metadata_logs.into_iter().map(|entry| entry.metadata_file).collect();
-            let table = self.loaded(&base.name, built.metadata, &to);
-            steps.push(Step { from, to, table, expired });
+    /// Writes a table's next metadata. Gives None if a requirement fails.
+    async fn step(&self, TableChange { base, requirements, updates }: &TableChange) -> Result<Option<Step>> {
+        let current = self.current(&base.name, Some(base)).await?;
+        let Some(Loaded { metadata, metadata_location, .. }) = current else { return Ok(None) };
+        if metadata.uuid() != base.metadata.uuid() || requirements.iter().any(|it| it.check(Some(&metadata)).is_err()) {
+            return Ok(None);
         }
-        Ok(Some(steps))
-    }
-
-    async fn write_metadata(&self, metadata: &TableMetadata, location: &str) -> Result<()> {
-        let failed = |error| Error::stop(format!("cannot write {location}: {error}"));
-        let mut json = serde_json::to_value(metadata).map_err(failed)?;
-        // The `iceberg` crate writes these in any order, and readers show them as they come.
-        for (list, key) in [("snapshots", "sequence-number"), ("schemas", "schema-id")] {
-            if let Some(items) = json.get_mut(list).and_then(|items| items.as_array_mut()) {
-                items.sort_by_cached_key(|item| item[key].as_i64());
-            }
-        }
-        let bytes = serde_json::to_vec(&json).map_err(failed)?;
-        drop(json);
-        self.store.write(location, bytes.into()).await
+        let builder = Arc::unwrap_or_clone(metadata).into_builder(metadata_location.clone());
+        let builder = updates.iter().cloned().try_fold(builder, |builder, update| update.apply(builder));
+        let built = match builder.and_then(TableMetadataBuilder::build) {
+            Ok(built) => built,
+            // A commit to another branch has taken the sequence number, for example.
+            Err(_) if metadata_location != base.metadata_location => return Ok(None),
+            Err(error) => return Err(failure(error).context(format!("cannot change {}", base.name))),
+        };
+        let from = metadata_location.unwrap_or_default();
+        let to = metadata_path(&built.metadata, version_of(&from).map_or(0, |version| version + 1))?;
+        let expired = built.expired_metadata_logs.into_iter().map(|entry| entry.metadata_file).collect();
+        let json = json_of(&built.metadata)?;
+        let table = self.loaded(&base.name, built.metadata, &to).abridged()?;
+        self.store.write(&to, json.into()).await?;
+        Ok(Some(Step { from, to, table, expired }))
     }
 
     /// Returns the metadata files that a committed step has made needless. The first time, these include what crashes
@@ -185,7 +167,7 @@ impl FolderCatalog {
 
 #[async_trait(?Send)]
 impl Catalog for FolderCatalog {
-    async fn load(&self, name: &TableName) -> Result<Option<Loaded>> {
+    async fn load_whole(&self, name: &TableName) -> Result<Option<Loaded>> {
         self.current(name, None).await
     }
 
@@ -203,7 +185,7 @@ impl Catalog for FolderCatalog {
             let built = TableMetadataBuilder::from_table_creation(creation).and_then(TableMetadataBuilder::build);
             let metadata = built.map_err(failure)?.metadata;
             let location = metadata_path(&metadata, 0)?;
-            self.write_metadata(&metadata, &location).await?;
+            self.store.write(&location, json_of(&metadata)?.into()).await?;
             Ok((metadata, location))
         };
         let outcome: Result<_> = match written.await {
@@ -218,13 +200,17 @@ impl Catalog for FolderCatalog {
 
     async fn commit(&self, changes: Vec<TableChange>) -> Result<Outcome> {
         for _ in 0..ATTEMPTS {
-            let Some(steps) = self.plan(&changes).await? else { break };
-            let writes = stream::iter(&steps).map(|step| self.write_metadata(&step.table.metadata, &step.to));
-            let written: Vec<_> = writes.buffer_unordered(CONCURRENCY).collect().await;
-            let written: Result<()> = written.into_iter().collect();
+            let (mut steps, mut holds) = (Vec::new(), Ok(true));
+            for step in stream::iter(&changes).map(|it| self.step(it)).buffered(CONCURRENCY).collect::<Vec<_>>().await {
+                match step {
+                    Ok(Some(step)) => steps.push(step),
+                    Ok(None) => holds = holds.and(Ok(false)),
+                    Err(error) => holds = Err(error),
+                }
+            }
             let swaps: Vec<_> =
                 steps.iter().map(|step| Swap { name: &step.table.name, from: &step.from, to: &step.to }).collect();
-            match if written.is_ok() { self.database.swap(&swaps) } else { Ok(false) } {
+            match if steps.len() == changes.len() { self.database.swap(&swaps) } else { Ok(false) } {
                 Ok(true) => {
                     if let Err(error) = self.remove_needless(&steps).await {
                         tracing::warn!(help = error.advice(), "old metadata stays: {}", error.summary());
@@ -234,7 +220,9 @@ impl Catalog for FolderCatalog {
                 Ok(false) => _ = self.store.delete(&Vec::from_iter(steps.into_iter().map(|step| step.to))).await,
                 Err(error) => return Ok(Outcome::Unknown(error)),
             }
-            written?;
+            if !holds? {
+                break;
+            }
         }
         Ok(Outcome::Conflict)
     }
@@ -271,6 +259,18 @@ impl Catalog for FolderCatalog {
         }
         Ok(())
     }
+}
+
+fn json_of(metadata: &TableMetadata) -> Result<Vec<u8>> {
+    let failed = |error| Error::stop(format!("cannot write the metadata of {}: {error}", metadata.location()));
+    let mut json = serde_json::to_value(metadata).map_err(failed)?;
+    // The `iceberg` crate writes these in any order, and readers show them as they come.
+    for (list, key) in [("snapshots", "sequence-number"), ("schemas", "schema-id")] {
+        if let Some(items) = json.get_mut(list).and_then(|items| items.as_array_mut()) {
+            items.sort_by_cached_key(|item| item[key].as_i64());
+        }
+    }
+    serde_json::to_vec(&json).map_err(failed)
 }
 
 /// Resolves each `..`, which a location cannot have.

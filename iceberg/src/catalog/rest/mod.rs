@@ -160,7 +160,7 @@ impl RestCatalog {
             Err(error) => return Ok(Outcome::Unknown(error)),
         };
         let seen = Loaded { metadata: Arc::new(metadata), metadata_location, ..change.base.clone() };
-        Ok(if is_as_left(&seen, change) { Outcome::Done(vec![seen]) } else { Outcome::Conflict })
+        Ok(if is_as_left(&seen, change) { Outcome::Done(vec![seen.abridged()?]) } else { Outcome::Conflict })
     }
 
     /// Returns the outcome of a commit that the catalog has not confirmed. A refusal is an error.
@@ -196,7 +196,7 @@ impl RestCatalog {
 
 #[async_trait(?Send)]
 impl Catalog for RestCatalog {
-    async fn load(&self, name: &TableName) -> Result<Option<Loaded>> {
+    async fn load_whole(&self, name: &TableName) -> Result<Option<Loaded>> {
         let answer = self.client.get(&table_path(name)?).await?;
         let table = (!is_missing(&answer)).then(|| self.loaded(name, &answer));
         table.transpose().map_err(|error| error.context(format!("cannot load {name}")))
