@@ -272,9 +272,10 @@ impl IcebergDestination {
             self.writer.routes.clear();
         }
         if has_work {
-            self.times.commit_of_work = self.times.commit;
             self.report_conflicts(&loaded)?;
             self.keep_up().await?;
+            // If upkeep counted toward the interval, a slow one would leave each commit a single batch.
+            self.times.commit_of_work = Instant::now();
         }
         Ok(())
     }
