@@ -56,7 +56,8 @@ def clickhouse(folder: Path, table: str, sql: str) -> None:
     source = (
         f"icebergLocal('{metadata.parent.parent}', SETTINGS iceberg_metadata_file_path = 'metadata/{metadata.name}')"
     )
-    lines = chdb.query(sql.format(table=source), "TabSeparatedRaw").bytes().decode().splitlines()
+    sql = sql.format(table=source) + " SETTINGS cast_keep_nullable = 1"
+    lines = chdb.query(sql, "TabSeparatedRaw").bytes().decode().splitlines()
     show([None if value == "\\N" else value for value in line.split("\t")] for line in lines)
 
 

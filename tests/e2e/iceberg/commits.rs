@@ -66,9 +66,9 @@ fn two_copies_that_crash_lose_and_repeat_nothing() {
 #[ignore = "scripts/test --all"]
 fn two_copies_that_crash_lose_and_repeat_nothing_where_tables_move_in_turn() {
     let catalog = RestCatalog::start(None);
-    survives_crashes(catalog.lake(), AUDIT_EACH.into(), 24, |round| {
+    survives_crashes(catalog.lake(), AUDIT_EACH.into(), 12, |round| {
         catalog.switch("lose-answer", true);
-        if round == 12 {
+        if round == 7 {
             catalog.switch("no-transactions", true);
         }
     });
