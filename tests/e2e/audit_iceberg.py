@@ -29,7 +29,7 @@ def faults(table: Table) -> Iterator[str]:
         for name, total in totals.items():
             if snapshot.summary is None or snapshot.summary[name] != str(total):
                 yield f"wrong {name} in {snapshot.manifest_list}"
-    paths = {Path(path.removeprefix("file://")) for path in held}
+    paths = {Path(path.removeprefix("file://").removeprefix("file:")) for path in held}
     folder = Path(table.location().removeprefix("file://"))
     stored = {path for path in folder.rglob("*") if path.suffix in (".avro", ".parquet")}
     yield from (f"missing {path}" for path in paths - stored)

@@ -133,6 +133,11 @@ struct Unheld {
     metadata: Vec<String>,
 }
 
+/// Strips what engines spell differently in a location: Spark turns `file:///a` into `file:/a`.
+fn plain(location: &str) -> &str {
+    location.strip_prefix("file:").unwrap_or(location).trim_start_matches('/')
+}
+
 async fn unheld(table: &Loaded, expired: &[&Snapshot]) -> Result<Unheld> {
     let kept = manifests_of(table, &staying(&table.metadata, expired)).await?;
     let mut manifests = manifests_of(table, expired).await?;
@@ -142,11 +147,11 @@ async fn unheld(table: &Loaded, expired: &[&Snapshot]) -> Result<Unheld> {
     if !data.is_empty() {
         each_file(table, &kept, |path| _ = data.remove(path)).await?;
     }
-    let folder = format!("{}/", table.metadata.location());
+    let folder = format!("{}/", plain(table.metadata.location()));
     let metadata = manifests.into_keys().chain(expired.iter().map(|it| it.manifest_list().to_owned()));
     Ok(Unheld {
-        data: data.into_iter().filter(|path| path.starts_with(&folder)).collect(),
-        metadata: metadata.filter(|path| path.starts_with(&folder)).collect(),
+        data: data.into_iter().filter(|path| plain(path).starts_with(&folder)).collect(),
+        metadata: metadata.filter(|path| plain(path).starts_with(&folder)).collect(),
     })
 }
 
