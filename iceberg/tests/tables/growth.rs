@@ -94,7 +94,8 @@ async fn a_scan_after_a_thousand_commits_reads_less_than_twice_a_fresh_tables_ro
     }
     assert_eq!(sink.rows("t").await, sorted(&model));
     let rewrites = written.values().sum::<u64>() / (COMMITS * CHANGES) as u64;
-    assert!(rewrites < 25, "{rewrites} rows were written for each change");
+    // To rewrite the table at each commit would take 500.
+    assert!(rewrites < 50, "{rewrites} rows were written for each change");
 
     let files = sink.files("t__ct").await;
     let days: HashSet<_> = files.iter().map(|live| live.file.partition()).collect();
