@@ -34,6 +34,8 @@ pub(super) struct Rows {
     /// Stores only the values that find a row.
     pub identity: Encoder,
     pub is_unique: bool,
+    /// Two keys of the source may be stored as one, such as SQLite's 12 and '12'.
+    pub may_merge_keys: bool,
     /// A change may find its row already changed, or not there yet.
     pub is_shadow: bool,
     takes_load: bool,
@@ -223,11 +225,14 @@ async fn lay_out_rows(writer: &mut Writer, record: &mut TableRecord) -> Result<O
         let place = definition.place_of(&field.name)?;
         Some(Input::of_column(place, &origin, &definition.columns[place], field))
     };
+    let may_merge_keys = is_unique
+        && definition.key_columns().any(|it| it.data_type.kind == Kind::Any || definition.has_own_type(it.id));
     Ok(Some(Rows {
         slot,
         whole: Encoder::new(&schema, input),
         identity: Encoder::new(&schema, |field| identity.contains(&field.id).then(|| input(field))?),
         is_unique,
+        may_merge_keys,
         is_shadow: branch == LOAD,
         takes_load: record.state == ReplicaState::Loading,
     }))

@@ -64,6 +64,17 @@ fn needs_lookup(change: &Change, checks: bool) -> bool {
     }
 }
 
+/// Tells whether a row that has this change's new key must be another row of the source, whose key is stored alike.
+fn guards_key(rows: &Rows, change: &Change, is_undisturbed: bool) -> bool {
+    rows.may_merge_keys
+        && match change.kind {
+            ChangeKind::Load => is_undisturbed,
+            ChangeKind::Insert => !rows.is_shadow,
+            ChangeKind::Update => !rows.is_shadow && change.old.width() > 0,
+            _ => false,
+        }
+}
+
 /// Counts how many of the first changes make one slice. No row is read after a cascade, which may change it.
 pub(super) fn slice_length(writer: &Writer, entries: &[Entry]) -> usize {
     let checks = writer.target.settings.on_conflict == OnConflict::Error;
@@ -141,6 +152,8 @@ struct Stage {
     present: HashMap<Slot, HashMap<Vec<u8>, Option<Vec<u8>>>>,
     checks: bool,
     truncates: bool,
+    /// A cascade may have changed the rows that were read.
+    has_cascade: bool,
     /// The columns in which the last change has adapted values.
     adapted: Vec<i32>,
     /// For each column, and for loaded rows apart, how many values were adapted and the place of the first.
@@ -173,6 +186,19 @@ impl Stage {
                 {
                     wanted.entry((change.table, rows.slot)).or_default().insert(identity);
                 }
+            }
+        }
+        let may_merge_keys = self.routes.values().any(|route| route.rows.as_ref().is_some_and(|it| it.may_merge_keys));
+        for Entry { change, .. } in entries.iter().filter(|_| may_merge_keys) {
+            let Some(rows) = self.routes.get(&change.table).and_then(|route| route.rows_for(change)) else { continue };
+            let (mut new, mut old) = (Vec::new(), Vec::new());
+            if guards_key(rows, change, writer.undisturbed.contains(&change.table))
+                && rows.identity.put(change.new.encoded(), &mut new, &mut Vec::new()).is_ok()
+                && rows.identity.put(change.old.encoded(), &mut old, &mut Vec::new()).is_ok()
+                && new != old
+                && !lacks_values(&new)
+            {
+                wanted.entry((change.table, rows.slot)).or_default().insert(new);
             }
         }
         for ((table, slot), identities) in wanted {
@@ -226,6 +252,7 @@ impl Stage {
         }
         if change.kind == ChangeKind::Cascade {
             self.steps.push(Step::Cascade(place));
+            self.has_cascade = true;
         } else if let Some(rows) = route.rows_for(change) {
             self.add_rows(rows, change, is_undisturbed).map_err(|error| (Part::Replica, error))?;
         }
@@ -318,6 +345,9 @@ impl Stage {
             let mut identity = Vec::new();
             rows.identity.put(new.encoded(), &mut identity, &mut Vec::new())?;
             let replaced = present.get_mut(&identity).and_then(|row| row.replace(self.bytes[start..].to_vec()));
+            if replaced.is_some() && !self.has_cascade && guards_key(rows, change, is_undisturbed) {
+                return Err(Error::stop("its key, as the lake stores it, is that of another row").help(MERGED));
+            }
             if checks && rows.is_unique && replaced.is_some() {
                 return Err(Error::stop("the replica has a row with its key already").help(REPAIR));
             }
@@ -390,6 +420,8 @@ impl Stage {
 }
 
 const RELOAD: &str = "set on_error = \"suspend\" and start again, then run `txtrail reload` on the table";
+const MERGED: &str = "give the key's columns types that keep their values apart, or change one of the two keys at the \
+                      source; then set on_error = \"suspend\", start again, and run `txtrail reload` on the table";
 const REPAIR: &str = "set on_conflict = \"repair\" and start again";
 
 fn lacks_values(row: &[u8]) -> bool {
