@@ -164,6 +164,6 @@ pub(crate) async fn trim_state(state: &mut StateTable) {
 }
 
 /// Tells whether the table's owner lets writers delete its files, by Iceberg's own property.
-fn may_delete(table: &Loaded) -> bool {
+pub(crate) fn may_delete(table: &Loaded) -> bool {
     table.metadata.properties().get("gc.enabled").is_none_or(|value| value.eq_ignore_ascii_case("true"))
 }

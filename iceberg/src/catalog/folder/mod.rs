@@ -23,6 +23,7 @@ use self::database::{Database, Swap};
 use super::{CONCURRENCY, Catalog, DELETES_OLD_METADATA, Loaded, Outcome, TableChange};
 use crate::store::s3::Buckets;
 use crate::store::{Location, Store, check_writable, disk_failure, failure};
+use crate::upkeep::may_delete;
 
 /// How often a commit is tried when others commit in between, and yet its requirements hold.
 const ATTEMPTS: usize = 10;
@@ -239,6 +240,7 @@ impl Catalog for FolderCatalog {
             matches!(Vec::from_iter(below.components())[..], [Component::Normal(_), Component::Normal(_)])
         });
         if is_tables_folder
+            && may_delete(&table)
             && self.database.tables_in(folder)? == 0
             && let Err(error) = fs::remove_dir_all(folder)
         {
