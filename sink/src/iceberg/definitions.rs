@@ -181,7 +181,7 @@ pub(super) async fn follow_rules(writer: &mut Writer, event: RuleEvent) -> Resul
     match event {
         RuleEvent::Defined { provenance, .. } => record.shape_from(provenance.map(|it| *it), writer.position),
         RuleEvent::Changed { .. } => {
-            if record.ct.is_some() || record.acd.is_some() {
+            if record.outputs().next().is_some() {
                 tracing::warn!(
                     help = "to be rid of a row's earlier values, use `txtrail history erase`",
                     "the rules of {} have changed, and its history and earlier snapshots keep what they have",

@@ -76,7 +76,9 @@ async fn lay_out(writer: &mut Writer, table: TableId) -> Result<Route> {
     let source = record.definition.source().clone();
     record.definition = writer.catalog.map(&naming(&source), source, Some(&record))?;
     let mut route = Route { width: record.definition.columns.len(), rows: None, ct: None, acd: None };
-    let may_suspend = |error: &Error| settings.on_error != OnError::Stop && error.kind() == ErrorKind::Stop;
+    let may_suspend = |error: &Error| {
+        settings.on_error != OnError::Stop && error.kind() == ErrorKind::Stop && !error.has_code(&[HALF_DONE])
+    };
     if record.history_refusal.is_none() {
         match lay_out_history(writer, &mut record, &mut route).await {
             Err(error) if may_suspend(&error) => {
@@ -95,6 +97,13 @@ async fn lay_out(writer: &mut Writer, table: TableId) -> Result<Route> {
     }
     writer.save(record);
     Ok(route)
+}
+
+const HALF_DONE: &str = "half done";
+
+/// Marks the failure of a step that writes out the rows that wait. Suspending the table would commit without them.
+fn half_done(error: Error) -> Error {
+    error.with_code(HALF_DONE)
 }
 
 async fn lay_out_history(writer: &mut Writer, record: &mut TableRecord, route: &mut Route) -> Result<()> {
@@ -141,7 +150,7 @@ async fn open_history(
     let (before, last_id) = (writer.tables.get(slot)?.schema().clone(), last_field_id(writer, slot)?);
     let placement = Placement { table: &table, schema: &before };
     let evolved = evolution::history(placement, definition, (&settings, output), last_id)?;
-    let schema = set_schema(writer, slot, &evolved, append_only(&before), false).await?;
+    let schema = set_schema(writer, slot, &evolved, append_only(&before), false).await.map_err(half_done)?;
     let table = known.insert(evolved.table);
 
     let layout = HistoryLayout::new(&headers, definition, table, &evolution::structure(schema.as_struct().fields()))?;
@@ -216,8 +225,8 @@ async fn lay_out_rows(writer: &mut Writer, record: &mut TableRecord) -> Result<O
     }
     let (identity, is_unique) = Placement { table: &evolved.table, schema: &evolved.schema }.identity();
     let is_rekeyed = placement.identity() != (identity.clone(), is_unique);
-    let schema = set_schema(writer, slot, &evolved, (identity.clone(), is_unique), is_rekeyed).await?;
-    fill(writer, slot, fills?).await?;
+    let schema = set_schema(writer, slot, &evolved, (identity.clone(), is_unique), is_rekeyed).await.map_err(half_done)?;
+    fill(writer, slot, fills?).await.map_err(half_done)?;
     *if branch == MAIN { &mut record.replica } else { &mut record.shadow } = Some(evolved.table);
 
     let (definition, origin) = (&record.definition, Origin::new(writer.settings(), &record.definition));
