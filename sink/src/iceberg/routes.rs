@@ -225,7 +225,8 @@ async fn lay_out_rows(writer: &mut Writer, record: &mut TableRecord) -> Result<O
     }
     let (identity, is_unique) = Placement { table: &evolved.table, schema: &evolved.schema }.identity();
     let is_rekeyed = placement.identity() != (identity.clone(), is_unique);
-    let schema = set_schema(writer, slot, &evolved, (identity.clone(), is_unique), is_rekeyed).await.map_err(half_done)?;
+    let schema =
+        set_schema(writer, slot, &evolved, (identity.clone(), is_unique), is_rekeyed).await.map_err(half_done)?;
     fill(writer, slot, fills?).await.map_err(half_done)?;
     *if branch == MAIN { &mut record.replica } else { &mut record.shadow } = Some(evolved.table);
 

@@ -135,3 +135,15 @@ fn a_value_that_does_not_fit_stops_until_a_rule_lets_it_in() {
     assert_eq!(pipeline.target.rows(r#"SELECT k, "a.b c", n, grid, free FROM t__ct"#), rows[1..]);
     pipeline.txtrail("verify").succeeds();
 }
+
+#[test]
+fn two_keys_that_the_lake_would_store_as_one_are_a_stop() {
+    let pipeline =
+        into_lake(Sqlite::database("CREATE TABLE t (k PRIMARY KEY, v text); INSERT INTO t VALUES (12, 'a')"));
+    pipeline.catch_up();
+    pipeline.source.run("DELETE FROM t; INSERT INTO t VALUES (12, 'b'), (13, 'c'); UPDATE t SET k = 14 WHERE k = 13");
+    pipeline.catch_up();
+    pipeline.source.run("INSERT INTO t VALUES ('12', 'text')");
+    pipeline.try_catch_up().fails(&["is that of another row"]);
+    assert_eq!(pipeline.target.rows("FROM t ORDER BY k"), ["12|b", "14|c"]);
+}
