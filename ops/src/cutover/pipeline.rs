@@ -38,7 +38,8 @@ pub(super) async fn catch_up(config: &Arc<Config>, sink: &SinkConfig, grace: Dur
         let mut running = Box::pin(team.run(OnStop::Exit));
         let outcome = tokio::select! {
             outcome = &mut running => outcome,
-            waited = &mut waiting => {
+            // A whole pipeline reports its own end, while the wait could fail at a stop that is still on record.
+            waited = &mut waiting, if !matches!(roles, Roles::All) => {
                 shutdown.request();
                 _ = running.await;
                 return waited.map(drop);

@@ -15,6 +15,7 @@ const ORDERS: &str = "CREATE TABLE orders (id int PRIMARY KEY, card_number text)
 
 /// One test, so that the API server starts once and ends with it.
 #[test]
+#[ignore = "scripts/test --all"]
 fn every_example_installs_upgrades_and_replicates() {
     let cluster = Cluster::start();
     let examples = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/helm/examples")).unwrap();

@@ -1,6 +1,7 @@
 use crate::harness::{Flavor, MySql, PASSWORD, Pipeline, Postgres, Way, create_user};
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn mysql_is_reached_by_tls_and_only_under_its_own_authority() {
     let (mysql, stranger) = (MySql::start(Flavor::MariaDb, &["--tls"]), MySql::oracle());
     let source = Postgres::shared().database("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)");

@@ -5,11 +5,15 @@ const TABLES: &[&str] = &["book", "visit", "word"];
 
 test_routes!(every_kind_of_change_reaches_replica_and_history {
     postgres_to_mariadb: Postgres => MariaDb, "batch";
+    #[ignore = "scripts/test --all"]
     postgres_to_oracle: Postgres => Oracle, "transactional";
     postgres_to_sqlite: Postgres => Sqlite, "transactional";
+    #[ignore = "scripts/test --all"]
     mariadb_to_oracle: MariaDb => Oracle, "batch";
     mariadb_to_postgres: MariaDb => Postgres, "transactional";
+    #[ignore = "scripts/test --all"]
     oracle_to_mariadb: Oracle => MariaDb, "transactional";
+    #[ignore = "scripts/test --all"]
     oracle_to_sqlite: Oracle => Sqlite, "batch";
 });
 fn every_kind_of_change_reaches_replica_and_history(route: Route) {

@@ -47,6 +47,7 @@ fn names_that_differ_only_in_case_stay_apart(route: Route) {
 
 test_routes!(a_rule_renames_a_column_that_exists {
     into_postgres: Postgres => Postgres, "batch";
+    #[ignore = "scripts/test --all"]
     into_mysql: Postgres => Oracle, "batch";
 });
 

@@ -162,6 +162,7 @@ fn a_replica_that_forbids_null_gets_none() {
 
 test_routes!(a_replica_with_text_holds_for_loads_and_history {
     into_mariadb: Postgres => MariaDb, "batch";
+    #[ignore = "scripts/test --all"]
     into_mysql: Postgres => Oracle, "transactional";
 });
 

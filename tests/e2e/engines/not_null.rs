@@ -13,7 +13,9 @@ fn drop_not_null(source: Product, column: &str) -> String {
 
 test_routes!(a_replica_follows_drop_not_null_and_keeps_its_own {
     postgres_to_postgres: Postgres => Postgres, "transactional";
+    #[ignore = "scripts/test --all"]
     postgres_to_oracle: Postgres => Oracle, "batch";
+    #[ignore = "scripts/test --all"]
     oracle_to_mariadb: Oracle => MariaDb, "batch";
     mariadb_to_sqlite: MariaDb => Sqlite, "batch";
 });

@@ -3,7 +3,9 @@ use super::{Product, Route, test_routes};
 const CRATES: &str = "SELECT id, weight FROM crate ORDER BY id";
 
 test_routes!(a_refused_change_stops_or_is_parked_and_retried {
+    #[ignore = "scripts/test --all"]
     oracle_to_mariadb: Oracle => MariaDb, "batch";
+    #[ignore = "scripts/test --all"]
     postgres_to_oracle: Postgres => Oracle, "transactional";
     mariadb_to_sqlite: MariaDb => Sqlite, "batch";
 });

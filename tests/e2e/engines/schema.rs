@@ -4,7 +4,9 @@ use crate::harness::Pipeline;
 test_routes!(replica_and_history_follow_migrations {
     postgres_to_mariadb: Postgres => MariaDb, "transactional";
     postgres_to_sqlite: Postgres => Sqlite, "batch";
+    #[ignore = "scripts/test --all"]
     mariadb_to_oracle: MariaDb => Oracle, "batch";
+    #[ignore = "scripts/test --all"]
     oracle_to_postgres: Oracle => Postgres, "batch";
 });
 fn replica_and_history_follow_migrations(route: Route) {

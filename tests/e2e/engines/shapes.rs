@@ -16,6 +16,7 @@ macro_rules! test_each_target {
         test_routes!($function {
             postgres: Postgres => Postgres, "batch";
             mariadb: Postgres => MariaDb, "batch";
+            #[ignore = "scripts/test --all"]
             oracle: Postgres => Oracle, "batch";
             sqlite: Postgres => Sqlite, "batch";
         });

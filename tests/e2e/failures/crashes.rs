@@ -2,7 +2,7 @@ use crate::harness::{
     Background, Bank, Kafka, Pipeline, Postgres, Process, Random, Shop, Sqlite, Way, pause, test_each_way,
 };
 
-test_each_way!(processes_killed_at_random_lose_and_repeat_nothing);
+test_each_way!(processes_killed_at_random_lose_and_repeat_nothing, always);
 fn processes_killed_at_random_lose_and_repeat_nothing(way: Way) {
     let pipeline = Pipeline::going(way, Bank::SCHEMA).loaded();
     let (stages, mut processes) = (pipeline.stages(), pipeline.spawn_stages());

@@ -97,6 +97,7 @@ fn assert_nothing_is_lost(kafka: &Kafka, case: Case, pipeline: &Pipeline, produc
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn a_commit_that_misses_a_partition_loses_nothing() {
     let cases = [
         Case { away: &["log"], fate: Fate::Lives, records: 1 },

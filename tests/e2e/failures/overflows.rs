@@ -13,6 +13,7 @@ fn overflows(pipeline: &Pipeline, sql: &str) -> usize {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn a_full_lock_table() {
     let each = |sql: &str| (0..32).map(|number| sql.replace('@', &number.to_string())).collect::<String>();
     let tables = each("CREATE TABLE t@ (id int PRIMARY KEY, locks int);");

@@ -40,6 +40,7 @@ fn two_transactional_sinks() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn a_frozen_producer_wakes_beside_its_successor() {
     assert_safe_with_a_twin(Way::Batch, "produce", true);
 }

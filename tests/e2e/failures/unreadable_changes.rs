@@ -69,11 +69,13 @@ fn a_gap_gets_past_it_while_a_sink_is_behind() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn a_staged_byte_that_is_no_utf8() {
     a_gap_gets_past_it(&without_an_encoding(Way::Direct, "triggers"), NO_UTF8, &["public.t", "0xe9", "claim"]);
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn a_byte_in_the_binlog_that_is_no_character() {
     let source = MySql::mariadb().database(&T.replace("text", "text CHARSET cp1250"));
     let pipeline = Pipeline::between(source, Postgres::shared().database(""), Way::Direct).loaded();

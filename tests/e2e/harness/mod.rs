@@ -45,9 +45,13 @@ pub use servers::{Server, installed, output_of, python, scratch_path, servers, u
 pub use shop::Shop;
 pub use sqlite::Sqlite;
 
-/// Makes three tests of a function that takes a [`Way`].
+/// Makes three tests of a function that takes a [`Way`]. That of `transactional` mode is left to `scripts/test --all`,
+/// unless `always` follows the name.
 macro_rules! test_each_way {
     ($function:ident) => {
+        crate::harness::test_each_way!($function, always, #[ignore = "scripts/test --all"]);
+    };
+    ($function:ident, always $(, #[$attribute:meta])?) => {
         mod $function {
             use crate::harness::Way;
 
@@ -57,6 +61,7 @@ macro_rules! test_each_way {
             }
 
             #[test]
+            $(#[$attribute])?
             fn transactional() {
                 super::$function(Way::Transactional);
             }

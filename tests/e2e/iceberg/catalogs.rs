@@ -33,6 +33,7 @@ fn assert_has_changes(pipeline: &Pipeline, changes: u64) {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn folder_takes_odd_names_keeps_few_metadata_files_and_cannot_be_copied() {
     let folder = scratch_path(&unique_name("a lake #?%20 ö"));
     let pipeline = shop(Lake::at(&folder));
@@ -62,6 +63,7 @@ fn folder_takes_odd_names_keeps_few_metadata_files_and_cannot_be_copied() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn rest_catalog_with_s3_takes_logins_and_rides_out_trouble() {
     let s3 = S3::start();
     let catalog = RestCatalog::start(Some(&s3));

@@ -43,6 +43,7 @@ fn old_snapshots_and_leftovers_go_but_not_what_is_tagged_or_foreign() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn metadata_stays_bounded_and_an_idle_pipeline_writes_no_snapshots() {
     let pipeline =
         Pipeline::lake("CREATE TABLE t (id serial PRIMARY KEY); CREATE SCHEMA other; CREATE TABLE other.u ()");

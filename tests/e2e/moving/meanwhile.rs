@@ -52,6 +52,7 @@ fn migrations_are_followed_or_have_a_way_out_in_both_directions() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn a_column_that_only_the_old_database_computes_is_no_obstacle_to_going_back() {
     let old = MySql::oracle().database(
         "CREATE TABLE p (id int PRIMARY KEY, title varchar(50), len int AS (char_length(title)) STORED) CHARSET utf8mb3;

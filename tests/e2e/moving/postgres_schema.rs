@@ -106,6 +106,7 @@ fn a_plain_owner_moves_every_kind_of_object_to_the_newest_version_and_back() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn tables_that_the_sink_made_get_what_they_lack() {
     let pipeline = moving(Postgres::newest(), Postgres::newest(), EVERYTHING);
     pipeline.source.run("ALTER TABLE customers DROP shout");

@@ -2,6 +2,7 @@ use super::T;
 use crate::harness::{Kafka, Pipeline, create_role, wait_until};
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn kafka_is_reached_with_sasl_over_tls_and_the_printed_acls_serve_every_command() {
     let (pipeline, kafka) = (Pipeline::postgres(T), Kafka::shared());
     pipeline.set_text("kafka.brokers", &kafka.tls_addresses());

@@ -173,6 +173,7 @@ fn setup(pipeline: &Pipeline, name: &str) -> String {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn the_targets_sql_makes_the_tables_that_a_start_makes_and_only_a_changed_type_is_an_alteration() {
     let shapes = "CREATE TYPE mood AS ENUM ('it''s', 'b'); CREATE TYPE pair AS (a int, b int); CREATE EXTENSION citext;
         CREATE TABLE t (id text PRIMARY KEY, n numeric(9,2), m mood, ms mood[], p pair, c citext, v varchar(7), h char(3),

@@ -96,6 +96,7 @@ fn a_superusers_start_adopts_no_function_of_the_former_owner() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn check_gives_each_providers_own_remedy() {
     let (pipeline, _) = as_owner(&Postgres::start(&["wal_level=replica"]), "");
     let role = |name: &str| [format!("CREATE ROLE {name}"), format!("DROP ROLE {name}")];

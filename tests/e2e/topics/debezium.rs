@@ -10,6 +10,7 @@ const TABLES: &str = include_str!("debezium.sql");
 const TOPICS: [&str; 5] = ["public.common", "public.edges", "public.keys", "public.keyless", "transaction"];
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn our_messages_are_debeziums_and_its_sink_makes_a_copy_from_them() {
     let pipeline = Pipeline::postgres(&format!("{TABLES} INSERT INTO common (price, long) VALUES (9.90, 'loaded')"));
     let (kafka, name, copy) = (Kafka::shared(), &pipeline.name, Postgres::shared().database(TABLES));

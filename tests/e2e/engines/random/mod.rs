@@ -125,6 +125,7 @@ fn from_mysqls_binlog() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn from_mariadb_by_triggers() {
     assert_ends_equal(Product::MariaDb, "triggers", FOR_TRIGGERS);
 }
@@ -136,6 +137,7 @@ fn from_mysql_by_triggers() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn from_sqlite() {
     assert_ends_equal(Product::Sqlite, "triggers", &[]);
 }
