@@ -92,8 +92,8 @@ impl PgDump {
         }
         let said = String::from_utf8_lossy(&output.stderr);
         let message = format!("pg_dump failed: {}", said.lines().next().unwrap_or("it was killed"));
-        // Its locks also fail on a table that has just been dropped.
-        Err(match said.contains("LOCK TABLE") {
+        // Its locks also fail on a table that has just been dropped. So may the transaction whose snapshot it shares.
+        Err(match said.contains("LOCK TABLE") || said.contains("could not import the requested snapshot") {
             true => Error::transient(message).with_code(LOCK_NOT_AVAILABLE),
             false => Error::stop(message).help("check that `pg_dump --schema-only` works with the same url"),
         })
