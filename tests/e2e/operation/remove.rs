@@ -234,6 +234,7 @@ fn triggers_of_sqlite() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn only_its_own_topics_go() {
     let eu = "CREATE SCHEMA eu; CREATE TABLE eu.orders (id int PRIMARY KEY); CREATE TABLE old (id int PRIMARY KEY)";
     let (shop, mut longer) = (Pipeline::postgres(&format!("{T}; {eu}")), Pipeline::postgres(T));

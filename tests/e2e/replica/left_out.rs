@@ -84,6 +84,7 @@ fn in_the_wal_another_roles_table_waits_until_it_can_be_captured() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn with_triggers_another_roles_table_waits_until_it_can_be_captured() {
     another_roles_table_waits_until_it_can_be_captured(Way::Direct, "triggers");
 }

@@ -251,6 +251,7 @@ fn with_the_event_trigger_in_transactional_mode() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn with_the_event_trigger_beside_column_lists() {
     let pipeline = Role::Superuser.on(Postgres::newest(), Way::Direct, ANCHOR);
     pipeline.set(r#"sink.write = ["replica"]"#);
@@ -258,6 +259,7 @@ fn with_the_event_trigger_beside_column_lists() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn by_polling() {
     assert_ends_equal(Role::Owner.going(Way::Batch, ANCHOR), false);
 }

@@ -118,6 +118,7 @@ fn share_tables_in_postgres() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn share_tables_in_mariadb() {
     share(MySql::mariadb().database(""));
 }

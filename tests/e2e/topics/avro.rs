@@ -114,6 +114,7 @@ fn a_registry_that_is_away_or_refuses_loses_nothing() {
 }
 
 #[test]
+#[ignore = "scripts/test --all"]
 fn an_account_that_may_only_read_is_told_what_to_register() {
     let sql = "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL DEFAULT 7, at date); INSERT INTO t VALUES (1, 1)";
     let (pipeline, registry) = (with_avro(Pipeline::postgres(sql), "debezium"), Registry::shared());

@@ -46,7 +46,9 @@ fn check<S: Strategy>(strategy: S, test: impl Fn(S::Value)) {
 
 #[test]
 fn a_value_comes_back_as_it_was_or_is_refused() {
-    let cases: &[(DataType, Option<&str>, &[&str], &[&str])] = &[
+    // The source's type, the chosen one, values that come back, and values that are refused.
+    type Case<'a> = (DataType, Option<&'a str>, &'a [&'a str], &'a [&'a str]);
+    let cases: &[Case] = &[
         (numeric(5, 2), None, &["0.00", "-0.05", "999.99"], &["NaN", "1000.00", "0.001", "1e2", ""]),
         (numeric(3, -2), None, &["0", "-99900"], &["100000"]),
         (numeric(2, 4), None, &["0.0099"], &["1.0000"]),
